@@ -1,0 +1,31 @@
+//! The box around the cells that some accesses touch.
+
+use super::Site;
+use crate::ir::Affine;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Footprint {
+    /// In terms of the variables outside the block that was searched.
+    pub corner: Vec<Affine>,
+    pub extents: Vec<i64>,
+}
+
+impl Footprint {
+    /// `None` if there is no site, or the box has no constant size. All sites are of one buffer.
+    pub fn of(touched: &[Site<'_>]) -> Option<Footprint> {
+        let first = touched.first()?;
+        let mut footprint = Footprint { corner: Vec::new(), extents: Vec::new() };
+        for (axis, expr) in first.access.index.iter().enumerate() {
+            let base = expr.filter(|atom| !atom.mentions(&|var| first.binds(var)));
+            let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+            for site in touched {
+                let range = site.facts.range(&(&site.cell[axis] - &base));
+                least = least.min(range.min?);
+                greatest = greatest.max(range.max?);
+            }
+            footprint.corner.push(base + least);
+            footprint.extents.push(greatest - least + 1);
+        }
+        Some(footprint)
+    }
+}

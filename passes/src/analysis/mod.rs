@@ -1,0 +1,13 @@
+//! Questions about a nest. Nothing here changes one.
+
+mod dependence;
+mod facts;
+mod footprint;
+mod layout;
+mod sites;
+
+pub use dependence::{Dependence, Reordering, find_collision, find_dependence, may_overlap};
+pub use facts::Facts;
+pub use footprint::Footprint;
+pub use layout::{Digit, Layout};
+pub use sites::{Effect, Site, sites};

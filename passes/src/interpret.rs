@@ -1,0 +1,253 @@
+//! Runs a kernel directly. This is the meaning of the loop IR, and the oracle for the primitives.
+//!
+//! Every number is an `f64`, so results are exact for the small integers that tests use. Local
+//! buffers start as NaN, which shows a read of a cell that was never written.
+
+use std::collections::HashMap;
+
+use crate::ir::{
+    Access, Affine, Binary, Block, Call, Kernel, Loop, Op, Param, Stmt, Value, Var, Window,
+};
+
+/// A row-major array.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Array {
+    pub shape: Vec<i64>,
+    pub cells: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argument {
+    Buffer(Array),
+    Scalar(f64),
+    Index(i64),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the arguments do not match the kernel's parameters")]
+    Arguments,
+    #[error("{buffer}{index:?} is outside its shape {shape:?}")]
+    OutOfBounds { buffer: String, index: Vec<i64>, shape: Vec<i64> },
+    #[error("{0:?} is used outside its scope, or has the wrong number of lanes")]
+    BadValue(Value),
+}
+
+/// Runs `kernel`, and leaves its results in `arguments`.
+pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
+    let blank = |shape: Vec<i64>| {
+        let cells = vec![f64::NAN; shape.iter().product::<i64>() as usize];
+        Array { shape, cells }
+    };
+    let memory = kernel.buffers.iter().map(|buffer| buffer.static_shape().map(blank));
+    let memory = memory.map(Option::unwrap_or_default).collect();
+    let mut state = State { kernel, memory, vars: HashMap::new(), values: HashMap::new() };
+    if arguments.len() != kernel.params.len() {
+        return Err(Fault::Arguments);
+    }
+    for (param, argument) in kernel.params.iter().zip(arguments.iter()) {
+        state.bind(param, argument)?;
+    }
+    state.block(&kernel.body, &[])?;
+    for (param, argument) in kernel.params.iter().zip(arguments) {
+        if let Param::Buffer(id) = param {
+            *argument = Argument::Buffer(std::mem::take(&mut state.memory[id.0]));
+        }
+    }
+    Ok(())
+}
+
+fn apply(kind: Binary, a: f64, b: f64) -> f64 {
+    match kind {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
+        Binary::Max => a.max(b),
+        Binary::Min => a.min(b),
+    }
+}
+
+struct State<'a> {
+    kernel: &'a Kernel,
+    memory: Vec<Array>,
+    vars: HashMap<Var, i64>,
+    values: HashMap<Value, Vec<f64>>,
+}
+
+impl State<'_> {
+    fn bind(&mut self, param: &Param, argument: &Argument) -> Result<(), Fault> {
+        match (param, argument) {
+            (Param::Buffer(id), Argument::Buffer(array)) => {
+                let shape = &self.kernel.buffer(*id).shape;
+                for (size, actual) in shape.iter().zip(&array.shape) {
+                    let mut symbols = Vec::new();
+                    size.collect_vars(&mut symbols);
+                    self.vars.extend(symbols.into_iter().map(|symbol| (symbol, *actual)));
+                }
+                if shape.len() != array.shape.len() || self.all(shape) != array.shape {
+                    return Err(Fault::Arguments);
+                }
+                self.memory[id.0] = array.clone();
+            }
+            (Param::Scalar(value), Argument::Scalar(number)) => self.set(*value, vec![*number])?,
+            (Param::Index(var), Argument::Index(number)) => _ = self.vars.insert(*var, *number),
+            _ => return Err(Fault::Arguments),
+        }
+        Ok(())
+    }
+
+    fn all(&self, exprs: &[Affine]) -> Vec<i64> {
+        exprs.iter().map(|expr| expr.evaluate(&|var| self.vars[&var])).collect()
+    }
+
+    fn least(&self, exprs: &[Affine]) -> i64 {
+        self.all(exprs).into_iter().min().unwrap_or(i64::MAX)
+    }
+
+    fn get(&self, value: Value) -> Result<Vec<f64>, Fault> {
+        self.values.get(&value).cloned().ok_or(Fault::BadValue(value))
+    }
+
+    fn set(&mut self, value: Value, lanes: Vec<f64>) -> Result<(), Fault> {
+        if lanes.len() as i64 != value.ty.lanes {
+            return Err(Fault::BadValue(value));
+        }
+        self.values.insert(value, lanes);
+        Ok(())
+    }
+
+    /// The cell that lies `shifts`, as pairs of axis and distance, from where `access` starts.
+    fn cell(&mut self, access: &Access, shifts: &[(usize, i64)]) -> Result<&mut f64, Fault> {
+        let mut index = self.all(&access.index);
+        shifts.iter().for_each(|(axis, distance)| index[*axis] += distance);
+        let array = &mut self.memory[access.buffer.0];
+        let mut offset = 0;
+        for (at, size) in index.iter().zip(&array.shape) {
+            if !(0..*size).contains(at) {
+                let buffer = self.kernel.buffer(access.buffer).name.clone();
+                return Err(Fault::OutOfBounds { buffer, shape: array.shape.clone(), index });
+            }
+            offset = offset * size + at;
+        }
+        Ok(&mut array.cells[offset as usize])
+    }
+
+    fn each_lane(
+        &mut self,
+        access: &Access,
+        mut action: impl FnMut(usize, &mut f64),
+    ) -> Result<(), Fault> {
+        for lane in 0..access.width().min(self.least(access.mask())) {
+            let shift = access.lanes.as_ref().map(|lanes| (lanes.axis, lane));
+            action(lane as usize, self.cell(access, shift.as_slice())?);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, access: &Access, value: Value, kind: Option<Binary>) -> Result<(), Fault> {
+        let lanes = self.get(value)?;
+        if lanes.len() as i64 != access.width() {
+            return Err(Fault::BadValue(value));
+        }
+        self.each_lane(access, |lane, cell| {
+            *cell = kind.map_or(lanes[lane], |kind| apply(kind, *cell, lanes[lane]));
+        })
+    }
+
+    /// Runs `block`, and returns the values of `yields` at its end.
+    fn block(&mut self, block: &Block, yields: &[Value]) -> Result<Vec<Vec<f64>>, Fault> {
+        for stmt in block {
+            match stmt {
+                Stmt::For(inner) => self.repeat(inner)?,
+                Stmt::If(branch) => {
+                    let holds = self.least(&branch.conditions) >= 0;
+                    self.block(if holds { &branch.then } else { &branch.otherwise }, &[])?;
+                }
+                Stmt::Let(value, op) => {
+                    let lanes = self.evaluate(op, value.ty.lanes as usize)?;
+                    self.set(*value, lanes)?;
+                }
+                Stmt::Store(access, value) => self.write(access, *value, None)?,
+                Stmt::Update(access, kind, value) => {
+                    self.write(access, *value, Some(kind.binary()))?
+                }
+                Stmt::Prefetch(..) => {}
+                Stmt::Call(call) => self.call(call)?,
+            }
+        }
+        let yielded = yields.iter().map(|value| self.get(*value)).collect();
+        for value in block.iter().flat_map(Stmt::defined) {
+            self.values.remove(&value);
+        }
+        yielded
+    }
+
+    fn repeat(&mut self, inner: &Loop) -> Result<(), Fault> {
+        let initial = inner.carried.iter().map(|carried| self.get(carried.initial));
+        let mut state = initial.collect::<Result<Vec<_>, _>>()?;
+        let next: Vec<Value> = inner.carried.iter().map(|carried| carried.next).collect();
+        let start = self.all(&inner.lower).into_iter().max().unwrap_or(0);
+        for at in start..self.least(&inner.upper) {
+            self.vars.insert(inner.var, at);
+            for (carried, lanes) in inner.carried.iter().zip(state) {
+                self.set(carried.current, lanes)?;
+            }
+            state = self.block(&inner.body, &next)?;
+        }
+        self.vars.remove(&inner.var);
+        for (carried, lanes) in inner.carried.iter().zip(state) {
+            self.values.remove(&carried.current);
+            self.set(carried.result, lanes)?;
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self, op: &Op, width: usize) -> Result<Vec<f64>, Fault> {
+        Ok(match op {
+            Op::Constant(number) => vec![number.get(); width],
+            Op::Load(access) => {
+                let mut lanes = vec![0.0; access.width() as usize];
+                self.each_lane(access, |lane, cell| lanes[lane] = *cell)?;
+                lanes
+            }
+            Op::Binary(kind, a, b) => {
+                let pairs = self.get(*a)?.into_iter().zip(self.get(*b)?);
+                pairs.map(|(a, b)| apply(*kind, a, b)).collect()
+            }
+            Op::Widen(value) => self.get(*value)?,
+            Op::Broadcast(value) => self.get(*value)?.repeat(width),
+            Op::Reduce(kind, value) => {
+                let lanes = self.get(*value)?.into_iter();
+                lanes.reduce(|a, b| apply(kind.binary(), a, b)).into_iter().collect()
+            }
+            Op::Shuffle(a, b, picks) => {
+                let lanes = [self.get(*a)?, self.get(*b)?].concat();
+                picks.iter().map(|pick| lanes[*pick as usize]).collect()
+            }
+            Op::Select { active, first, rest } => {
+                let kept = self.least(active).clamp(0, width as i64) as usize;
+                [&self.get(*first)?[..kept], &self.get(*rest)?[kept..]].concat()
+            }
+        })
+    }
+
+    fn window_cell(&mut self, window: &Window, row: i64, column: i64) -> Result<&mut f64, Fault> {
+        let rank = window.corner.index.len();
+        self.cell(&window.corner, &[(rank - 2, row), (rank - 1, column)])
+    }
+
+    fn call(&mut self, call: &Call) -> Result<(), Fault> {
+        let scale = self.get(call.scale)?[0];
+        for k in 0..self.least(&call.left.sizes[0]) {
+            for i in 0..self.least(&call.output.sizes[0]) {
+                for j in 0..self.least(&call.output.sizes[1]) {
+                    let left = *self.window_cell(&call.left, k, i)?;
+                    let right = *self.window_cell(&call.right, k, j)?;
+                    *self.window_cell(&call.output, i, j)? += scale * left * right;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! The loop IR: SSA statements under quasi-affine loops and branches.
+//!
+//! It mirrors the part of MLIR's affine, arith and vector dialects that kernels use, so that a
+//! nest goes from one form to the other without loss. Every loop has step 1, and every variable
+//! and value is defined once in a kernel.
+
+mod affine;
+mod kernel;
+mod stmt;
+mod types;
+mod walk;
+
+pub use affine::{Affine, Atom, Var};
+pub use kernel::{Buffer, BufferId, Kernel, Packing, Param, Storage};
+pub use stmt::{
+    Access, Binary, Block, Branch, Call, Carried, Lanes, Locality, Loop, Marks, Op, Reduction,
+    Role, Stmt, Window,
+};
+pub use types::{Number, Scalar, Type, Value};
+pub use walk::{Place, count, loops, rename_values, substitute, visit, visit_mut};

@@ -1,0 +1,92 @@
+//! Emptiness, extremes and sample points of integer sets.
+//!
+//! When ISL gives up, each function answers so that no rewrite can rest on it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use isl_rs::{DimType, Set, Val};
+
+use super::{Clause, IslResult, Numbering, with_context};
+use crate::ir::{Affine, Var};
+
+/// The least and greatest values of an expression; `None` where there is no known bound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Range {
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+}
+
+impl Range {
+    pub fn single(self) -> Option<i64> {
+        self.min.filter(|_| self.min == self.max)
+    }
+}
+
+const MAX_CACHED: usize = 1 << 16;
+
+type Cache<T> = RefCell<HashMap<String, T>>;
+
+thread_local! {
+    static FEASIBLE: Cache<bool> = Cache::default();
+    static RANGES: Cache<Range> = Cache::default();
+}
+
+fn cached<T: Copy>(
+    cache: &Cache<T>,
+    set: String,
+    fallback: T,
+    solve: fn(Set) -> IslResult<T>,
+) -> T {
+    let mut cache = cache.borrow_mut();
+    if cache.len() >= MAX_CACHED {
+        cache.clear();
+    }
+    *cache.entry(set).or_insert_with_key(|set| {
+        with_context(|context| Set::read_from_str(context, set).and_then(solve)).unwrap_or(fallback)
+    })
+}
+
+fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
+    let names = Numbering::names(0..numbering.0.len());
+    format!("{{ [{names}] : {} }}", numbering.formula(clauses.iter().copied()))
+}
+
+/// Whether the clauses may all hold at once.
+pub fn feasible(clauses: &[&Clause]) -> bool {
+    let numbering = Numbering::of(&[], clauses.iter().copied().flatten());
+    let set = set_text(&numbering, clauses);
+    FEASIBLE.with(|cache| cached(cache, set, true, |set| Ok(!set.is_empty()?)))
+}
+
+/// The values that `expr` takes where the clauses hold.
+pub fn range(expr: &Affine, clauses: &[&Clause]) -> Range {
+    let numbering = Numbering::of(&[], clauses.iter().copied().flatten().chain([expr]));
+    let names = Numbering::names(0..numbering.0.len());
+    let formula = numbering.formula(clauses.iter().copied());
+    let set = format!("{{ [value, {names}] : value = {} and {formula} }}", numbering.expr(expr));
+    RANGES.with(|cache| {
+        cached(cache, set, Range::default(), |set| {
+            let min = integer(&set.copy()?.dim_min_val(0)?)?;
+            Ok(Range { min, max: integer(&set.dim_max_val(0)?)? })
+        })
+    })
+}
+
+/// Values of `vars` at which the clauses hold.
+pub fn sample(vars: &[Var], clauses: &[&Clause]) -> Option<Vec<i64>> {
+    let numbering = Numbering::of(vars, clauses.iter().copied().flatten());
+    let solve = |context: &_| {
+        let point = Set::read_from_str(context, &set_text(&numbering, clauses))?.sample_point()?;
+        let coordinate = |at| integer(&point.get_coordinate_val(DimType::Out, at as i32)?);
+        (0..vars.len()).map(coordinate).collect::<IslResult<Option<Vec<i64>>>>()
+    };
+    with_context(solve).ok().flatten()
+}
+
+/// The value, unless it is infinite, undefined or too large for index arithmetic.
+pub(super) fn integer(value: &Val) -> IslResult<Option<i64>> {
+    const LARGEST: i64 = 1 << 60;
+    let fits = value.is_int()? && value.cmp_si(LARGEST)? < 0 && value.cmp_si(-LARGEST)? > 0;
+    fits.then(|| value.get_num_si()).transpose()
+}

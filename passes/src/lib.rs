@@ -1,0 +1,22 @@
+//! hopt's optimizer, free of MLIR.
+//!
+//! - [`ir`] is a small loop IR, and [`interpret`] gives it a meaning.
+//! - [`analysis`] answers questions about a nest, through [`isl`].
+//! - [`primitives`] are checked rewrites. They know loops and accesses, not matmul.
+//! - [`pass`] has one module for each `-hopt*` flag. A pass chooses where primitives act.
+//! - [`machine`] and [`model`] choose tile sizes for a [`product`].
+
+#![deny(unsafe_code)]
+
+pub mod analysis;
+pub mod interpret;
+pub mod ir;
+pub mod isl;
+pub mod machine;
+pub mod model;
+pub mod pass;
+pub mod primitives;
+pub mod product;
+mod refusal;
+
+pub use refusal::Refusal;

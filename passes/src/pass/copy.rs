@@ -1,0 +1,112 @@
+//! `-hopt-copy`: packs each operand's block into a buffer that the micro-kernel reads in order.
+//!
+//! Rows that lie far apart compete for a few cache sets and TLB entries; the packed block is
+//! contiguous and aligned. The copy pays only if the block is used again, so a nest without tiles
+//! is left alone.
+
+use super::{Remarks, copy_loops, has_vectors};
+use crate::Refusal;
+use crate::analysis::{Effect, Facts, Layout, Site, sites};
+use crate::ir::{BufferId, Kernel, Packing, Role, Storage, Var};
+use crate::machine::Machine;
+use crate::primitives::{Fill, Staging, pack};
+
+/// The largest buffer that is allocated for one block.
+pub const MAX_PACKED_BYTES: i64 = 256 << 20;
+
+pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    let mut remarks = Remarks::new();
+    let is_vectorized = has_vectors(&kernel.body);
+    for source in (0..kernel.buffers.len()).map(BufferId) {
+        let buffer = kernel.buffer(source).clone();
+        let own = sites_of(kernel, source);
+        if buffer.storage != Storage::Argument || own.iter().any(|site| site.effect != Effect::Read)
+        {
+            continue;
+        }
+        match pack_operand(kernel, source, buffer.packing) {
+            Ok(copies) if is_vectorized => copies
+                .into_iter()
+                .for_each(|copy| copy_loops::vectorize_nest(kernel, copy, machine)),
+            Ok(_) => {}
+            Err(refusal) => remarks.push(format!("{} is not packed: {refusal}", buffer.name)),
+        }
+    }
+    Ok(remarks)
+}
+
+pub(super) fn sites_of(kernel: &Kernel, buffer: BufferId) -> Vec<Site<'_>> {
+    let mut all = sites(kernel, &kernel.body, &Facts::of(kernel));
+    all.retain(|site| site.buffer() == buffer);
+    all
+}
+
+/// How many of the loops around `site` stay outside its block: all up to the innermost block loop
+/// that moves it.
+pub(super) fn block_level(site: &Site<'_>) -> usize {
+    let moves =
+        site.loops.iter().rposition(|each| each.is(Role::Block) && site.access.uses(each.var));
+    moves.map_or(0, |level| level + 1)
+}
+
+/// Returns the copy nests.
+fn pack_operand(
+    kernel: &mut Kernel,
+    source: BufferId,
+    packing: Packing,
+) -> Result<Vec<Var>, Refusal> {
+    if packing == Packing::Never {
+        return Err(Refusal::unsupported("its attributes say so"));
+    }
+    let mut places: Vec<(Var, Layout)> = Vec::new();
+    for mut site in sites_of(kernel, source) {
+        if site.loops.iter().any(|each| each.is(Role::Copy)) {
+            return Err(Refusal::unsupported("it is packed already"));
+        }
+        if !site.loops.iter().any(|each| each.is(Role::Tile) || each.is(Role::Block)) {
+            return Err(Refusal::unsupported("the loops are not tiled"));
+        }
+        let mut level = block_level(&site);
+        if packing == Packing::Fused {
+            let is_reuse = |at: &usize| {
+                site.loops[*at].constant_trips() != Some(1)
+                    && !site.access.uses(site.loops[*at].var)
+            };
+            level = (level..site.loops.len()).find(is_reuse).unwrap_or(level);
+        }
+        site.loops.drain(..level);
+        let is_covered = places.iter().any(|(around, _)| site.binds(*around));
+        if let Some(around) = site.loops.first().filter(|_| !is_covered) {
+            places.push((around.var, Layout::read_in_order_by(&site)));
+        }
+    }
+    if places.is_empty() {
+        return Err(Refusal::unsupported("no loop reads it"));
+    }
+
+    let (mut trial, mut copies) = (kernel.clone(), Vec::new());
+    for (around, layout) in places {
+        if trial.find(around).is_none() {
+            continue;
+        }
+        let traversal = source_order(&layout, trial.buffer(source).shape.len());
+        let staging = |fill| Staging { source, layout: &layout, fill, max_bytes: MAX_PACKED_BYTES };
+        if packing != Packing::Fused
+            || pack(&mut trial, around, &staging(Fill::FirstIteration)).is_err()
+        {
+            copies.extend(pack(&mut trial, around, &staging(Fill::Before(&traversal)))?.copies);
+        }
+    }
+    *kernel = trial;
+    Ok(copies)
+}
+
+/// The order in which to copy. Where the packed rows are pieces of the source's rows, that is the
+/// source's own order, which the hardware prefetches. A transposition goes panel by panel.
+pub(super) fn source_order(layout: &Layout, rank: usize) -> Layout {
+    let mut digits = layout.0.clone();
+    if digits.last().is_some_and(|digit| digit.axis + 1 == rank) {
+        digits.sort_by_key(|digit| digit.axis);
+    }
+    Layout(digits)
+}

@@ -1,0 +1,52 @@
+//! `-hopt-scalrep`: keeps the tile of C in registers across k, and loads each operand once.
+
+use super::{Remarks, is_innermost};
+use crate::Refusal;
+use crate::ir::{Kernel, Role, Stmt, Var};
+use crate::machine::Machine;
+use crate::primitives::{
+    Start, hoist_invariants, narrow_masked_writes, promote, remove_dead_values, remove_repeats,
+};
+
+pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    hoist_invariants(kernel);
+    remove_repeats(kernel);
+    let mut reason = "no loop updates it".to_owned();
+    let mut has_acted = false;
+    for run in runs(kernel) {
+        let mut results = vec![promote(kernel, &run, Start::Identity)];
+        if results[0].is_err() && run.len() > 1 {
+            results = run.iter().map(|var| promote(kernel, &[*var], Start::Identity)).collect();
+        }
+        for result in results {
+            match result {
+                Ok(_) => has_acted = true,
+                Err(refusal) => reason = refusal.to_string(),
+            }
+        }
+    }
+    if !machine.isa.has_mask_registers() {
+        narrow_masked_writes(kernel);
+    }
+    remove_dead_values(kernel);
+    if !kernel.loops_where(|each| each.is(Role::Register)).is_empty() {
+        reason = "its tile is not unrolled; run -hopt-unroll first".into();
+    }
+    Ok(if has_acted {
+        Remarks::new()
+    } else {
+        vec![format!("the result is not kept in registers: {reason}")]
+    })
+}
+
+/// The loops that sum, in groups of neighbours: an unrolled loop and the loops for its remainder.
+fn runs(kernel: &Kernel) -> Vec<Vec<Var>> {
+    let sums = |body: &[Stmt]| body.iter().any(|stmt| matches!(stmt, Stmt::Update(..)));
+    let vars = kernel
+        .loops_where(|each| is_innermost(each) && sums(&each.body) && !each.is(Role::Register));
+    let are_neighbours = |first: &Var, second: &Var| {
+        let (first, second) = (kernel.place(*first), kernel.place(*second));
+        first.steps == second.steps && first.position + 1 == second.position
+    };
+    vars.chunk_by(are_neighbours).map(<[Var]>::to_vec).collect()
+}

@@ -1,0 +1,179 @@
+//! Runs consecutive iterations of a loop in the lanes of vectors. The loop need not be innermost.
+
+use std::collections::HashMap;
+
+use super::{check_order, check_plain, peel, single_lower_bound};
+use crate::Refusal;
+use crate::analysis::Reordering;
+use crate::ir::{Access, Affine, Binary, Block, Branch, Carried, Kernel, Lanes, Loop, Marks, Op};
+use crate::ir::{Reduction, Stmt, Value, Var, substitute};
+
+/// What becomes of iterations that do not fill a vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tail {
+    /// Every iteration is masked. [`super::simplify`] drops the masks that are always full.
+    Mask,
+    /// A masked copy of the loop follows it.
+    Peel,
+}
+
+/// Afterwards the loop over `var` counts vectors. Returns the loops that were peeled off it.
+pub fn vectorize(
+    kernel: &mut Kernel,
+    var: Var,
+    width: i64,
+    tail: Tail,
+) -> Result<Vec<Var>, Refusal> {
+    check_plain(kernel.get(var))?;
+    if width < 2 {
+        return Err(Refusal::Invalid(format!("a vector cannot have {width} lanes")));
+    }
+    let mut vectorized = vector_loop(kernel, var, width)?;
+    check_order(kernel, var, Reordering::Lockstep(Some(width)))?;
+    let mut rests = Vec::new();
+    if tail == Tail::Peel {
+        rests = peel(kernel, var, width)?;
+        vectorized = vector_loop(kernel, var, width)?;
+    }
+    *kernel.get_mut(var) = vectorized;
+    for rest in &rests {
+        let masked = vector_loop(kernel, *rest, width)?;
+        *kernel.get_mut(*rest) = Loop { marks: Marks { unroll: None, ..masked.marks }, ..masked };
+    }
+    Ok(rests)
+}
+
+fn vector_loop(kernel: &Kernel, var: Var, width: i64) -> Result<Loop, Refusal> {
+    let target = kernel.get(var);
+    let first = single_lower_bound(target)? + var * width;
+    let active = target.upper.iter().map(|upper| upper - var).collect();
+    let mut widener =
+        Widener { kernel, var, width, active, vectors: HashMap::new(), products: HashMap::new() };
+    let mut body = widener.block(&target.body)?;
+    substitute(&mut body, &|other| (other == var).then(|| first.clone()));
+    let upper = target.spans().iter().map(|span| span.ceil_div(width)).collect();
+    Ok(Loop::new(var, upper, Marks { vectorize: false, ..target.marks }, body))
+}
+
+struct Widener<'a> {
+    kernel: &'a Kernel,
+    var: Var,
+    width: i64,
+    active: Vec<Affine>,
+    /// The values that differ between lanes, each with its vector. The others stay scalars.
+    vectors: HashMap<Value, Value>,
+    /// The factors of each product.
+    products: HashMap<Value, [Value; 2]>,
+}
+
+impl Widener<'_> {
+    fn block(&mut self, block: &Block) -> Result<Block, Refusal> {
+        let mut out = Block::new();
+        block.iter().try_for_each(|stmt| self.stmt(stmt, &mut out))?;
+        Ok(out)
+    }
+
+    fn varies(&self, value: &Value) -> bool {
+        self.vectors.contains_key(value)
+    }
+
+    fn vector(&self, value: Value, out: &mut Block) -> Value {
+        let broadcast =
+            || self.kernel.define(out, value.ty.with_lanes(self.width), Op::Broadcast(value));
+        self.vectors.get(&value).copied().unwrap_or_else(broadcast)
+    }
+
+    fn declare(&mut self, scalar: Value) -> Value {
+        let vector = self.kernel.fresh_value(scalar.ty.with_lanes(self.width));
+        self.vectors.insert(scalar, vector);
+        vector
+    }
+
+    fn access(&self, access: &Access) -> Result<Access, Refusal> {
+        let axis = access.axis_stepped_by(self.var).ok_or_else(|| {
+            let name = &self.kernel.buffer(access.buffer).name;
+            Refusal::Unsupported(format!(
+                "the loop does not step through {name} one element at a time"
+            ))
+        })?;
+        let lanes = Some(Lanes { axis, width: self.width, active: self.active.clone() });
+        Ok(Access { lanes, ..access.clone() })
+    }
+
+    fn stmt(&mut self, stmt: &Stmt, out: &mut Block) -> Result<(), Refusal> {
+        if stmt.defined().iter().chain(&stmt.operands()).any(|value| value.ty.is_vector()) {
+            return Err(Refusal::unsupported("the loop is vector code already"));
+        }
+        let widened = match stmt {
+            Stmt::For(inner) if !inner.bounds_use(self.var) => self.repeat(inner, out)?,
+            Stmt::If(branch) if !branch.conditions.iter().any(|expr| expr.uses(self.var)) => {
+                let (then, otherwise) = (self.block(&branch.then)?, self.block(&branch.otherwise)?);
+                Stmt::If(Branch { conditions: branch.conditions.clone(), then, otherwise })
+            }
+            Stmt::For(_) | Stmt::If(_) => {
+                return Err(Refusal::unsupported(
+                    "control flow inside the loop depends on its index",
+                ));
+            }
+            Stmt::Call(_) => return Err(Refusal::unsupported("the loop holds a call")),
+            Stmt::Let(value, Op::Load(access)) if access.uses(self.var) => {
+                Stmt::Let(self.declare(*value), Op::Load(self.access(access)?))
+            }
+            Stmt::Let(value, op) if stmt.operands().iter().any(|operand| self.varies(operand)) => {
+                if let Op::Binary(Binary::Mul, a, b) = op {
+                    self.products.insert(*value, [*a, *b]);
+                }
+                let mut widened = Stmt::Let(self.declare(*value), op.clone());
+                for operand in widened.operands_mut() {
+                    *operand = self.vector(*operand, out);
+                }
+                widened
+            }
+            Stmt::Let(..) | Stmt::Prefetch(..) => stmt.clone(),
+            Stmt::Store(access, value) => {
+                Stmt::Store(self.access(access)?, self.vector(*value, out))
+            }
+            Stmt::Update(access, kind, value) if access.uses(self.var) => {
+                Stmt::Update(self.access(access)?, *kind, self.vector(*value, out))
+            }
+            Stmt::Update(access, kind, value) => {
+                Stmt::Update(access.clone(), *kind, self.fold_lanes(*kind, *value, out))
+            }
+        };
+        out.push(widened);
+        Ok(())
+    }
+
+    fn repeat(&mut self, inner: &Loop, out: &mut Block) -> Result<Stmt, Refusal> {
+        let initial: Vec<Value> =
+            inner.carried.iter().map(|c| self.vector(c.initial, out)).collect();
+        let current: Vec<Value> = inner.carried.iter().map(|c| self.declare(c.current)).collect();
+        let mut body = self.block(&inner.body)?;
+        let mut carried = Vec::new();
+        for ((old, initial), current) in inner.carried.iter().zip(initial).zip(current) {
+            let next = self.vector(old.next, &mut body);
+            carried.push(Carried { initial, current, next, result: self.declare(old.result) });
+        }
+        let (lower, upper) = (inner.lower.clone(), inner.upper.clone());
+        Ok(Stmt::For(Loop { var: inner.var, lower, upper, marks: inner.marks, carried, body }))
+    }
+
+    /// Reduces the active lanes of `value` to a scalar.
+    fn fold_lanes(&self, kind: Reduction, value: Value, out: &mut Block) -> Value {
+        // A factor that all lanes share stays outside the sum, where `promote` can lift it further.
+        if let (Reduction::Add, Some(&[factor, rest])) = (kind, self.products.get(&value))
+            && !self.varies(&factor)
+        {
+            let sum = self.fold_lanes(kind, rest, out);
+            return self.kernel.define(out, value.ty, Op::Binary(Binary::Mul, factor, sum));
+        }
+        let first = self.vector(value, out);
+        let rest = self.kernel.define(out, first.ty, Op::Constant(kind.identity(value.ty.element)));
+        let kept = self.kernel.define(
+            out,
+            first.ty,
+            Op::Select { active: self.active.clone(), first, rest },
+        );
+        self.kernel.define(out, value.ty, Op::Reduce(kind, kept))
+    }
+}

@@ -1,0 +1,212 @@
+//! What a `hop.matmul` computes, and how its attributes ask for it to be computed.
+
+use crate::ir::{Affine, Packing, Scalar, Var};
+
+/// A size or a stride; `None` if it is known only at run time.
+pub type Extent = Option<i64>;
+
+/// `C = alpha A B + beta C`, for each matrix of a batch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Product {
+    /// `None` if C is one matrix.
+    pub batch: Option<Extent>,
+    pub m: Extent,
+    pub n: Extent,
+    pub k: Extent,
+    pub a: Operand,
+    pub b: Operand,
+    pub c: Operand,
+    pub alpha: Factor,
+    pub beta: Factor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operand {
+    pub element: Scalar,
+    pub batching: Batching,
+    pub major: Major,
+    /// Elements from one contiguous run to the next.
+    pub leading: Extent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Batching {
+    /// It has no batch dimension.
+    Absent,
+    /// Its batch dimension is 1, and every product uses that matrix.
+    Broadcast,
+    Each,
+}
+
+/// Which neighbours are known to be neighbours in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Major {
+    Row,
+    /// The kernel takes such an operand transposed, so that its last axis is contiguous.
+    Column,
+    Neither,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Factor {
+    Constant(f64),
+    RunTime,
+}
+
+impl Operand {
+    /// Classifies a matrix by its sizes and strides.
+    pub fn new(
+        element: Scalar,
+        batching: Batching,
+        sizes: [Extent; 2],
+        strides: [Extent; 2],
+    ) -> Operand {
+        let is_column = sizes[1] == Some(1) && sizes[0] != Some(1);
+        let (major, leading) = match strides {
+            [Some(1), Some(1)] if is_column => (Major::Column, strides[1]),
+            [leading, Some(1)] => (Major::Row, leading),
+            [Some(1), leading] => (Major::Column, leading),
+            [leading, _] => (Major::Neither, leading),
+        };
+        Operand { element, batching, major, leading }
+    }
+
+    pub fn transposed(self) -> Operand {
+        let major = match self.major {
+            Major::Row => Major::Column,
+            Major::Column => Major::Row,
+            Major::Neither => Major::Neither,
+        };
+        Operand { major, ..self }
+    }
+}
+
+impl Product {
+    /// `C += A B` on dense row-major matrices.
+    pub fn dense(element: Scalar, [m, n, k]: [Extent; 3]) -> Product {
+        let operand = |element, rows, columns| {
+            Operand::new(element, Batching::Absent, [rows, columns], [columns, Some(1)])
+        };
+        let (a, b, c) =
+            (operand(element, m, k), operand(element, k, n), operand(element.accumulator(), m, n));
+        Product {
+            batch: None,
+            m,
+            n,
+            k,
+            a,
+            b,
+            c,
+            alpha: Factor::Constant(1.0),
+            beta: Factor::Constant(1.0),
+        }
+    }
+
+    /// The same work, written as `C' = B' A'`.
+    pub fn transposed(&self) -> Product {
+        let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
+        Product { m: self.n, n: self.m, a, b, c, ..*self }
+    }
+
+    /// The number of multiplications and additions, where the sizes are static.
+    pub fn operations(&self) -> Option<i64> {
+        let sizes = [self.batch.unwrap_or(Some(1))?, self.m?, self.n?, self.k?];
+        Some(sizes.into_iter().fold(2, i64::saturating_mul))
+    }
+}
+
+/// One of the product's three loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    I,
+    J,
+    K,
+}
+
+impl Axis {
+    pub const ALL: [Axis; 3] = [Self::I, Self::J, Self::K];
+
+    pub fn name(self) -> &'static str {
+        ["i", "j", "k"][self as usize]
+    }
+
+    /// The variable that stands for it in a [`Request::schedule`].
+    pub fn var(self) -> Var {
+        Var(self as u32)
+    }
+
+    pub fn transposed(self) -> Axis {
+        [Self::J, Self::I, Self::K][self as usize]
+    }
+}
+
+/// The operand whose block stays in L2 while panels of the other pass by. BLIS keeps A there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resident {
+    A,
+    B,
+}
+
+impl Resident {
+    pub const ALL: [Resident; 2] = [Self::A, Self::B];
+
+    pub fn name(self) -> &'static str {
+        ["A", "B"][self as usize]
+    }
+
+    pub fn other(self) -> Resident {
+        [Self::B, Self::A][self as usize]
+    }
+}
+
+/// The six tile sizes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tiles<T> {
+    pub mc: T,
+    pub kc: T,
+    pub nc: T,
+    pub mr: T,
+    pub nr: T,
+    pub ku: T,
+}
+
+/// Their names as attributes, in the order of [`Tiles::to_array`].
+pub const TILE_NAMES: [&str; 6] = ["M_C", "K_C", "N_C", "M_R", "N_R", "K_U"];
+
+impl<T: Copy> Tiles<T> {
+    pub fn from_array([mc, kc, nc, mr, nr, ku]: [T; 6]) -> Self {
+        Tiles { mc, kc, nc, mr, nr, ku }
+    }
+
+    pub fn to_array(self) -> [T; 6] {
+        [self.mc, self.kc, self.nc, self.mr, self.nr, self.ku]
+    }
+
+    pub fn transposed(self) -> Self {
+        Tiles { mc: self.nc, nc: self.mc, mr: self.nr, nr: self.mr, ..self }
+    }
+}
+
+/// The choices that an op's attributes make.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub tiles: Tiles<Option<i64>>,
+    /// A map of [`Axis::var`], which stands in for the tiles but for K_U.
+    pub schedule: Option<Vec<Affine>>,
+    pub resident: Option<Resident>,
+    pub vectorize: Option<Axis>,
+    /// For A and for B.
+    pub packing: [Option<Packing>; 2],
+}
+
+impl Request {
+    pub fn transposed(&self) -> Request {
+        Request {
+            tiles: self.tiles.transposed(),
+            schedule: None,
+            resident: self.resident.map(Resident::other),
+            vectorize: self.vectorize.map(Axis::transposed),
+            packing: [self.packing[1], self.packing[0]],
+        }
+    }
+}
