@@ -1,1 +1,39 @@
-fn main() {}
+//! Compiles runtime/, and links the BLIS archive that its shim calls into.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+fn main() {
+    println!("cargo:rerun-if-changed=runtime");
+    println!("cargo:rerun-if-env-changed=BLIS_INCLUDE_DIR");
+    println!("cargo:rerun-if-env-changed=BLIS_LIB_DIR");
+    let mut runtime = cc::Build::new();
+    let files =
+        ["blis", "memref", "print", "symbols", "timers"].map(|name| format!("runtime/{name}.c"));
+    // A memref arrives as all its fields, used or not.
+    runtime.files(files).flag("-Wno-unused-parameter");
+
+    let has_blis = env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64");
+    if has_blis {
+        let include =
+            directory("BLIS_INCLUDE_DIR", "/usr/include/x86_64-linux-gnu/blis-serial", "blis.h");
+        runtime.flag("-isystem").flag(include);
+    }
+    runtime.compile("hopt_runtime");
+    if has_blis {
+        // The shared library hides the micro-kernels.
+        let libraries =
+            directory("BLIS_LIB_DIR", "/usr/lib/x86_64-linux-gnu/blis-serial", "libblis.a");
+        println!("cargo:rustc-link-search=native={}", libraries.display());
+        println!("cargo:rustc-link-lib=static=blis");
+    }
+}
+
+fn directory(variable: &str, default: &str, file: &str) -> PathBuf {
+    let directory = env::var_os(variable).map_or(default.into(), PathBuf::from);
+    if !Path::new(&directory).join(file).exists() {
+        eprintln!("{} has no {file}: run scripts/setup.sh, or set {variable}", directory.display());
+        std::process::exit(1);
+    }
+    directory
+}

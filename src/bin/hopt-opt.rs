@@ -1,5 +1,3 @@
-fn main() {
-    let c = melior::Context::new();
-    melior::utility::register_all_passes();
-    drop(c);
+fn main() -> std::process::ExitCode {
+    hopt::cli::main(hopt::cli::opt::main)
 }

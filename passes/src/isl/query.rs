@@ -78,6 +78,9 @@ pub fn sample(vars: &[Var], clauses: &[&Clause]) -> Option<Vec<i64>> {
     let numbering = Numbering::of(vars, clauses.iter().copied().flatten());
     let solve = |context: &_| {
         let point = Set::read_from_str(context, &set_text(&numbering, clauses))?.sample_point()?;
+        if point.is_void()? {
+            return Ok(None);
+        }
         let coordinate = |at| integer(&point.get_coordinate_val(DimType::Out, at as i32)?);
         (0..vars.len()).map(coordinate).collect::<IslResult<Option<Vec<i64>>>>()
     };

@@ -1,0 +1,79 @@
+//! The three commands, and what they share: mlir-opt's style of flags, and how they end.
+
+pub mod hopt;
+pub mod opt;
+pub mod output;
+pub mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use hopt_passes::machine::Machine;
+
+use crate::diagnostic::{self, Failed};
+use crate::{pipeline, target};
+
+/// MLIR recurses on nested input. This is many times what the deepest allowed input takes.
+const STACK_BYTES: usize = 64 << 20;
+
+/// The status for a fault in hopt itself, as in `sysexits.h`.
+const INTERNAL_ERROR: u8 = 70;
+
+/// The flags that say what to compile for.
+#[derive(clap::Args, Clone, Debug)]
+pub struct TargetFlags {
+    /// The CPU to compile for, by LLVM's name [default: the one the module records, or the host]
+    #[arg(long, value_name = "NAME", value_parser = target::named)]
+    pub cpu: Option<Machine>,
+}
+
+impl TargetFlags {
+    pub fn options(&self) -> pipeline::Options {
+        pipeline::Options { cpu: self.cpu }
+    }
+}
+
+/// Runs a command, and turns its outcome into messages and an exit status.
+pub fn main(command: fn() -> Result<()>) -> ExitCode {
+    crate::jit::process::exit_on_closed_pipe();
+    let work = move || {
+        let outcome = command();
+        diagnostic::take().iter().for_each(|each| output::note(&format!("{each}\n")));
+        outcome
+    };
+    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
+    let error = match worker.map(std::thread::JoinHandle::join) {
+        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
+        Ok(Ok(Err(error))) => error,
+        Ok(Err(_)) => return INTERNAL_ERROR.into(),
+        Err(error) => anyhow::Error::from(error).context("cannot start a thread"),
+    };
+    match error.downcast_ref::<clap::Error>() {
+        Some(usage) if usage.print().is_ok() && !usage.use_stderr() => return ExitCode::SUCCESS,
+        Some(_) => {}
+        None if error.is::<Failed>() => {}
+        None => output::note(&format!("error: {error:#}\n")),
+    }
+    ExitCode::FAILURE
+}
+
+/// The name in `-name`, `--name` or either with `=value`.
+fn flag_name(argument: &OsString) -> Option<&str> {
+    let flag = argument.to_str()?.strip_prefix('-')?;
+    flag.strip_prefix('-').unwrap_or(flag).split('=').next().filter(|name| !name.is_empty())
+}
+
+/// The arguments, with each flag given the number of dashes that clap wants. LLVM's tools take
+/// either.
+fn llvm_style_arguments() -> Vec<OsString> {
+    let mut has_flags = true;
+    let respell = |argument: OsString| {
+        has_flags &= argument != "--";
+        let Some(name) = flag_name(&argument).filter(|_| has_flags) else { return argument };
+        let is_short = name.len() == 1 || (name.len() == 2 && name.starts_with('O'));
+        let flag = argument.to_string_lossy();
+        format!("{}{}", if is_short { "-" } else { "--" }, flag.trim_start_matches('-')).into()
+    };
+    std::env::args_os().map(respell).collect()
+}

@@ -1,0 +1,54 @@
+//! The `hop` dialect: reading and checking `hop.matmul`, and the passes that make and expand it.
+
+mod aliasing;
+pub mod attributes;
+mod operands;
+pub mod outline;
+pub mod raise;
+
+use hopt_passes::product::{Product, Request};
+
+use crate::diagnostic::{Failed, error_at};
+use crate::mlir::{Module, Op, OpExt};
+
+pub const MATMUL: &str = "hop.matmul";
+
+/// IRDL checks only the number of operands. [`Matmul::read`] checks the rest, with better messages.
+pub const DIALECT: &str = "
+irdl.dialect @hop {
+  irdl.operation @matmul {
+    %a = irdl.any
+    %b = irdl.any
+    %c = irdl.any
+    %factor = irdl.any
+    irdl.operands(a: %a, b: %b, c: %c, factors: variadic %factor)
+  }
+}";
+
+/// A checked `hop.matmul`.
+pub struct Matmul {
+    pub op: Op,
+    pub product: Product,
+    pub request: Request,
+}
+
+impl Matmul {
+    pub fn read(op: Op) -> Result<Matmul, Failed> {
+        let read = || {
+            let product = operands::read(op)?;
+            aliasing::check(&op.inputs())?;
+            Ok(Matmul { op, product, request: attributes::read_request(op)? })
+        };
+        read().map_err(|message: String| error_at(op, format!("'{MATMUL}' op {message}")))
+    }
+
+    /// Reports every op that is wrong, not only the first.
+    pub fn read_all(module: &Module) -> Result<Vec<Matmul>, Failed> {
+        let all: Vec<_> = module.root().find_all(MATMUL).into_iter().map(Matmul::read).collect();
+        all.into_iter().collect()
+    }
+}
+
+pub fn verify(module: &Module) -> Result<(), Failed> {
+    Matmul::read_all(module).map(drop)
+}

@@ -1,0 +1,141 @@
+//! LLVM's optimizer and code generator.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::Once;
+
+use anyhow::{Result, bail};
+use llvm_sys::core::*;
+use llvm_sys::prelude::*;
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
+
+use super::{Options, check, take_message};
+use crate::diagnostic::Failed;
+use crate::mlir::Module;
+
+#[derive(Clone, Copy)]
+pub enum Output {
+    Assembly,
+    Object,
+}
+
+/// An LLVM module, and the machine that it is for.
+pub struct Unit {
+    pub context: LLVMContextRef,
+    pub module: LLVMModuleRef,
+    machine: LLVMTargetMachineRef,
+    level: u8,
+}
+
+fn initialize_targets() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| unsafe {
+        LLVMInitializeX86TargetInfo();
+        LLVMInitializeX86Target();
+        LLVMInitializeX86TargetMC();
+        LLVMInitializeX86AsmPrinter();
+        LLVMInitializeX86AsmParser();
+        LLVMInitializeAArch64TargetInfo();
+        LLVMInitializeAArch64Target();
+        LLVMInitializeAArch64TargetMC();
+        LLVMInitializeAArch64AsmPrinter();
+        LLVMInitializeAArch64AsmParser();
+    });
+}
+
+impl Unit {
+    pub fn translate(source: &Module, options: &Options) -> Result<Unit> {
+        use LLVMCodeGenOptLevel::*;
+        initialize_targets();
+        let (isa, level) = (options.machine.isa, options.level.min(3));
+        let (triple, cpu, features) = (
+            CString::new(isa.triple())?,
+            CString::new(options.machine.name)?,
+            CString::new(isa.features())?,
+        );
+        let effort = [
+            LLVMCodeGenLevelNone,
+            LLVMCodeGenLevelLess,
+            LLVMCodeGenLevelDefault,
+            LLVMCodeGenLevelAggressive,
+        ][level as usize];
+        unsafe {
+            let (mut target, mut message) = (null_mut(), null_mut());
+            if LLVMGetTargetFromTriple(triple.as_ptr(), &raw mut target, &raw mut message) != 0 {
+                bail!(take_message(message));
+            }
+            let (relocation, model) =
+                (LLVMRelocMode::LLVMRelocPIC, LLVMCodeModel::LLVMCodeModelSmall);
+            let machine = LLVMCreateTargetMachine(
+                target,
+                triple.as_ptr(),
+                cpu.as_ptr(),
+                features.as_ptr(),
+                effort,
+                relocation,
+                model,
+            );
+            let context = LLVMContextCreate();
+            let unit =
+                Unit { context, module: source.translate(context.cast()).cast(), machine, level };
+            if unit.module.is_null() {
+                return Err(Failed.into());
+            }
+            let layout = LLVMCreateTargetDataLayout(machine);
+            LLVMSetModuleDataLayout(unit.module, layout);
+            LLVMDisposeTargetData(layout);
+            LLVMSetTarget(unit.module, triple.as_ptr());
+            Ok(unit)
+        }
+    }
+
+    pub fn optimize(&self) -> Result<()> {
+        let passes = CString::new(format!("globaldce,default<O{}>", self.level))?;
+        unsafe {
+            let options = LLVMCreatePassBuilderOptions();
+            LLVMPassBuilderOptionsSetLoopVectorization(options, (self.level >= 2).into());
+            let outcome = check(LLVMRunPasses(self.module, passes.as_ptr(), self.machine, options));
+            LLVMDisposePassBuilderOptions(options);
+            outcome
+        }
+    }
+
+    pub fn emit(&self, output: Output) -> Result<Vec<u8>> {
+        let kind = match output {
+            Output::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
+            Output::Object => LLVMCodeGenFileType::LLVMObjectFile,
+        };
+        unsafe {
+            let (mut message, mut buffer) = (null_mut(), null_mut());
+            if LLVMTargetMachineEmitToMemoryBuffer(
+                self.machine,
+                self.module,
+                kind,
+                &raw mut message,
+                &raw mut buffer,
+            ) != 0
+            {
+                bail!(take_message(message));
+            }
+            let bytes = std::slice::from_raw_parts(
+                LLVMGetBufferStart(buffer).cast(),
+                LLVMGetBufferSize(buffer),
+            )
+            .to_vec();
+            LLVMDisposeMemoryBuffer(buffer);
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Unit {
+    fn drop(&mut self) {
+        // The context owns the module.
+        unsafe {
+            LLVMDisposeTargetMachine(self.machine);
+            LLVMContextDispose(self.context);
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The functions that are added to a module so that Rust can call it and watch its kernels.
+
+use std::ffi::{CStr, CString};
+
+use anyhow::{Result, bail};
+use llvm_sys::core::*;
+use llvm_sys::prelude::*;
+use llvm_sys::{LLVMLinkage, LLVMTypeKind};
+
+use super::compile::Unit;
+
+pub const ENTRY: &CStr = c"hopt.entry";
+pub const START: &CStr = c"hopt.start";
+pub const FINISH: &CStr = c"hopt.finish";
+
+/// What the entry returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Returned {
+    /// Nothing, or nothing that is printed.
+    Void,
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+/// Functions to call around each call of some kernels.
+#[derive(Clone, Debug)]
+pub struct Hooks {
+    /// Each kernel's name, its number of parameters, and a word to pass to `enter`.
+    pub kernels: Vec<(String, usize, usize)>,
+    /// Also gets the kernel's arguments, a word each. What it returns goes to `leave`.
+    pub enter: unsafe extern "C" fn(usize, *const u64) -> usize,
+    pub leave: unsafe extern "C" fn(usize),
+}
+
+struct Writer<'a> {
+    unit: &'a Unit,
+    builder: LLVMBuilderRef,
+    word: LLVMTypeRef,
+    pointer: LLVMTypeRef,
+    void: LLVMTypeRef,
+}
+
+/// Leaves the glue as the module's only public functions. Returns the entry's number of
+/// parameters, and its result.
+pub fn add(unit: &Unit, entry: &str, hooks: Option<&Hooks>) -> Result<(usize, Returned)> {
+    unsafe {
+        let context = unit.context;
+        let writer = Writer {
+            unit,
+            builder: LLVMCreateBuilderInContext(context),
+            word: LLVMInt64TypeInContext(context),
+            pointer: LLVMPointerTypeInContext(context, 0),
+            void: LLVMVoidTypeInContext(context),
+        };
+        let mut function = LLVMGetFirstFunction(unit.module);
+        while !function.is_null() {
+            if LLVMIsDeclaration(function) == 0 {
+                LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
+            }
+            function = LLVMGetNextFunction(function);
+        }
+        let mut target = writer.defined(entry);
+        for (name, parameters, tag) in hooks.iter().flat_map(|hooks| &hooks.kernels) {
+            if let Some((kernel, hooks)) = writer
+                .defined(name)
+                .filter(|kernel| LLVMCountParams(*kernel) as usize == *parameters)
+                .zip(hooks)
+            {
+                let watched = writer.watch(kernel, *tag, hooks);
+                target = target.map(|target| if target == kernel { watched } else { target });
+            }
+        }
+        let Some(target) = target else { bail!("the module defines no function '{entry}'") };
+        writer.call_listed(START, c"llvm.global_ctors");
+        writer.call_listed(FINISH, c"llvm.global_dtors");
+        Ok((LLVMCountParams(target) as usize, writer.trampoline(target)))
+    }
+}
+
+impl Writer<'_> {
+    unsafe fn defined(&self, name: &str) -> Option<LLVMValueRef> {
+        let function =
+            unsafe { LLVMGetNamedFunction(self.unit.module, CString::new(name).ok()?.as_ptr()) };
+        (!function.is_null() && unsafe { LLVMIsDeclaration(function) } == 0).then_some(function)
+    }
+
+    unsafe fn function_type(
+        &self,
+        result: LLVMTypeRef,
+        parameters: &mut [LLVMTypeRef],
+    ) -> LLVMTypeRef {
+        unsafe { LLVMFunctionType(result, parameters.as_mut_ptr(), parameters.len() as u32, 0) }
+    }
+
+    /// Adds a function, and starts on its body.
+    unsafe fn begin(&self, name: &CStr, ty: LLVMTypeRef) -> LLVMValueRef {
+        unsafe {
+            let function = LLVMAddFunction(self.unit.module, name.as_ptr(), ty);
+            LLVMPositionBuilderAtEnd(
+                self.builder,
+                LLVMAppendBasicBlockInContext(self.unit.context, function, c"".as_ptr()),
+            );
+            function
+        }
+    }
+
+    unsafe fn call(
+        &self,
+        ty: LLVMTypeRef,
+        callee: LLVMValueRef,
+        arguments: &mut [LLVMValueRef],
+    ) -> LLVMValueRef {
+        unsafe {
+            LLVMBuildCall2(
+                self.builder,
+                ty,
+                callee,
+                arguments.as_mut_ptr(),
+                arguments.len() as u32,
+                c"".as_ptr(),
+            )
+        }
+    }
+
+    unsafe fn number(&self, value: usize) -> LLVMValueRef {
+        unsafe { LLVMConstInt(self.word, value as u64, 0) }
+    }
+
+    unsafe fn slot(&self, words: LLVMValueRef, at: usize) -> LLVMValueRef {
+        unsafe {
+            LLVMBuildGEP2(
+                self.builder,
+                self.word,
+                words,
+                [self.number(at)].as_mut_ptr(),
+                1,
+                c"".as_ptr(),
+            )
+        }
+    }
+
+    unsafe fn parameters(function: LLVMValueRef) -> Vec<LLVMValueRef> {
+        unsafe { (0..LLVMCountParams(function)).map(|at| LLVMGetParam(function, at)).collect() }
+    }
+
+    /// Defines [`ENTRY`], which loads each argument from a word and stores a scalar result in one.
+    unsafe fn trampoline(&self, target: LLVMValueRef) -> Returned {
+        unsafe {
+            let entry = self.begin(ENTRY, self.function_type(self.void, &mut [self.pointer; 2]));
+            let load = |(at, parameter)| {
+                LLVMBuildLoad2(
+                    self.builder,
+                    LLVMTypeOf(parameter),
+                    self.slot(LLVMGetParam(entry, 0), at),
+                    c"".as_ptr(),
+                )
+            };
+            let mut arguments: Vec<_> =
+                Self::parameters(target).into_iter().enumerate().map(load).collect();
+            let result = self.call(LLVMGlobalGetValueType(target), target, &mut arguments);
+            let returned = match LLVMGetTypeKind(LLVMTypeOf(result)) {
+                LLVMTypeKind::LLVMFloatTypeKind => Returned::F32,
+                LLVMTypeKind::LLVMDoubleTypeKind => Returned::F64,
+                LLVMTypeKind::LLVMIntegerTypeKind
+                    if LLVMGetIntTypeWidth(LLVMTypeOf(result)) == 32 =>
+                {
+                    Returned::I32
+                }
+                _ if LLVMTypeOf(result) == self.word => Returned::I64,
+                _ => Returned::Void,
+            };
+            if returned != Returned::Void {
+                LLVMBuildStore(self.builder, result, LLVMGetParam(entry, 1));
+            }
+            LLVMBuildRetVoid(self.builder);
+            returned
+        }
+    }
+
+    /// Makes every caller of `kernel` go through the hooks, and returns the function that does.
+    unsafe fn watch(&self, kernel: LLVMValueRef, tag: usize, hooks: &Hooks) -> LLVMValueRef {
+        unsafe {
+            let ty = LLVMGlobalGetValueType(kernel);
+            let watched = self.begin(c"hopt.watched", ty);
+            LLVMSetLinkage(watched, LLVMLinkage::LLVMInternalLinkage);
+            LLVMReplaceAllUsesWith(kernel, watched);
+            let mut arguments = Self::parameters(watched);
+            let words = LLVMBuildArrayAlloca(
+                self.builder,
+                self.word,
+                self.number(arguments.len()),
+                c"".as_ptr(),
+            );
+            for (at, argument) in arguments.iter().enumerate() {
+                LLVMBuildStore(self.builder, self.number(0), self.slot(words, at));
+                LLVMBuildStore(self.builder, *argument, self.slot(words, at));
+            }
+            let address = |hook: usize| LLVMConstIntToPtr(self.number(hook), self.pointer);
+            let enter = self.function_type(self.word, &mut [self.word, self.pointer]);
+            let token =
+                self.call(enter, address(hooks.enter as usize), &mut [self.number(tag), words]);
+            let result = self.call(ty, kernel, &mut arguments);
+            self.call(
+                self.function_type(self.void, &mut [self.word]),
+                address(hooks.leave as usize),
+                &mut [token],
+            );
+            if LLVMTypeOf(result) == self.void {
+                LLVMBuildRetVoid(self.builder)
+            } else {
+                LLVMBuildRet(self.builder, result)
+            };
+            watched
+        }
+    }
+
+    /// Defines a function that calls the constructors or destructors in `list`, and removes the list.
+    unsafe fn call_listed(&self, name: &CStr, list: &CStr) {
+        unsafe {
+            let ty = self.function_type(self.void, &mut []);
+            self.begin(name, ty);
+            let global = LLVMGetNamedGlobal(self.unit.module, list.as_ptr());
+            if !global.is_null() {
+                let entries = LLVMGetInitializer(global);
+                let mut entries: Vec<_> = (0..LLVMGetNumOperands(entries))
+                    .map(|at| LLVMGetOperand(entries, at as u32))
+                    .collect();
+                entries.sort_by_key(|entry| LLVMConstIntGetZExtValue(LLVMGetOperand(*entry, 0)));
+                if name == FINISH {
+                    entries.reverse();
+                }
+                entries
+                    .into_iter()
+                    .for_each(|entry| _ = self.call(ty, LLVMGetOperand(entry, 1), &mut []));
+                LLVMDeleteGlobal(global);
+            }
+            LLVMBuildRetVoid(self.builder);
+        }
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        unsafe { LLVMDisposeBuilder(self.builder) }
+    }
+}

@@ -1,0 +1,146 @@
+//! Loads an object file into this process, and finds the symbols that it needs.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+
+use anyhow::{Context, Result, bail};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use llvm_sys::core::*;
+use llvm_sys::object::*;
+use llvm_sys::orc2::lljit::*;
+use llvm_sys::orc2::*;
+
+use super::{check, take_message};
+
+unsafe extern "C" {
+    fn hopt_runtime_lookup(name: *const c_char) -> *mut c_void;
+}
+
+/// Where code that calls none of the user's libraries or the runtime may still find a symbol.
+const SYSTEM_LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+
+/// Libraries stay loaded, since their threads and exit handlers may outlive a program.
+fn open(path: &Path) -> Result<&'static Library> {
+    let library = unsafe { Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
+    Ok(Box::leak(Box::new(
+        library.with_context(|| format!("cannot load the shared library '{}'", path.display()))?,
+    )))
+}
+
+fn find(library: &Library, name: &CStr) -> Option<usize> {
+    unsafe { library.get::<*mut c_void>(name.to_bytes_with_nul()) }
+        .ok()
+        .map(|symbol| symbol.into_raw() as usize)
+}
+
+fn resolve(name: &CStr, libraries: &[&Library]) -> Option<usize> {
+    let built_in = || {
+        Some(unsafe { hopt_runtime_lookup(name.as_ptr()) } as usize).filter(|address| *address != 0)
+    };
+    let system =
+        || SYSTEM_LIBRARIES.iter().find_map(|library| find(open(Path::new(library)).ok()?, name));
+    libraries
+        .iter()
+        .find_map(|library| find(library, name))
+        .or_else(built_in)
+        .or_else(|| find(&Library::this(), name))
+        .or_else(system)
+}
+
+unsafe fn memory_buffer(bytes: &[u8]) -> llvm_sys::prelude::LLVMMemoryBufferRef {
+    unsafe {
+        LLVMCreateMemoryBufferWithMemoryRangeCopy(
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            c"program".as_ptr(),
+        )
+    }
+}
+
+fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
+    unsafe {
+        let (buffer, mut message) = (memory_buffer(object), null_mut());
+        let binary = LLVMCreateBinary(buffer, null_mut(), &raw mut message);
+        if binary.is_null() {
+            bail!(take_message(message));
+        }
+        let (symbols, section) =
+            (LLVMObjectFileCopySymbolIterator(binary), LLVMObjectFileCopySectionIterator(binary));
+        // The first symbol is the name of the source file, which has no section either.
+        LLVMMoveToNextSymbol(symbols);
+        let mut names = Vec::new();
+        while LLVMObjectFileIsSymbolIteratorAtEnd(binary, symbols) == 0 {
+            LLVMMoveToContainingSection(section, symbols);
+            if LLVMObjectFileIsSectionIteratorAtEnd(binary, section) != 0
+                && LLVMGetSymbolSize(symbols) == 0
+            {
+                names.push(CStr::from_ptr(LLVMGetSymbolName(symbols)).to_owned());
+            }
+            LLVMMoveToNextSymbol(symbols);
+        }
+        LLVMDisposeSectionIterator(section);
+        LLVMDisposeSymbolIterator(symbols);
+        LLVMDisposeBinary(binary);
+        LLVMDisposeMemoryBuffer(buffer);
+        names.retain(|name| name.as_c_str() != c"_GLOBAL_OFFSET_TABLE_");
+        Ok(names)
+    }
+}
+
+/// Linked code.
+pub struct Image(LLVMOrcLLJITRef);
+
+impl Image {
+    pub fn load(object: &[u8], libraries: &[PathBuf]) -> Result<Image> {
+        let libraries: Vec<&Library> =
+            libraries.iter().map(|path| open(path)).collect::<Result<_>>()?;
+        let mut imports = Vec::new();
+        for name in undefined_symbols(object)? {
+            let address = resolve(&name, &libraries).with_context(|| {
+                format!(
+                    "the symbol '{}' is not defined; name a library that has it with -shared-libs",
+                    name.to_string_lossy()
+                )
+            })?;
+            imports.push((name, address as u64));
+        }
+        unsafe {
+            let mut jit = null_mut();
+            check(LLVMOrcCreateLLJIT(&raw mut jit, null_mut()))?;
+            let (image, dylib) = (Image(jit), LLVMOrcLLJITGetMainJITDylib(jit));
+            let import = |(name, address): &(CString, u64)| {
+                let flags = LLVMJITSymbolFlags {
+                    GenericFlags: LLVMJITSymbolGenericFlags::LLVMJITSymbolGenericFlagsExported
+                        as u8,
+                    TargetFlags: 0,
+                };
+                LLVMOrcCSymbolMapPair {
+                    Name: LLVMOrcLLJITMangleAndIntern(jit, name.as_ptr()),
+                    Sym: LLVMJITEvaluatedSymbol { Address: *address, Flags: flags },
+                }
+            };
+            let mut pairs: Vec<_> = imports.iter().map(import).collect();
+            if !pairs.is_empty() {
+                check(LLVMOrcJITDylibDefine(
+                    dylib,
+                    LLVMOrcAbsoluteSymbols(pairs.as_mut_ptr(), pairs.len()),
+                ))?;
+            }
+            check(LLVMOrcLLJITAddObjectFile(jit, dylib, memory_buffer(object)))?;
+            Ok(image)
+        }
+    }
+
+    pub fn address(&self, name: &CStr) -> Result<usize> {
+        let mut address = 0;
+        unsafe { check(LLVMOrcLLJITLookup(self.0, &raw mut address, name.as_ptr())) }?;
+        Ok(address as usize)
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        _ = unsafe { check(LLVMOrcDisposeLLJIT(self.0)) };
+    }
+}

@@ -1,0 +1,132 @@
+//! Compiles a module in the LLVM dialect to machine code, and runs it in this process.
+//!
+//! This module and those in it call LLVM's C API, with handles that LLVM has just returned or that
+//! a wrapper here owns. MLIR's own execution engine is not used, because it takes the CPU from the
+//! host, and reports a missing symbol by failing at the first call.
+
+mod compile;
+mod glue;
+mod link;
+pub mod process;
+
+use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use hopt_passes::machine::Machine;
+
+use crate::mlir::Module;
+use compile::Unit;
+
+pub use glue::{Hooks, Returned};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub machine: Machine,
+    /// From 0 to 3.
+    pub level: u8,
+    /// Searched for symbols before the built-in runtime and libc.
+    pub libraries: Vec<PathBuf>,
+    pub hooks: Option<Hooks>,
+}
+
+impl Options {
+    pub fn new(machine: Machine) -> Options {
+        Options { machine, level: 3, libraries: Vec::new(), hooks: None }
+    }
+}
+
+/// Copies a message of LLVM's, and frees it.
+unsafe fn take_message(message: *mut c_char) -> String {
+    let text = unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned();
+    unsafe { llvm_sys::core::LLVMDisposeMessage(message) };
+    text
+}
+
+unsafe fn check(error: llvm_sys::error::LLVMErrorRef) -> Result<()> {
+    if error.is_null() {
+        return Ok(());
+    }
+    unsafe {
+        let message = llvm_sys::error::LLVMGetErrorMessage(error);
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        llvm_sys::error::LLVMDisposeErrorMessage(message);
+        Err(anyhow::anyhow!(text))
+    }
+}
+
+pub fn host_cpu_name() -> String {
+    unsafe { take_message(llvm_sys::target_machine::LLVMGetHostCPUName()) }
+}
+
+/// The assembly of every function in `module`.
+pub fn assembly(module: &Module, options: &Options) -> Result<String> {
+    let unit = Unit::translate(module, options)?;
+    unit.optimize()?;
+    Ok(String::from_utf8_lossy(&unit.emit(compile::Output::Assembly)?).into_owned())
+}
+
+type Entry = unsafe extern "C" fn(arguments: *const u64, result: *mut u64);
+
+/// Machine code for one entry function, and all that it calls.
+pub struct Program {
+    entry: Entry,
+    finish: unsafe extern "C" fn(),
+    /// How many words [`Program::call`] takes.
+    pub parameters: usize,
+    pub returned: Returned,
+    _image: link::Image,
+}
+
+// The code is immutable, and kernels are reentrant.
+unsafe impl Sync for Program {}
+
+impl Program {
+    /// The host must be able to run code for `options.machine`.
+    pub fn compile(module: &Module, entry: &str, options: &Options) -> Result<Program> {
+        let (needed, host) = (options.machine, crate::target::host());
+        anyhow::ensure!(
+            host.isa.includes(needed.isa),
+            "the code is for {}, and needs {}, which this CPU ({}) lacks",
+            needed.name,
+            needed.isa.name(),
+            host.name
+        );
+        let unit = Unit::translate(module, options)?;
+        let (parameters, returned) = glue::add(&unit, entry, options.hooks.as_ref())?;
+        unit.optimize()?;
+        let image = link::Image::load(&unit.emit(compile::Output::Object)?, &options.libraries)?;
+        // `glue` has defined these symbols with these types.
+        unsafe {
+            let routine = |name| {
+                image
+                    .address(name)
+                    .map(|address| std::mem::transmute::<usize, unsafe extern "C" fn()>(address))
+            };
+            let entry = std::mem::transmute::<usize, Entry>(image.address(glue::ENTRY)?);
+            let (start, finish) = (routine(glue::START)?, routine(glue::FINISH)?);
+            start();
+            Ok(Program { entry, finish, parameters, returned, _image: image })
+        }
+    }
+
+    /// Calls the entry with one word for each of its parameters in LLVM. Returns the bits of a
+    /// scalar result.
+    ///
+    /// # Safety
+    ///
+    /// The words must describe memory that the program may use as it does.
+    #[inline]
+    pub unsafe fn call(&self, arguments: &[u64]) -> u64 {
+        assert_eq!(arguments.len(), self.parameters);
+        let mut result = 0;
+        unsafe { (self.entry)(arguments.as_ptr(), &raw mut result) };
+        result
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        unsafe { (self.finish)() }
+    }
+}

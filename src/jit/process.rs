@@ -1,0 +1,48 @@
+//! What running generated code means for this process: its signals, and C's standard output.
+
+use std::ffi::c_int;
+
+fn handle(signal: c_int, handler: extern "C" fn(c_int)) {
+    // An all-zero `sigaction` is valid, and both handlers call only what is safe in one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = libc::SA_ONSTACK;
+        libc::sigaction(signal, &raw const action, std::ptr::null_mut());
+    }
+}
+
+/// From here on, a closed pipe ends the process quietly, with status 1.
+pub fn exit_on_closed_pipe() {
+    extern "C" fn leave(_: c_int) {
+        unsafe { libc::_exit(1) }
+    }
+    handle(libc::SIGPIPE, leave);
+}
+
+/// From here on, a crash is blamed on the program that is being run.
+pub fn report_crashes() {
+    extern "C" fn report(signal: c_int) {
+        let message: &[u8] = match signal {
+            libc::SIGILL => b"error: the program crashed on an illegal instruction\n",
+            libc::SIGFPE => b"error: the program crashed on an integer division\n",
+            _ => b"error: the program crashed on an invalid memory access\n",
+        };
+        unsafe {
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            libc::_exit(1)
+        }
+    }
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE]
+        .into_iter()
+        .for_each(|signal| handle(signal, report));
+}
+
+/// Writes out what the program printed, so that what Rust prints comes after it.
+pub fn flush_c_streams() -> std::io::Result<()> {
+    if unsafe { libc::fflush(std::ptr::null_mut()) } == 0 {
+        Ok(())
+    } else {
+        Err(std::io::Error::last_os_error())
+    }
+}

@@ -1,0 +1,66 @@
+//! Kernels in MLIR: private functions whose bodies go to and from the loop IR without loss.
+//!
+//! The printed function is all that one pass leaves for the next, in this process or another.
+
+mod description;
+mod emit;
+mod emit_memory;
+mod lift;
+mod lift_memory;
+
+use hopt_passes::ir::{Kernel, Packing, Param};
+use hopt_passes::pass::blis::GivenTile;
+
+use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, raw};
+
+pub use description::Description;
+pub use emit::emit;
+pub use lift::lift;
+
+/// Marks a function as one that the passes may rewrite.
+pub const KERNEL: &str = "hopt.kernel";
+const NAME: &str = "hopt.name";
+const PACK: &str = "hopt.pack";
+const ROLE: &str = "hopt.role";
+const VECTORIZE: &str = "hopt.vectorize";
+const UNROLL: &str = "hopt.unroll";
+const GIVEN_SIDES: [&str; 2] = ["hopt.given_M_R", "hopt.given_N_R"];
+
+pub fn all(module: &Module) -> Vec<Op> {
+    let is_kernel = |function: &Op| function.get(KERNEL).is_some() && function.entry(0).is_some();
+    module.root().find_all("func.func").into_iter().filter(is_kernel).collect()
+}
+
+/// A function for `kernel`, with an empty body.
+pub fn declare(at: Builder, name: &str, inputs: &[Type], kernel: &Kernel) -> Op {
+    let describe = |param: &Param| {
+        let mut entries = Vec::new();
+        if let Param::Buffer(id) = param {
+            let buffer = kernel.buffer(*id);
+            entries.push((NAME, attribute::string(&buffer.name)));
+            entries.extend(
+                (buffer.packing != Packing::default())
+                    .then(|| (PACK, attribute::string(buffer.packing.name()))),
+            );
+        }
+        attribute::dictionary(&entries)
+    };
+    let params: Vec<_> = kernel.params.iter().map(describe).collect();
+    (at.function(name, inputs).region(Some(inputs)))
+        .with("arg_attrs", attribute::array(&params))
+        .with(KERNEL, attribute::unit())
+        .with("no_inline", attribute::unit())
+        .with("llvm.linkage", attribute::parse("#llvm.linkage<internal>"))
+        .build(&[])
+}
+
+pub fn write_given_tile(function: Op, given: GivenTile) {
+    for (name, side) in GIVEN_SIDES.into_iter().zip([given.mr, given.nr]) {
+        side.into_iter().for_each(|side| raw::set(function, name, attribute::integer(side)));
+    }
+}
+
+pub fn given_tile(function: Op) -> GivenTile {
+    let [mr, nr] = GIVEN_SIDES.map(|name| function.get(name).and_then(attribute::as_integer));
+    GivenTile { mr, nr }
+}

@@ -1,0 +1,119 @@
+//! Builds ops at an insertion point.
+
+use melior::ir::operation::OperationBuilder;
+use melior::ir::{Identifier, Operation, Region};
+
+use super::{
+    Attribute, Block, BlockLike, Location, Op, OpExt, OperationLike, RegionLike, Type, Value,
+};
+use super::{attribute, context, types};
+
+#[derive(Clone, Copy)]
+pub struct Builder {
+    block: Block,
+    /// `None` for the end of the block.
+    before: Option<Op>,
+    pub location: Location,
+}
+
+impl Builder {
+    pub fn at_end(block: Block, location: Location) -> Builder {
+        Builder { block, before: None, location }
+    }
+
+    /// New ops get the location of `op`.
+    pub fn before(op: Op) -> Builder {
+        Builder {
+            block: op.block().expect("the op is in a block"),
+            before: Some(op),
+            location: op.location(),
+        }
+    }
+
+    /// At the end of the first block of region number `which` of `op`.
+    pub fn inside(op: Op, which: usize) -> Builder {
+        Builder::at_end(op.entry(which).expect("the region has a block"), op.location())
+    }
+
+    pub fn insert(self, op: Operation<'static>) -> Op {
+        match self.before {
+            Some(next) => self.block.insert_operation_before(next, op),
+            None => self.block.append_operation(op),
+        }
+    }
+
+    pub fn op(self, kind: &str, operands: &[Value]) -> Draft {
+        Draft { at: self, op: OperationBuilder::new(kind, self.location).add_operands(operands) }
+    }
+
+    pub fn constant(self, ty: Type, value: f64) -> Value {
+        self.op("arith.constant", &[]).with("value", attribute::number(ty, value)).value(ty)
+    }
+
+    pub fn index(self, value: i64) -> Value {
+        let ty = types::index();
+        self.op("arith.constant", &[]).with("value", attribute::typed_integer(ty, value)).value(ty)
+    }
+
+    pub fn dim(self, memref: Value, axis: usize) -> Value {
+        self.op("memref.dim", &[memref, self.index(axis as i64)]).value(types::index())
+    }
+
+    /// `predicate` is the number of one of `arith.cmpi`'s or `arith.cmpf`'s.
+    pub fn compare(self, kind: &str, predicate: i64, left: Value, right: Value) -> Value {
+        self.op(kind, &[left, right])
+            .with("predicate", attribute::integer(predicate))
+            .value(types::integer(1))
+    }
+
+    pub fn call(self, callee: &str, operands: &[Value]) -> Op {
+        self.op("func.call", operands).with("callee", attribute::symbol(callee)).build(&[])
+    }
+
+    /// A private function without results, whose body is still to be added.
+    pub fn function(self, name: &str, inputs: &[Type]) -> Draft {
+        (self.op("func.func", &[]).with("sym_name", attribute::string(name)))
+            .with("sym_visibility", attribute::string("private"))
+            .with("function_type", attribute::of_type(types::function(inputs, &[])))
+    }
+}
+
+/// An op that is not inserted yet.
+#[must_use]
+pub struct Draft {
+    at: Builder,
+    op: OperationBuilder<'static>,
+}
+
+impl Draft {
+    pub fn with(self, name: &str, value: Attribute) -> Draft {
+        Draft { op: self.op.add_attributes(&[(Identifier::new(context(), name), value)]), ..self }
+    }
+
+    /// Says how the operands divide among the op's variadic groups.
+    pub fn segments(self, sizes: &[usize]) -> Draft {
+        self.with("operandSegmentSizes", attribute::segments(sizes))
+    }
+
+    /// Adds a region of one block with these arguments, or of none.
+    pub fn region(self, arguments: Option<&[Type]>) -> Draft {
+        let region = Region::new();
+        if let Some(arguments) = arguments {
+            let located: Vec<_> = arguments.iter().map(|ty| (*ty, self.at.location)).collect();
+            region.append_block(melior::ir::Block::new(&located));
+        }
+        Draft { op: self.op.add_regions([region]), ..self }
+    }
+
+    pub fn build(self, results: &[Type]) -> Op {
+        self.at.insert(self.op.add_results(results).build().expect("ops with stated results build"))
+    }
+
+    pub fn value(self, ty: Type) -> Value {
+        self.build(&[ty]).outputs()[0]
+    }
+
+    pub fn finish(self) {
+        self.build(&[]);
+    }
+}

@@ -1,0 +1,104 @@
+//! The few ways in which hopt reads and builds MLIR, on top of melior.
+//!
+//! Each thread has one context, which lives as long as the thread does. Handles cannot leave their
+//! thread, so they carry no lifetime. A handle to an op is good until that op is erased.
+
+pub mod affine;
+pub mod attribute;
+mod build;
+#[allow(unsafe_code)]
+pub mod raw;
+pub mod types;
+
+pub use melior::ir::attribute::AttributeLike;
+pub use melior::ir::operation::OperationLike;
+pub use melior::ir::{BlockLike, RegionLike, TypeLike, ValueLike};
+use melior::ir::{BlockRef, OperationRef};
+
+pub use build::{Builder, Draft};
+pub use raw::{Module, context};
+
+pub type Op = OperationRef<'static, 'static>;
+pub type Block = BlockRef<'static, 'static>;
+pub type Value = melior::ir::Value<'static, 'static>;
+pub type Type = melior::ir::Type<'static>;
+pub type Attribute = melior::ir::Attribute<'static>;
+pub type Location = melior::ir::Location<'static>;
+
+pub fn ops(block: Block) -> impl Iterator<Item = Op> {
+    std::iter::successors(block.first_operation(), |op| op.next_in_block())
+}
+
+pub fn arguments(block: Block) -> Vec<Value> {
+    (0..block.argument_count()).filter_map(|at| block.argument(at).ok()).map(Value::from).collect()
+}
+
+/// The op of which `value` is a result.
+pub fn definition(value: Value) -> Option<Op> {
+    raw::owner(value)
+}
+
+/// The number that `value` is, if an `arith.constant` of integer type defines it.
+pub fn constant_integer(value: Value) -> Option<i64> {
+    let constant = definition(value).filter(|op| op.is("arith.constant"))?;
+    attribute::as_integer(constant.get("value")?)
+}
+
+pub trait OpExt: Copy {
+    fn kind(self) -> &'static str;
+    fn get(self, name: &str) -> Option<Attribute>;
+    fn inputs(self) -> Vec<Value>;
+    fn outputs(self) -> Vec<Value>;
+    /// The first block of region number `which`.
+    fn entry(self, which: usize) -> Option<Block>;
+    /// This op and all in it, each before those nested in it.
+    fn descendants(self) -> Vec<Op>;
+
+    fn is(self, kind: &str) -> bool {
+        self.kind() == kind
+    }
+
+    fn string(self, name: &str) -> Option<String> {
+        attribute::as_string(self.get(name)?)
+    }
+
+    fn find_all(self, kind: &str) -> Vec<Op> {
+        self.descendants().into_iter().filter(|op| op.is(kind)).collect()
+    }
+}
+
+impl OpExt for Op {
+    fn kind(self) -> &'static str {
+        raw::identifier_text(self.name())
+    }
+
+    fn get(self, name: &str) -> Option<Attribute> {
+        self.attribute(name).ok()
+    }
+
+    fn inputs(self) -> Vec<Value> {
+        self.operands().collect()
+    }
+
+    fn outputs(self) -> Vec<Value> {
+        self.results().map(Value::from).collect()
+    }
+
+    fn entry(self, which: usize) -> Option<Block> {
+        self.region(which).ok()?.first_block()
+    }
+
+    fn descendants(self) -> Vec<Op> {
+        let (mut found, mut pending) = (Vec::new(), vec![self]);
+        while let Some(op) = pending.pop() {
+            found.push(op);
+            let blocks = op.regions().flat_map(|region| {
+                std::iter::successors(region.first_block(), |block| block.next_in_region())
+            });
+            let first = pending.len();
+            pending.extend(blocks.flat_map(ops));
+            pending[first..].reverse();
+        }
+        found
+    }
+}

@@ -1,0 +1,337 @@
+//! The parts of MLIR's C API that melior lacks, or wraps in a way that can panic.
+//!
+//! Every call here passes handles that melior gave out or that MLIR has just returned, which is
+//! all that these functions require. Blocks that need more say so.
+
+use std::ffi::{CString, c_void};
+
+use hopt_passes::product::Extent;
+use melior::dialect::DialectRegistry;
+use melior::ir::{AffineExpr, AffineMap, Identifier};
+use melior::pass::PassManager;
+use melior::{Context, utility};
+use mlir_sys::*;
+
+use super::{Attribute, AttributeLike, Location, Op, Type, TypeLike, Value, ValueLike};
+use crate::diagnostic::{self, Diagnostic, Position, Severity};
+
+/// The dialects whose ops hopt builds. The parser and the passes load the others as they need them.
+const BUILT_DIALECTS: [&str; 8] =
+    ["affine", "arith", "cf", "func", "llvm", "memref", "scf", "vector"];
+
+thread_local! {
+    static CONTEXT: Context = new_context();
+}
+
+fn new_context() -> Context {
+    let registry = DialectRegistry::new();
+    utility::register_all_dialects(&registry);
+    utility::register_all_passes();
+    let context = Context::new_with_registry(&registry, false);
+    utility::register_all_llvm_translations(&context);
+    for name in BUILT_DIALECTS {
+        context.get_or_load_dialect(name);
+    }
+    let definition = melior::ir::Module::parse(&context, crate::hop::DIALECT)
+        .expect("the dialect's IRDL parses");
+    assert!(utility::load_irdl_dialects(&definition), "the dialect's IRDL loads");
+    unsafe {
+        mlirContextAttachDiagnosticHandler(
+            context.to_raw(),
+            Some(forward),
+            std::ptr::null_mut(),
+            None,
+        )
+    };
+    drop(definition);
+    context
+}
+
+pub fn context() -> &'static Context {
+    // A context is neither `Send` nor `Sync`, so the reference ends with the thread, as it does.
+    CONTEXT.with(|context| unsafe { &*std::ptr::from_ref(context) })
+}
+
+unsafe extern "C" fn forward(raw: MlirDiagnostic, _: *mut c_void) -> MlirLogicalResult {
+    diagnostic::report(convert(raw));
+    MlirLogicalResult { value: 1 }
+}
+
+fn convert(raw: MlirDiagnostic) -> Diagnostic {
+    let severities = [Severity::Error, Severity::Warning, Severity::Note, Severity::Remark];
+    let notes = 0..unsafe { mlirDiagnosticGetNumNotes(raw) };
+    Diagnostic {
+        severity: severities[unsafe { mlirDiagnosticGetSeverity(raw) } as usize],
+        position: position(unsafe { Location::from_raw(mlirDiagnosticGetLocation(raw)) }),
+        message: collect(|write, out| unsafe { mlirDiagnosticPrint(raw, write, out) }),
+        notes: notes.map(|at| convert(unsafe { mlirDiagnosticGetNote(raw, at) })).collect(),
+    }
+}
+
+/// The first place in a file that `location` names.
+pub fn position(location: Location) -> Option<Position> {
+    if location.is_file_line_col_range() {
+        let file = identifier_text(location.file_line_col_range_filename()).to_owned();
+        let (line, column) = (
+            location.file_line_col_range_start_line(),
+            location.file_line_col_range_start_column(),
+        );
+        Some(Position { file, line, column })
+    } else if location.is_name() {
+        position(location.name_child_location())
+    } else if location.is_call_site() {
+        position(location.call_site_callee())
+    } else if location.is_fused() {
+        (0..location.fused_num_locations()).find_map(|at| position(location.fused_location(at)))
+    } else {
+        None
+    }
+}
+
+fn string_ref(text: &str) -> MlirStringRef {
+    MlirStringRef { data: text.as_ptr().cast(), length: text.len() }
+}
+
+/// The caller chooses a lifetime for which MLIR keeps the bytes.
+unsafe fn bytes<'a>(string: MlirStringRef) -> &'a [u8] {
+    if string.length == 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(string.data.cast(), string.length) }
+    }
+}
+
+/// Runs a printer of the C API, and returns what it wrote.
+fn collect(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> String {
+    unsafe extern "C" fn append(chunk: MlirStringRef, out: *mut c_void) {
+        unsafe { (*out.cast::<Vec<u8>>()).extend_from_slice(bytes(chunk)) };
+    }
+    let mut out = Vec::<u8>::new();
+    print(Some(append), (&raw mut out).cast());
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+pub fn identifier_text(identifier: Identifier<'static>) -> &'static str {
+    std::str::from_utf8(unsafe { bytes(mlirIdentifierStr(identifier.to_raw())) })
+        .unwrap_or("\u{fffd}")
+}
+
+pub fn attribute_text(attribute: Attribute) -> String {
+    collect(|write, out| unsafe { mlirAttributePrint(attribute.to_raw(), write, out) })
+}
+
+pub fn type_text(ty: Type) -> String {
+    collect(|write, out| unsafe { mlirTypePrint(ty.to_raw(), write, out) })
+}
+
+/// The text of a string, or the name in a flat symbol reference.
+pub fn string_value(attribute: Attribute) -> Option<String> {
+    let raw = attribute.to_raw();
+    let value = match () {
+        () if attribute.is_string() => unsafe { mlirStringAttrGetValue(raw) },
+        () if attribute.is_flat_symbol_ref() => unsafe { mlirFlatSymbolRefAttrGetValue(raw) },
+        () => return None,
+    };
+    Some(String::from_utf8_lossy(unsafe { bytes(value) }).into_owned())
+}
+
+pub fn splat(ty: Type, element: Attribute) -> Attribute {
+    unsafe { Attribute::from_raw(mlirDenseElementsAttrSplatGet(ty.to_raw(), element.to_raw())) }
+}
+
+pub fn splat_value(attribute: Attribute) -> Option<Attribute> {
+    let is_splat = attribute.is_dense_elements()
+        && unsafe { mlirDenseElementsAttrIsSplat(attribute.to_raw()) };
+    is_splat.then(|| unsafe {
+        Attribute::from_raw(mlirDenseElementsAttrGetSplatValue(attribute.to_raw()))
+    })
+}
+
+pub fn map_attribute(map: AffineMap<'static>) -> Attribute {
+    unsafe { Attribute::from_raw(mlirAffineMapAttrGet(map.to_raw())) }
+}
+
+pub fn map_value(attribute: Attribute) -> Option<AffineMap<'static>> {
+    attribute
+        .is_affine_map()
+        .then(|| unsafe { AffineMap::from_raw(mlirAffineMapAttrGetValue(attribute.to_raw())) })
+}
+
+/// The set in which each result of `map` is at least zero.
+pub fn set_attribute(map: AffineMap<'static>) -> Attribute {
+    let constraints: Vec<_> = (0..map.result_count())
+        .filter_map(|at| map.result(at).ok())
+        .map(|expr| expr.to_raw())
+        .collect();
+    let is_equality = vec![false; constraints.len()];
+    let (dims, symbols, count) =
+        (map.dim_count() as isize, map.symbol_count() as isize, constraints.len() as isize);
+    unsafe {
+        let set = mlirIntegerSetGet(
+            context().to_raw(),
+            dims,
+            symbols,
+            count,
+            constraints.as_ptr(),
+            is_equality.as_ptr(),
+        );
+        Attribute::from_raw(mlirIntegerSetAttrGet(set))
+    }
+}
+
+/// A map whose results are all at least zero exactly in the set.
+pub fn set_value(attribute: Attribute) -> Option<AffineMap<'static>> {
+    if !attribute.is_integer_set() {
+        return None;
+    }
+    unsafe {
+        let set = mlirIntegerSetAttrGetValue(attribute.to_raw());
+        let mut results = Vec::new();
+        for at in 0..mlirIntegerSetGetNumConstraints(set) {
+            let expr = AffineExpr::from_raw(mlirIntegerSetGetConstraint(set, at));
+            results.push(expr);
+            results.extend(
+                mlirIntegerSetIsConstraintEq(set, at)
+                    .then(|| expr * AffineExpr::constant(context(), -1)),
+            );
+        }
+        let (dims, symbols) = (mlirIntegerSetGetNumDims(set), mlirIntegerSetGetNumSymbols(set));
+        Some(AffineMap::new(context(), dims as usize, symbols as usize, &results))
+    }
+}
+
+/// MLIR's mark for a dynamic size, stride or offset.
+pub const DYNAMIC: i64 = i64::MIN;
+
+pub fn extent(value: i64) -> Extent {
+    (value != DYNAMIC).then_some(value)
+}
+
+/// The element type and sizes of a ranked memref, tensor or vector.
+pub fn shape(ty: Type) -> Option<(Type, Vec<Extent>)> {
+    let raw = ty.to_raw();
+    (ty.is_shaped() && unsafe { mlirShapedTypeHasRank(raw) }).then(|| unsafe {
+        let sizes = (0..mlirShapedTypeGetRank(raw))
+            .map(|axis| extent(mlirShapedTypeGetDimSize(raw, axis as isize)));
+        (Type::from_raw(mlirShapedTypeGetElementType(raw)), sizes.collect())
+    })
+}
+
+/// The strides and offset of a memref whose layout has them.
+pub fn strides(ty: Type) -> Option<(Vec<Extent>, Extent)> {
+    let (_, sizes) = shape(ty).filter(|_| ty.is_mem_ref())?;
+    let (mut strides, mut offset) = (vec![0; sizes.len()], 0);
+    let found = unsafe {
+        mlirMemRefTypeGetStridesAndOffset(ty.to_raw(), strides.as_mut_ptr(), &mut offset)
+    };
+    (found.value != 0).then(|| (strides.into_iter().map(extent).collect(), extent(offset)))
+}
+
+pub fn owner(value: Value) -> Option<Op> {
+    value
+        .is_operation_result()
+        .then(|| unsafe { Op::from_raw(mlirOpResultGetOwner(value.to_raw())) })
+}
+
+/// Something to key a table by.
+pub fn identity(value: Value) -> usize {
+    value.to_raw().ptr as usize
+}
+
+/// The op behind each use of `value`.
+pub fn users(value: Value) -> Vec<Op> {
+    let mut found = Vec::new();
+    unsafe {
+        let mut operand = mlirValueGetFirstUse(value.to_raw());
+        while !mlirOpOperandIsNull(operand) {
+            found.push(Op::from_raw(mlirOpOperandGetOwner(operand)));
+            operand = mlirOpOperandGetNextUse(operand);
+        }
+    }
+    found
+}
+
+pub fn replace_uses(old: Value, new: Value) {
+    unsafe { mlirValueReplaceAllUsesOfWith(old.to_raw(), new.to_raw()) }
+}
+
+pub fn set(op: Op, name: &str, value: Attribute) {
+    unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
+}
+
+pub fn set_location(op: Op, location: Location) {
+    unsafe { mlirOperationSetLocation(op.to_raw(), location.to_raw()) }
+}
+
+/// Its results must have no uses left, and no handle to it or into it may be used again.
+pub fn erase(op: Op) {
+    unsafe { mlirOperationDestroy(op.to_raw()) }
+}
+
+pub fn duplicate(op: Op) -> melior::ir::Operation<'static> {
+    unsafe { melior::ir::Operation::from_raw(mlirOperationClone(op.to_raw())) }
+}
+
+pub const PARSED_FILE: &str = "-";
+
+pub struct Module(melior::ir::Module<'static>);
+
+impl Module {
+    /// Positions in the module, and in what is reported, have the file name [`PARSED_FILE`].
+    pub fn parse(text: &str) -> Option<Module> {
+        // The lexer reads up to a terminator.
+        let terminated = CString::new(text).ok()?;
+        let source = MlirStringRef { data: terminated.as_ptr(), length: text.len() };
+        unsafe {
+            melior::ir::Module::from_option_raw(mlirModuleCreateParse(context().to_raw(), source))
+        }
+        .map(Module)
+    }
+
+    pub fn root(&self) -> Op {
+        unsafe { Op::from_raw(mlirModuleGetOperation(self.0.to_raw())) }
+    }
+
+    pub fn print(&self, is_generic: bool, with_locations: bool, without_aliases: bool) -> String {
+        let mut flags = melior::ir::operation::OperationPrintingFlags::new()
+            .enable_debug_info(with_locations, false);
+        if without_aliases {
+            flags = flags.use_local_scope();
+        }
+        if is_generic {
+            flags = flags.print_generic_operation_form();
+        }
+        collect(|write, out| unsafe {
+            mlirOperationPrintWithFlags(self.root().to_raw(), flags.to_raw(), write, out)
+        })
+    }
+
+    pub fn run(&mut self, passes: &PassManager<'static>) -> bool {
+        passes.run(&mut self.0).is_ok()
+    }
+
+    /// A new `LLVMModuleRef` in `llvm_context`, or null.
+    ///
+    /// # Safety
+    ///
+    /// `llvm_context` must be a live `LLVMContextRef`.
+    pub unsafe fn translate(&self, llvm_context: *mut c_void) -> *mut c_void {
+        unsafe { mlirTranslateModuleToLLVMIR(self.root().to_raw(), llvm_context.cast()).cast() }
+    }
+}
+
+/// Upstream's passes for a module, from their textual form.
+pub fn pass_manager(pipeline: &str) -> Result<PassManager<'static>, String> {
+    let manager = unsafe {
+        PassManager::from_raw(mlirPassManagerCreateOnOperation(
+            context().to_raw(),
+            string_ref("builtin.module"),
+        ))
+    };
+    let mut parsed = MlirLogicalResult { value: 0 };
+    let passes = manager.as_operation_pass_manager().to_raw();
+    let complaint = collect(|write, out| {
+        parsed = unsafe { mlirOpPassManagerAddPipeline(passes, string_ref(pipeline), write, out) }
+    });
+    if parsed.value == 0 { Err(complaint) } else { Ok(manager) }
+}

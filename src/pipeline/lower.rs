@@ -1,0 +1,134 @@
+//! `-convert-std-to-llvm`: lowers whatever is not yet lowered to the LLVM dialect.
+
+use std::collections::HashSet;
+
+use hopt_passes::machine::Machine;
+
+use super::{signature, support, upstream};
+use crate::diagnostic::{Failed, error_at};
+use crate::mlir::types::{self, MemRef};
+use crate::mlir::{Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, ops, raw};
+use crate::{hop, kernel, target};
+
+/// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
+const MAX_STACK_BYTES: i64 = 64 << 10;
+
+/// Upstream's passes in order, each with the ops that call for it.
+const STAGES: &[(&str, &[&str])] = &[
+    ("convert-bufferization-to-memref", &["bufferization."]),
+    ("convert-linalg-to-loops", &["linalg."]),
+    ("convert-vector-to-scf", &["vector.transfer_", "vector.print"]),
+    ("expand-realloc", &["memref.realloc"]),
+    ("memref-expand", &["memref.reshape"]),
+    (
+        "expand-strided-metadata",
+        &["memref.subview", "memref.expand_shape", "memref.collapse_shape", "memref.extract_"],
+    ),
+    ("affine-expand-index-ops", &["affine.delinearize_index", "affine.linearize_index"]),
+    ("lower-affine", &["affine."]),
+    ("convert-scf-to-cf", &["scf."]),
+    ("arith-expand", &["arith.ceildiv", "arith.floordiv"]),
+    ("func.func(lower-vector-multi-reduction)", &["vector.multi_reduction"]),
+    ("convert-vector-to-llvm", &["vector."]),
+    ("convert-math-to-llvm", &["math."]),
+    ("convert-math-to-libm", &["math."]),
+    ("finalize-memref-to-llvm{use-generic-functions}", &["memref."]),
+    (
+        "convert-to-llvm",
+        &["func.", "arith.", "cf.", "index.", "ub.", "complex.", "vector.", "omp."],
+    ),
+    ("reconcile-unrealized-casts", &["builtin.unrealized_conversion_cast"]),
+];
+
+fn kinds(module: &Module) -> HashSet<&'static str> {
+    module.root().descendants().into_iter().map(OpExt::kind).collect()
+}
+
+pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
+    let is_tensor = |op: &Op| op.inputs().iter().any(|value| value.r#type().is_tensor());
+    if module.root().descendants().iter().any(is_tensor) {
+        bufferize(module)?;
+    }
+    hop::outline::run(module, machine, |_| Ok(()))?;
+    target::record(module, machine);
+    signature::record(module);
+    kernel::all(module).into_iter().for_each(move_small_buffers_to_stack);
+    support::lower_assertions(module);
+    let mut present = kinds(module);
+    for (pass, prefixes) in STAGES {
+        if present.iter().any(|kind| prefixes.iter().any(|prefix| kind.starts_with(prefix))) {
+            upstream(module, pass)?;
+            present = kinds(module);
+        }
+    }
+    support::link(module);
+
+    let all = module.root().descendants();
+    let is_lowered = |op: &Op| {
+        op.is("builtin.module")
+            || ["llvm.", "omp."].iter().any(|prefix| op.kind().starts_with(prefix))
+    };
+    let left = || all.iter().filter(|op| !is_lowered(op));
+    if let Some(op) = left().min_by_key(|op| op.kind().starts_with("builtin.")) {
+        return Err(error_at(
+            *op,
+            format!("'{}' op has no lowering to the LLVM dialect", op.kind()),
+        ));
+    }
+    set_target(&all, machine);
+    raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
+    Ok(())
+}
+
+/// Turns tensors into memrefs, with upstream's one-shot bufferization.
+pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
+    // Upstream's deallocation refuses a module that frees by itself, or has ops of unknown effect.
+    let present = kinds(module);
+    let can_free = !present.contains("memref.dealloc") && !present.contains(hop::MATMUL);
+    upstream(
+        module,
+        "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}",
+    )?;
+    if can_free {
+        upstream(module, "buffer-deallocation-pipeline,convert-bufferization-to-memref")
+    } else {
+        Ok(())
+    }
+}
+
+/// LLVM takes the features from the host unless a function names both its CPU and its features.
+fn set_target(all: &[Op], machine: &Machine) {
+    let features: Vec<String> =
+        machine.isa.features().split(',').map(|feature| format!("\"{feature}\"")).collect();
+    let features = attribute::parse(&format!("#llvm.target_features<[{}]>", features.join(", ")));
+    for function in all.iter().filter(|op| op.is("llvm.func") && op.entry(0).is_some()) {
+        raw::set(*function, "target_cpu", attribute::string(machine.name));
+        raw::set(*function, "target_features", features);
+    }
+}
+
+fn move_small_buffers_to_stack(function: Op) {
+    let allocations: Vec<Op> =
+        function.entry(0).into_iter().flat_map(ops).filter(|op| op.is("memref.alloc")).collect();
+    let mut room = MAX_STACK_BYTES;
+    for allocation in allocations {
+        let heap = allocation.outputs()[0];
+        let bytes = MemRef::of(heap.r#type()).and_then(|memref| {
+            let element = types::as_scalar(memref.element)?.bytes();
+            memref.sizes.iter().try_fold(element, |bytes, size| bytes.checked_mul((*size)?))
+        });
+        let Some((bytes, alignment)) =
+            bytes.filter(|bytes| *bytes <= room).zip(allocation.get("alignment"))
+        else {
+            continue;
+        };
+        room -= bytes;
+        raw::users(heap).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
+        let stack = Builder::before(allocation)
+            .op("memref.alloca", &[])
+            .segments(&[0, 0])
+            .with("alignment", alignment);
+        raw::replace_uses(heap, stack.value(heap.r#type()));
+        raw::erase(allocation);
+    }
+}

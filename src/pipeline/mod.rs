@@ -1,0 +1,154 @@
+//! Runs a list of passes, hopt's and upstream's, on a module.
+
+mod lower;
+mod signature;
+mod steps;
+mod support;
+
+use hopt_passes::Refusal;
+use hopt_passes::ir::Kernel;
+use hopt_passes::machine::Machine;
+use hopt_passes::model;
+use hopt_passes::pass::{self, Remarks};
+
+use crate::diagnostic::{Failed, Severity, error_at, report_at};
+use crate::hop::{self, Matmul};
+use crate::mlir::{Module, Op, OpExt, OperationLike, raw};
+use crate::{kernel, target};
+
+pub use signature::signature;
+pub use steps::{Own, Step};
+
+/// What the command line says for all passes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// `None` for the CPU that the module records, or else the host.
+    pub cpu: Option<Machine>,
+}
+
+impl Options {
+    pub fn machine(&self, module: &Module) -> Result<Machine, Failed> {
+        Ok(self.cpu.or(target::recorded(module)?).unwrap_or_else(target::host))
+    }
+}
+
+pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
+    match step {
+        Step::Upstream(pipeline) => upstream(module, pipeline),
+        Step::Own(own) => {
+            run_own(module, *own, options)?;
+            if module.root().verify() { Ok(()) } else { Err(Failed) }
+        }
+    }
+}
+
+fn upstream(module: &mut Module, pipeline: &str) -> Result<(), Failed> {
+    let passes =
+        raw::pass_manager(pipeline).map_err(|complaint| error_at(module.root(), complaint))?;
+    if module.run(&passes) { Ok(()) } else { Err(Failed) }
+}
+
+fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Failed> {
+    let machine = options.machine(module)?;
+    let each_kernel = |module: &Module, pass: pass::Pass| {
+        rewrite_kernels(module, own, |_, kernel| pass(kernel, &machine))
+    };
+    match own {
+        Own::Raise => raise(module)?,
+        Own::Auto => choose_attributes(module, &machine)?,
+        Own::Hopt => hop::outline::run(module, &machine, |_| Ok(()))?,
+        Own::Copy => each_kernel(module, pass::copy::run)?,
+        Own::Vect => each_kernel(module, pass::vect::run)?,
+        Own::Unroll => each_kernel(module, pass::unroll::run)?,
+        Own::Scalrep => each_kernel(module, pass::scalrep::run)?,
+        Own::Prefetch => each_kernel(module, pass::prefetch::run)?,
+        Own::Blis => rewrite_kernels(module, own, |function, kernel| {
+            pass::blis::run(kernel, &machine, kernel::given_tile(function))
+        })?,
+        Own::All => {
+            raise(module)?;
+            rewrite_each(module, own, |_, kernel| improve(kernel, &machine))?;
+            optimize_products(module, options)?;
+        }
+        Own::Lower => return lower::run(module, &machine),
+    }
+    if !kernel::all(module).is_empty() || !module.root().find_all(hop::MATMUL).is_empty() {
+        target::record(module, &machine);
+        signature::record(module);
+    }
+    Ok(())
+}
+
+fn raise(module: &mut Module) -> Result<(), Failed> {
+    if hop::raise::has_tensor_products(module) {
+        lower::bufferize(module)?;
+    }
+    hop::raise::run(module);
+    Ok(())
+}
+
+fn choose_attributes(module: &Module, machine: &Machine) -> Result<(), Failed> {
+    for matmul in Matmul::read_all(module)? {
+        hop::attributes::write_plan(
+            &matmul,
+            &model::plan(&matmul.product, &matmul.request, machine),
+        );
+    }
+    Ok(())
+}
+
+/// The model turns off what a product has no use for, so remarks would say nothing new.
+fn improve(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
+    Ok(Remarks::new())
+}
+
+/// What `-hopt-all` does to each `hop.matmul`.
+pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
+    let machine = options.machine(module)?;
+    choose_attributes(module, &machine)?;
+    hop::outline::run(module, &machine, |kernel| improve(kernel, &machine).map(drop))
+}
+
+fn rewrite_kernels(
+    module: &Module,
+    own: Own,
+    rewrite: impl Fn(Op, &mut Kernel) -> Result<Remarks, Refusal>,
+) -> Result<(), Failed> {
+    for op in module.root().find_all(hop::MATMUL) {
+        report_at(
+            op,
+            Severity::Remark,
+            format!("-{}: the product has no loops yet; run -hopt first", own.flag()),
+        );
+    }
+    rewrite_each(module, own, rewrite)
+}
+
+/// Lifts each kernel, rewrites it and, if that changed it, emits it again.
+fn rewrite_each(
+    module: &Module,
+    own: Own,
+    rewrite: impl Fn(Op, &mut Kernel) -> Result<Remarks, Refusal>,
+) -> Result<(), Failed> {
+    let flag = own.flag();
+    let each = |function: Op| {
+        let remarks = match kernel::lift(function) {
+            Err(reason) => vec![format!("the kernel is left alone: {reason}")],
+            Ok(mut kernel) => {
+                let before = kernel.body.clone();
+                let remarks = rewrite(function, &mut kernel)
+                    .map_err(|refusal| error_at(function, format!("-{flag}: {refusal}")))?;
+                if kernel.body != before {
+                    kernel::emit(function, &kernel);
+                }
+                remarks
+            }
+        };
+        remarks
+            .into_iter()
+            .for_each(|remark| report_at(function, Severity::Remark, format!("-{flag}: {remark}")));
+        Ok(())
+    };
+    kernel::all(module).into_iter().map(each).collect::<Vec<_>>().into_iter().collect()
+}

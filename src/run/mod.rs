@@ -1,0 +1,54 @@
+//! Runs compiled programs: data for their arguments, timing, and checks against a reference.
+
+#[allow(unsafe_code)]
+pub mod memory;
+pub mod reference;
+#[allow(unsafe_code)]
+pub mod watch;
+
+use anyhow::Result;
+
+use crate::diagnostic::Failed;
+use crate::jit::{self, Program};
+use crate::mlir::Module;
+use crate::pipeline::{self, Own, Step};
+use crate::source::Source;
+
+/// Lowers whatever is not lowered yet. A `hop.matmul` gets the fastest pipeline.
+pub fn lower(module: &mut Module, options: &pipeline::Options) -> Result<(), Failed> {
+    use crate::mlir::OpExt;
+    if !module.root().find_all(crate::hop::MATMUL).is_empty() {
+        pipeline::optimize_products(module, options)?;
+    }
+    pipeline::run(module, &Step::Own(Own::Lower), options)
+}
+
+/// Compiles the function `entry` in `text`, through `passes`.
+pub fn compile(
+    text: &str,
+    entry: &str,
+    passes: &[Own],
+    options: &pipeline::Options,
+) -> Result<Program> {
+    let (module, machine) = crate::diagnostic::capture(|| {
+        let mut module = Source { name: entry.into(), text: text.into() }.parse()?;
+        passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+        lower(&mut module, options)?;
+        let machine = options.machine(&module)?;
+        Ok((module, machine))
+    })?;
+    Program::compile(&module, entry, &jit::Options::new(machine))
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    quantile(values, 0.5)
+}
+
+/// Interpolates between neighbours. There must be at least one value.
+pub fn quantile(values: &[f64], fraction: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let position = fraction * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    below + (above - below) * position.fract()
+}
