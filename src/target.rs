@@ -76,3 +76,13 @@ pub fn recorded(module: &Module) -> Result<Option<Machine>, Failed> {
 pub fn record(module: &Module, machine: &Machine) {
     raw::set(module.root(), CPU, attribute::string(machine.name));
 }
+
+pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
+    let (cpu, needed, host) = (machine.name, machine.isa.name(), host());
+    anyhow::ensure!(
+        host.isa.includes(machine.isa),
+        "the code is for {cpu}, and needs {needed}, which this CPU ({}) lacks",
+        host.name
+    );
+    Ok(())
+}

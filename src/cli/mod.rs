@@ -1,5 +1,6 @@
 //! The three commands, and what they share: mlir-opt's style of flags, and how they end.
 
+mod bench;
 pub mod hopt;
 pub mod opt;
 pub mod output;
@@ -26,11 +27,14 @@ pub struct TargetFlags {
     /// The CPU to compile for, by LLVM's name [default: the one the module records, or the host]
     #[arg(long, value_name = "NAME", value_parser = target::named)]
     pub cpu: Option<Machine>,
+    /// The threads that -hopt-all and -hopt-parallel share a large product among
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
+    pub threads: Option<i64>,
 }
 
 impl TargetFlags {
     pub fn options(&self) -> pipeline::Options {
-        pipeline::Options { cpu: self.cpu }
+        pipeline::Options { cpu: self.cpu, threads: self.threads.unwrap_or(1) }
     }
 }
 

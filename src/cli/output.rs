@@ -28,6 +28,18 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     replace(path, text.as_bytes()).with_context(|| format!("cannot write '{}'", path.display()))
 }
 
+/// Fails early where [`write`] is bound to fail.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let check = || match path.parent().filter(|parent| *parent != Path::new("")) {
+        _ if path.is_dir() => Err(std::io::ErrorKind::IsADirectory.into()),
+        Some(directory) if !path.exists() => {
+            fs::metadata(directory).and_then(|_| tempfile::tempfile_in(directory)).map(drop)
+        }
+        _ => Ok(()),
+    };
+    check().with_context(|| format!("cannot write '{}'", path.display()))
+}
+
 fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let existing = fs::metadata(path).ok();
     // A device or a pipe cannot be replaced, and a dangling link has no contents to lose.

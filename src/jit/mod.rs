@@ -84,14 +84,7 @@ unsafe impl Sync for Program {}
 impl Program {
     /// The host must be able to run code for `options.machine`.
     pub fn compile(module: &Module, entry: &str, options: &Options) -> Result<Program> {
-        let (needed, host) = (options.machine, crate::target::host());
-        anyhow::ensure!(
-            host.isa.includes(needed.isa),
-            "the code is for {}, and needs {}, which this CPU ({}) lacks",
-            needed.name,
-            needed.isa.name(),
-            host.name
-        );
+        crate::target::check_runnable(&options.machine)?;
         let unit = Unit::translate(module, options)?;
         let (parameters, returned) = glue::add(&unit, entry, options.hooks.as_ref())?;
         unit.optimize()?;

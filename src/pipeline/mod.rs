@@ -19,11 +19,20 @@ use crate::{kernel, target};
 pub use signature::signature;
 pub use steps::{Own, Step};
 
+pub const MAX_THREADS: i64 = 1024;
+
 /// What the command line says for all passes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// `None` for the CPU that the module records, or else the host.
     pub cpu: Option<Machine>,
+    pub threads: i64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options { cpu: None, threads: 1 }
+    }
 }
 
 impl Options {

@@ -156,7 +156,7 @@ impl Reader<'_> {
             return Err(too_complex());
         }
         let mut out = Vec::new();
-        match node.get_type()? {
+        match ffi::node_type(node) {
             ASTNodeType::For => out = self.for_node(node)?,
             ASTNodeType::If => out = self.if_node(node)?,
             ASTNodeType::Block => {

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use isl_rs::{ASTNode, Context, Set, UnionMap};
+use isl_rs::{ASTNode, ASTNodeType, Context, Set, UnionMap};
 
 const ON_ERROR_CONTINUE: c_int = 1;
 
@@ -11,6 +11,7 @@ unsafe extern "C" {
     fn isl_ast_build_from_context(set: usize) -> usize;
     fn isl_ast_build_node_from_schedule_map(build: usize, schedule: usize) -> usize;
     fn isl_ast_build_free(build: usize) -> usize;
+    fn isl_ast_node_get_type(node: usize) -> c_int;
 }
 
 /// A context that returns its errors without printing them.
@@ -34,4 +35,13 @@ pub fn build_ast(mut known: Set, mut schedule: UnionMap) -> Option<ASTNode> {
         node
     };
     (ptr != 0).then(|| ASTNode { ptr, should_free_on_drop: true })
+}
+
+/// isl-rs numbers the types from 0, and ISL from 1.
+pub fn node_type(node: &ASTNode) -> ASTNodeType {
+    // SAFETY: the node is live.
+    match unsafe { isl_ast_node_get_type(node.ptr) } {
+        number @ 1..=5 => ASTNodeType::from_i32(number - 1),
+        _ => ASTNodeType::Error,
+    }
 }

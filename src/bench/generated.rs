@@ -1,0 +1,70 @@
+//! hopt's own contenders.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::Bench;
+use super::operands::Operands;
+use super::race::{Contender, Kind};
+use crate::pipeline::Own;
+use crate::run::{self, memory::Call};
+
+/// How a product is written and compiled.
+#[derive(Clone, Copy)]
+pub struct Recipe<'a> {
+    pub name: &'a str,
+    pub attributes: &'a str,
+    pub passes: &'a [Own],
+    /// Whether the kernel learns its sizes only when it is called.
+    pub is_dynamic: bool,
+}
+
+impl Recipe<'_> {
+    pub const FASTEST: Recipe<'static> =
+        Recipe { name: "hopt", attributes: "", passes: &[Own::All], is_dynamic: false };
+
+    fn source(&self, operands: &Operands) -> String {
+        let spell = |size: i64| if self.is_dynamic { "?".into() } else { size.to_string() };
+        let [a, b, c] = [0, 1, 2].map(|at| {
+            let [rows, columns] = operands.shape.matrices()[at].map(spell);
+            let is_transposed = operands.transposed.get(at) == Some(&true);
+            let layout =
+                if is_transposed { format!(", strided<[1, {rows}]>") } else { String::new() };
+            format!("memref<{rows}x{columns}x{}{layout}>", operands.element)
+        });
+        format!(
+            "func.func @product(%A: {a}, %B: {b}, %C: {c}) {{
+               hop.matmul %A, %B, %C {{{}}} : ({a}, {b}, {c})
+               return
+             }}",
+            self.attributes
+        )
+    }
+
+    pub fn contender<'a>(
+        &self,
+        bench: &Bench<'_>,
+        operands: &'a Operands,
+    ) -> Result<Contender<'a>> {
+        (bench.progress)(&format!(
+            "{} {}: compiling {}",
+            operands.shape, operands.element, self.name
+        ));
+        let started = Instant::now();
+        let program = run::compile(&self.source(operands), "product", self.passes, &bench.options)?;
+        let compile_seconds = Some(started.elapsed().as_secs_f64());
+        let repeat = move |calls| {
+            let call =
+                Call::new(&program, &operands.arrays, &[]).expect("the source takes these arrays");
+            (0..calls).for_each(|_| _ = call.run());
+        };
+        Ok(Contender {
+            name: self.name.into(),
+            kind: Kind::Hopt,
+            operands,
+            compile_seconds,
+            ways: vec![Box::new(repeat)],
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! Finds BLAS libraries at run time, sets each up to be at its best, and calls it.
+//!
+//! The signatures here are those of the Fortran BLAS with 32-bit integers, and of libxsmm 2.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hopt_passes::ir::Scalar;
+use hopt_passes::machine::{Isa, Machine};
+use libloading::Library;
+
+use super::operands::Operands;
+use super::race::{Contender, Kind, Repeat};
+
+/// Each library, and the files that it may be in.
+const BLAS: [(&str, Kind, &[&str]); 3] = [
+    ("MKL", Kind::Baseline, &["libmkl_rt.so.3", "libmkl_rt.so.2", "libmkl_rt.so"]),
+    ("OpenBLAS", Kind::Baseline, &["libopenblas.so.0"]),
+    ("BLIS", Kind::Other, &["libblis.so.4"]),
+];
+
+/// libxsmm does not block for caches. It is meant for products up to about this many operations.
+const XSMM_MAX_OPERATIONS: f64 = 2.0 * 128.0 * 128.0 * 128.0;
+
+pub struct Peer {
+    pub name: &'static str,
+    pub version: String,
+    kind: Kind,
+    library: &'static Library,
+}
+
+pub struct Peers {
+    pub blas: Vec<Peer>,
+    pub xsmm: Option<Peer>,
+}
+
+/// Where `scripts/peers.sh` installs.
+pub fn default_directory() -> Option<PathBuf> {
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    Some(cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hopt/peers"))
+}
+
+/// What makes each library use its best kernels for the target, and no others. Left to itself,
+/// BLIS falls back to slow ones on any CPU that is newer than it is.
+fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
+    let is_zen = machine.name.starts_with("znver");
+    let kernels = match machine.isa {
+        Isa::Avx512 => Some(("AVX512", "SkylakeX", "skx")),
+        Isa::Avx2 if is_zen => Some(("AVX2", "Zen", "zen3")),
+        Isa::Avx2 => Some(("AVX2", "Haswell", "haswell")),
+        Isa::Sse2 => Some(("SSE4_2", "Nehalem", "penryn")),
+        Isa::Neon => None,
+    };
+    let mut settings = vec![
+        ("MKL_THREADING_LAYER", if threads > 1 { "INTEL" } else { "SEQUENTIAL" }.into()),
+        // Idle threads sleep within a few milliseconds, so that they do not slow the next contender.
+        ("KMP_BLOCKTIME", "5".into()),
+        ("OPENBLAS_THREAD_TIMEOUT", "23".into()),
+    ];
+    settings.extend(
+        ["MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS"]
+            .map(|name| (name, threads.to_string())),
+    );
+    if let Some((mkl, openblas, blis)) = kernels {
+        settings.extend([("OPENBLAS_CORETYPE", openblas.into()), ("BLIS_ARCH_TYPE", blis.into())]);
+        if machine.isa != crate::target::host().isa {
+            let xsmm = if machine.isa == Isa::Avx2 { "hsw" } else { "wsm" };
+            settings
+                .extend([("MKL_ENABLE_INSTRUCTIONS", mkl.into()), ("LIBXSMM_TARGET", xsmm.into())]);
+        }
+    }
+    settings
+}
+
+fn symbol<T: Copy>(library: &Library, name: &str) -> Option<T> {
+    unsafe { library.get::<T>(name.as_bytes()) }.ok().map(|symbol| *symbol)
+}
+
+fn version(library: &Library) -> String {
+    let mut buffer = [0; 256];
+    let text = if let Some(write) =
+        symbol::<unsafe extern "C" fn(*mut c_char, c_int)>(library, "MKL_Get_Version_String")
+    {
+        unsafe { write(buffer.as_mut_ptr(), 255) };
+        buffer.as_ptr()
+    } else {
+        let names = ["openblas_get_config", "bli_info_get_version_str"];
+        let get = names
+            .iter()
+            .find_map(|name| symbol::<unsafe extern "C" fn() -> *const c_char>(library, name));
+        get.map_or(buffer.as_ptr(), |get| unsafe { get() })
+    };
+    let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+    let mut words = text.split([' ', '-']);
+    words
+        .find(|word| word.contains('.') && word.starts_with(|first: char| first.is_ascii_digit()))
+        .unwrap_or_default()
+        .into()
+}
+
+impl Peers {
+    /// Looks in `directory` and its `lib`, and then where the system does. It sets variables that
+    /// the environment lacks, so no other thread may be running.
+    pub fn find(directory: Option<&Path>, machine: &Machine, threads: i64) -> Peers {
+        for (name, value) in settings(machine, threads) {
+            if std::env::var_os(name).is_none() {
+                unsafe { std::env::set_var(name, value) };
+            }
+        }
+        let open = |(name, kind, files): (&'static str, Kind, &[&str])| {
+            let places = directory
+                .into_iter()
+                .flat_map(|directory| [directory.join("lib"), directory.into()]);
+            let mut paths = places
+                .chain([PathBuf::new()])
+                .flat_map(|place| files.iter().map(move |file| place.join(file)));
+            // It stays loaded, since its threads may outlive any handle.
+            let library =
+                Box::leak(Box::new(paths.find_map(|path| unsafe { Library::new(path) }.ok())?));
+            Some(Peer { name, kind, version: version(library), library })
+        };
+        let xsmm =
+            (threads == 1).then(|| open(("libxsmm", Kind::Other, &["libxsmm.so.2"]))).flatten();
+        Peers { blas: BLAS.into_iter().filter_map(open).collect(), xsmm }
+    }
+
+    pub fn contenders<'a>(&self, operands: &'a Operands) -> Vec<Contender<'a>> {
+        let enter = |peer: &Peer, ways: Vec<Repeat<'a>>| {
+            (!ways.is_empty()).then(|| Contender {
+                name: peer.name.into(),
+                kind: peer.kind,
+                operands,
+                compile_seconds: None,
+                ways,
+            })
+        };
+        let blas = self.blas.iter().filter_map(|peer| match operands.element {
+            Scalar::F64 => enter(peer, blas_ways(peer.library, 'd', 1.0_f64, operands)),
+            _ => enter(peer, blas_ways(peer.library, 's', 1.0_f32, operands)),
+        });
+        let xsmm =
+            self.xsmm.as_ref().filter(|_| operands.shape.operations() <= XSMM_MAX_OPERATIONS);
+        blas.chain(
+            xsmm.and_then(|peer| {
+                enter(peer, xsmm_way(peer.library, operands).into_iter().collect())
+            }),
+        )
+        .collect()
+    }
+}
+
+type Int = *const c_int;
+type Cells = *mut u8;
+type Gemm<T> = unsafe extern "C" fn(
+    *const u8,
+    *const u8,
+    Int,
+    Int,
+    Int,
+    *const T,
+    Cells,
+    Int,
+    Cells,
+    Int,
+    *const T,
+    Cells,
+    Int,
+);
+type Gemv<T> = unsafe extern "C" fn(
+    *const u8,
+    Int,
+    Int,
+    *const T,
+    Cells,
+    Int,
+    Cells,
+    Int,
+    *const T,
+    Cells,
+    Int,
+);
+
+fn arguments(operands: &Operands) -> ([Cells; 3], [c_int; 3]) {
+    let shape = operands.shape;
+    (
+        operands.arrays.each_ref().map(|array| array.view.start()),
+        [shape.m, shape.n, shape.k].map(|size| size as c_int),
+    )
+}
+
+/// GEMM and, where one operand is a vector, GEMV. They are column-major, so they compute `C' += B' A'`.
+fn blas_ways<'a, T: Copy + 'a>(
+    library: &Library,
+    prefix: char,
+    one: T,
+    operands: &'a Operands,
+) -> Vec<Repeat<'a>> {
+    assert_eq!(operands.transposed, [false; 2]);
+    let ([a, b, c], [m, n, k]) = arguments(operands);
+    let mut ways: Vec<Repeat<'a>> = Vec::new();
+    if let Some(gemm) = symbol::<Gemm<T>>(library, &format!("{prefix}gemm_")) {
+        let call =
+            move |_| unsafe { gemm(&b'N', &b'N', &n, &m, &k, &one, b, &n, a, &k, &one, c, &n) };
+        ways.push(Box::new(move |calls| (0..calls).for_each(call)));
+    }
+    if let Some(gemv) =
+        symbol::<Gemv<T>>(library, &format!("{prefix}gemv_")).filter(|_| m == 1 || n == 1)
+    {
+        let (order, rows, columns, matrix, vector) =
+            if m == 1 { (b'N', n, k, b, a) } else { (b'T', k, m, a, b) };
+        let call = move |_| unsafe {
+            gemv(&order, &rows, &columns, &one, matrix, &rows, vector, &1, &one, c, &1)
+        };
+        ways.push(Box::new(move |calls| (0..calls).for_each(call)));
+    }
+    ways
+}
+
+/// The kernel is generated beforehand, as hopt's is.
+fn xsmm_way<'a>(library: &Library, operands: &'a Operands) -> Option<Repeat<'a>> {
+    #[repr(C)]
+    struct GemmShape([c_int; 10]);
+    type Kernel = unsafe extern "C" fn(*const Cells);
+    let dispatch: unsafe extern "C" fn(GemmShape, u32, u32) -> Option<Kernel> =
+        symbol(library, "libxsmm_dispatch_gemm")?;
+    let ([a, b, c], [m, n, k]) = arguments(operands);
+    let ty = c_int::from(operands.element == Scalar::F32);
+    let kernel = unsafe { dispatch(GemmShape([n, m, k, n, k, n, ty, ty, ty, ty]), 0, 0) }?;
+    // Four pointers of state, then six for each matrix.
+    let mut parameters = [std::ptr::null_mut(); 22];
+    (parameters[4], parameters[10], parameters[16]) = (b, a, c);
+    Some(Box::new(move |calls| (0..calls).for_each(|_| unsafe { kernel(parameters.as_ptr()) })))
+}
+
+/// The routine `product(A, B, C)` of a library that was compiled for these operands.
+pub(super) fn plain_routine<'a>(path: &Path, operands: &'a Operands) -> Result<Repeat<'a>> {
+    let library = Box::leak(Box::new(unsafe { Library::new(path) }?));
+    let product: unsafe extern "C" fn(Cells, Cells, Cells) =
+        symbol(library, "product").context("it has no routine")?;
+    let ([a, b, c], _) = arguments(operands);
+    Ok(Box::new(move |calls| (0..calls).for_each(|_| unsafe { product(a, b, c) })))
+}

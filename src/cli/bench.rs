@@ -1,0 +1,161 @@
+//! `hopt bench`: its flags, its progress and its outputs.
+
+use std::cell::RefCell;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hopt_passes::ir::Scalar;
+
+use super::{TargetFlags, output};
+use crate::bench::peers::{self, Peers};
+use crate::bench::shape::Shape;
+use crate::bench::suite::{self, Group, Variants};
+use crate::bench::{Bench, chart, paper, table};
+use crate::target;
+
+/// Races hopt's kernels against the BLAS libraries on this machine, and checks every result
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  hopt bench --paper\n  hopt bench 128x768x3072 --type f32\n  hopt bench --json=suite.json --svg suite.svg"
+)]
+pub struct Flags {
+    /// Products to run, as MxNxK [default: the suite]
+    shapes: Vec<Shape>,
+    /// Run the steps of the paper, on its shape or the one given
+    #[arg(long, conflicts_with_all = ["layouts", "group", "random", "dynamic", "attributes"])]
+    paper: bool,
+    /// Race dynamic sizes and transposed operands against the static kernel, on that shape too
+    #[arg(long, conflicts_with_all = ["group", "random", "dynamic", "attributes"])]
+    layouts: bool,
+    /// Run only these groups of the suite
+    #[arg(long, value_delimiter = ',', conflicts_with = "shapes")]
+    group: Vec<Group>,
+    /// Run this many random shapes of each group in place of the suite's
+    #[arg(long, value_name = "N", conflicts_with = "shapes", value_parser = clap::value_parser!(u16).range(1..))]
+    random: Option<u16>,
+    /// The seed of those shapes
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The element types
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', default_value = "f64,f32")]
+    #[arg(value_parser = PossibleValuesParser::new(["f64", "f32"]).map(|name| if name == "f64" { Scalar::F64 } else { Scalar::F32 }))]
+    types: Vec<Scalar>,
+    /// Also run a kernel with dynamic sizes
+    #[arg(long)]
+    dynamic: bool,
+    /// Also run a kernel with these attributes, such as 'K_C = 256, M_R = 4'; may be repeated
+    #[arg(long, value_name = "LIST")]
+    attributes: Vec<String>,
+    #[command(flatten)]
+    target: TargetFlags,
+    /// The least number of rounds in each race
+    #[arg(long, value_name = "N", default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Where to look for libraries first [default: where scripts/peers.sh installs them]
+    #[arg(long, value_name = "DIR", env = "HOPT_PEERS")]
+    peers: Option<PathBuf>,
+    /// Write JSON in place of the table or, with a file, beside it
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "-")]
+    json: Option<PathBuf>,
+    /// Write a chart
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+impl Flags {
+    fn shapes(&self) -> Vec<(&'static str, Shape)> {
+        if !self.shapes.is_empty() {
+            return self.shapes.iter().map(|shape| ("given", *shape)).collect();
+        }
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let mut shapes = Vec::new();
+        for group in Group::ALL
+            .into_iter()
+            .filter(|group| self.group.is_empty() || self.group.contains(group))
+        {
+            let own: Vec<Shape> = match self.random {
+                Some(count) => (0..count).map(|_| group.random_shape(&mut random)).collect(),
+                None => group.shapes().into(),
+            };
+            shapes.extend(own.into_iter().map(|shape| (group.name(), shape)));
+        }
+        shapes
+    }
+}
+
+/// A terminal gets one line that changes. A log gets each race once.
+#[derive(Default)]
+struct Progress(RefCell<String>);
+
+impl Progress {
+    fn show(&self, step: &str) {
+        if std::io::stderr().is_terminal() {
+            return output::note(&format!("\r\x1b[K{:.78}", step.replace(char::is_control, " ")));
+        }
+        let race = step.split(':').next().unwrap_or(step);
+        if !step.is_empty()
+            && !self.0.replace(race.into()).ends_with(race)
+            && !step.contains(": compiling")
+        {
+            output::note(&format!("{race}\n"));
+        }
+    }
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let is_one_shape = flags.paper || flags.layouts;
+    ensure!(!is_one_shape || flags.shapes.len() <= 1, "--paper and --layouts take one shape");
+    if let Some(directory) = &flags.peers {
+        std::fs::read_dir(directory)
+            .with_context(|| format!("cannot read '{}'", directory.display()))?;
+    }
+    // A run takes minutes, which a mistyped folder should not cost.
+    flags.json.iter().chain(&flags.svg).try_for_each(|path| output::check_writable(path))?;
+
+    let options = flags.target.options();
+    let machine = options.cpu.unwrap_or_else(target::host);
+    target::check_runnable(&machine)?;
+    let peers = Peers::find(
+        flags.peers.clone().or_else(peers::default_directory).as_deref(),
+        &machine,
+        options.threads,
+    );
+    if !flags.layouts && !peers.blas.iter().any(|peer| ["MKL", "OpenBLAS"].contains(&peer.name)) {
+        output::note(
+            "warning: neither MKL nor OpenBLAS was found, so there are no ratios; scripts/peers.sh installs them\n",
+        );
+    }
+    let progress = Progress::default();
+    let bench = Bench {
+        options,
+        peers,
+        rounds: flags.rounds.into(),
+        progress: &|step| progress.show(step),
+    };
+    let shape = flags.shapes.first().copied().unwrap_or(paper::SHAPE);
+    let variants = Variants { dynamic: flags.dynamic, attributes: flags.attributes.clone() };
+    let report = match (flags.paper, flags.layouts) {
+        (true, _) => paper::steps(&bench, shape, &flags.types),
+        (_, true) => paper::layouts(&bench, shape, &flags.types),
+        _ => suite::run(&bench, &flags.shapes(), &flags.types, &variants),
+    };
+    progress.show("");
+    let report = report?;
+
+    if let Some(path) = &flags.json {
+        output::write(path, &(serde_json::to_string_pretty(&report)? + "\n"))?;
+    }
+    if let Some(path) = &flags.svg {
+        output::write(path, &chart::svg(&report, is_one_shape))?;
+    }
+    if flags.json.iter().chain(&flags.svg).any(|path| path.as_os_str() == "-") {
+        return Ok(());
+    }
+    output::print(&if is_one_shape {
+        table::by_contender(&report)
+    } else {
+        table::by_shape(&report)
+    })
+}
