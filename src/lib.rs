@@ -19,3 +19,5 @@ pub mod pipeline;
 pub mod run;
 pub mod source;
 pub mod target;
+#[cfg(test)]
+mod tests;

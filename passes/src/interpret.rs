@@ -31,6 +31,8 @@ pub enum Fault {
     OutOfBounds { buffer: String, index: Vec<i64>, shape: Vec<i64> },
     #[error("{0:?} is used outside its scope, or has the wrong number of lanes")]
     BadValue(Value),
+    #[error("{0:?} is used outside its loop")]
+    BadVariable(Var),
 }
 
 /// Runs `kernel`, and leaves its results in `arguments`.
@@ -48,11 +50,27 @@ pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
     for (param, argument) in kernel.params.iter().zip(arguments.iter()) {
         state.bind(param, argument)?;
     }
+    check_scopes(&mut kernel.body.clone(), &mut state.vars.keys().copied().collect())?;
     state.block(&kernel.body, &[])?;
     for (param, argument) in kernel.params.iter().zip(arguments) {
         if let Param::Buffer(id) = param {
             *argument = Argument::Buffer(std::mem::take(&mut state.memory[id.0]));
         }
+    }
+    Ok(())
+}
+
+fn check_scopes(block: &mut Block, bound: &mut Vec<Var>) -> Result<(), Fault> {
+    for stmt in block {
+        let mut used = Vec::new();
+        stmt.exprs_mut().into_iter().for_each(|expr| expr.collect_vars(&mut used));
+        if let Some(var) = used.into_iter().find(|var| !bound.contains(var)) {
+            return Err(Fault::BadVariable(var));
+        }
+        let depth = bound.len();
+        bound.extend(stmt.as_loop().map(|inner| inner.var));
+        stmt.blocks_mut().into_iter().try_for_each(|nested| check_scopes(nested, bound))?;
+        bound.truncate(depth);
     }
     Ok(())
 }

@@ -18,7 +18,8 @@ unsafe extern "C" {
 }
 
 /// Where code that calls none of the user's libraries or the runtime may still find a symbol.
-const SYSTEM_LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+const SYSTEM_LIBRARIES: [&str; 5] =
+    ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libomp.so.5", "libomp.so"];
 
 /// Libraries stay loaded, since their threads and exit handlers may outlive a program.
 fn open(path: &Path) -> Result<&'static Library> {

@@ -259,6 +259,15 @@ pub fn set(op: Op, name: &str, value: Attribute) {
     unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
 }
 
+pub fn set_operands(op: Op, operands: &[Value]) {
+    let operands: Vec<_> = operands.iter().map(ValueLike::to_raw).collect();
+    unsafe { mlirOperationSetOperands(op.to_raw(), operands.len() as isize, operands.as_ptr()) }
+}
+
+pub fn set_type(value: Value, ty: Type) {
+    unsafe { mlirValueSetType(value.to_raw(), ty.to_raw()) }
+}
+
 pub fn set_location(op: Op, location: Location) {
     unsafe { mlirOperationSetLocation(op.to_raw(), location.to_raw()) }
 }

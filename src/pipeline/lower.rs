@@ -2,16 +2,22 @@
 
 use std::collections::HashSet;
 
-use hopt_passes::machine::Machine;
+use hopt_passes::ir::Scalar;
+use hopt_passes::machine::{Isa, Machine};
 
-use super::{signature, support, upstream};
+use super::{narrow_floats, negative_strides, signature, support, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, ops, raw};
+use crate::mlir::{
+    Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, constant_integer, ops, raw,
+};
 use crate::{hop, kernel, target};
 
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
 const MAX_STACK_BYTES: i64 = 64 << 10;
+
+/// Only a module in which a kernel has threads goes through this, and so needs OpenMP's runtime.
+const OPENMP: &str = "convert-scf-to-openmp";
 
 /// Upstream's passes in order, each with the ops that call for it.
 const STAGES: &[(&str, &[&str])] = &[
@@ -26,6 +32,9 @@ const STAGES: &[(&str, &[&str])] = &[
     ),
     ("affine-expand-index-ops", &["affine.delinearize_index", "affine.linearize_index"]),
     ("lower-affine", &["affine."]),
+    (OPENMP, &["scf.parallel"]),
+    // This removes the scopes that OpenMP's lowering adds, which cannot hold branches.
+    ("canonicalize", &["memref.alloca_scope"]),
     ("convert-scf-to-cf", &["scf."]),
     ("arith-expand", &["arith.ceildiv", "arith.floordiv"]),
     ("func.func(lower-vector-multi-reduction)", &["vector.multi_reduction"]),
@@ -53,15 +62,43 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     target::record(module, machine);
     signature::record(module);
     kernel::all(module).into_iter().for_each(move_small_buffers_to_stack);
+    let kernels = kernel::all(module).into_iter();
+    let may_run_backward: HashSet<_> = kernels
+        .filter(|function| negative_strides::may_occur_in(*function))
+        .map(|function| function.string("sym_name"))
+        .collect();
+    let has_teams = kernel::all(module)
+        .into_iter()
+        .flat_map(OpExt::descendants)
+        .any(|op| op.kind().ends_with(".parallel"));
     support::lower_assertions(module);
     let mut present = kinds(module);
     for (pass, prefixes) in STAGES {
-        if present.iter().any(|kind| prefixes.iter().any(|prefix| kind.starts_with(prefix))) {
+        let is_due =
+            present.iter().any(|kind| prefixes.iter().any(|prefix| kind.starts_with(prefix)));
+        if is_due && (has_teams || *pass != OPENMP) {
             upstream(module, pass)?;
+            if *pass == OPENMP {
+                size_teams(module);
+            }
             present = kinds(module);
         }
     }
     support::link(module);
+    for function in module
+        .root()
+        .find_all("llvm.func")
+        .into_iter()
+        .filter(|op| op.get(kernel::KERNEL).is_some())
+    {
+        if may_run_backward.contains(&function.string("sym_name")) {
+            negative_strides::allow_in(function);
+        }
+        narrow_floats::treat_as_integers(function, Scalar::BF16);
+        if machine.isa == Isa::Sse2 {
+            narrow_floats::treat_as_integers(function, Scalar::F16);
+        }
+    }
 
     let all = module.root().descendants();
     let is_lowered = |op: &Op| {
@@ -104,6 +141,26 @@ fn set_target(all: &[Op], machine: &Machine) {
     for function in all.iter().filter(|op| op.is("llvm.func") && op.entry(0).is_some()) {
         raw::set(*function, "target_cpu", attribute::string(machine.name));
         raw::set(*function, "target_features", features);
+    }
+}
+
+/// Asks for one thread for each iteration of a kernel's parallel loops, in place of OpenMP's default.
+fn size_teams(module: &Module) {
+    for team in
+        kernel::all(module).into_iter().flat_map(|function| function.find_all("omp.parallel"))
+    {
+        let nest = team.find_all("omp.loop_nest").first().map(|nest| nest.inputs());
+        let Some(threads) = nest
+            .and_then(|bounds| constant_integer(*bounds.get(1)?))
+            .filter(|_| team.inputs().is_empty())
+        else {
+            continue;
+        };
+        raw::set_operands(
+            team,
+            &[Builder::before(team).constant(types::integer(32), threads as f64)],
+        );
+        raw::set(team, "operandSegmentSizes", attribute::segments(&[0, 0, 0, 1, 0, 0]));
     }
 }
 

@@ -1,6 +1,8 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
 mod lower;
+mod narrow_floats;
+mod negative_strides;
 mod signature;
 mod steps;
 mod support;
@@ -71,12 +73,15 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         Own::Unroll => each_kernel(module, pass::unroll::run)?,
         Own::Scalrep => each_kernel(module, pass::scalrep::run)?,
         Own::Prefetch => each_kernel(module, pass::prefetch::run)?,
+        Own::Parallel => {
+            rewrite_kernels(module, own, |_, kernel| pass::parallel::run(kernel, options.threads))?
+        }
         Own::Blis => rewrite_kernels(module, own, |function, kernel| {
             pass::blis::run(kernel, &machine, kernel::given_tile(function))
         })?,
         Own::All => {
             raise(module)?;
-            rewrite_each(module, own, |_, kernel| improve(kernel, &machine))?;
+            rewrite_each(module, own, |_, kernel| improve(kernel, &machine, options.threads))?;
             optimize_products(module, options)?;
         }
         Own::Lower => return lower::run(module, &machine),
@@ -107,8 +112,9 @@ fn choose_attributes(module: &Module, machine: &Machine) -> Result<(), Failed> {
 }
 
 /// The model turns off what a product has no use for, so remarks would say nothing new.
-fn improve(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+fn improve(kernel: &mut Kernel, machine: &Machine, threads: i64) -> Result<Remarks, Refusal> {
     pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
+    pass::parallel::run(kernel, threads)?;
     Ok(Remarks::new())
 }
 
@@ -116,7 +122,9 @@ fn improve(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
 pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
     let machine = options.machine(module)?;
     choose_attributes(module, &machine)?;
-    hop::outline::run(module, &machine, |kernel| improve(kernel, &machine).map(drop))
+    hop::outline::run(module, &machine, |kernel| {
+        improve(kernel, &machine, options.threads).map(drop)
+    })
 }
 
 fn rewrite_kernels(

@@ -125,6 +125,8 @@ pub enum Placement {
 pub struct Array {
     pub view: View,
     mapping: (*mut u8, usize),
+    /// The lowest cell, and how many there are from it to the highest.
+    span: (*mut u8, i64),
 }
 
 // It owns the mapping.
@@ -180,7 +182,11 @@ impl Array {
             (offset.wrapping_add(below as i64)).wrapping_mul(-element.bytes()) as isize,
         );
         let view = View { element, base, offset, sizes: sizes.into(), strides: strides.into() };
-        let array = Array { view, mapping: (mapping.cast(), usable + 2 * page) };
+        let array = Array {
+            view,
+            mapping: (mapping.cast(), usable + 2 * page),
+            span: (lowest, cells as i64),
+        };
         let opened = unsafe {
             libc::mprotect(
                 mapping.wrapping_byte_add(page),
@@ -190,6 +196,12 @@ impl Array {
         };
         ensure!(opened == 0, "out of memory: an argument takes {bytes} bytes");
         Ok(array)
+    }
+
+    /// The view's cells and all those between them, in the order of their addresses.
+    pub fn span(&self) -> View {
+        let (base, cells) = self.span;
+        View { element: self.view.element, base, offset: 0, sizes: vec![cells], strides: vec![1] }
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::diagnostic::{self, Diagnostic, Failed, Position};
+use crate::diagnostic::{self, Diagnostic, Failed, Position, Severity};
 use crate::mlir::{Location, Module, OpExt, OperationLike, context, raw};
 
 pub use nesting::MAX_NESTING;
@@ -131,6 +131,7 @@ impl Source {
         let earlier = diagnostic::take();
         let module = Module::parse(&respelled.text);
         let mut reported = diagnostic::take();
+        let is_explained = reported.iter().any(|each| each.severity == Severity::Error);
         for each in &mut reported {
             let positions =
                 each.notes.iter_mut().map(|note| &mut note.position).chain([&mut each.position]);
@@ -138,7 +139,8 @@ impl Source {
         }
         earlier.into_iter().chain(reported).for_each(diagnostic::report);
 
-        let module = module.ok_or(Failed)?;
+        let module = module
+            .ok_or_else(|| if is_explained { Failed } else { self.malformed_op(&respelled) })?;
         for op in module.root().descendants() {
             if let Some(mut position) =
                 raw::position(op.location()).filter(|position| position.file == raw::PARSED_FILE)
@@ -152,6 +154,15 @@ impl Source {
         }
         crate::hop::verify(&module)?;
         Ok(module)
+    }
+
+    /// MLIR gives up without a word on a custom form of an op that is defined in IRDL.
+    fn malformed_op(&self, respelled: &respell::Respelled) -> Failed {
+        let position = position_of(
+            &self.name,
+            &self.text.as_bytes()[..respelled.first_malformed.unwrap_or(0)],
+        );
+        diagnostic::error(Some(position), "expected 'hop.matmul %A, %B, %C : (TYPE, TYPE, TYPE)'")
     }
 
     /// Shows diagnostics and their notes, each over the line that it points at.

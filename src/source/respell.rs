@@ -12,6 +12,8 @@ use super::lexer::{Lexer, Token};
 
 pub struct Respelled {
     pub text: String,
+    /// The offset in the source of the first bare name that no operand follows.
+    pub first_malformed: Option<usize>,
     /// The line, column and length of each insertion, as positions in `text`.
     insertions: Vec<(usize, usize, usize)>,
 }
@@ -27,7 +29,8 @@ impl Respelled {
 }
 
 pub fn respell(source: &str) -> Respelled {
-    let mut finder = Finder { tokens: Lexer::new(source), edits: Vec::new() };
+    let mut finder =
+        Finder { tokens: Lexer::new(source), edits: Vec::new(), first_malformed: None };
     while let Some(token) = finder.tokens.next() {
         if matches!(token.text, "hop.matmul" | "\"hop.matmul\"") {
             // Text that goes wrong is left for the parser to report.
@@ -35,7 +38,11 @@ pub fn respell(source: &str) -> Respelled {
         }
     }
 
-    let mut out = Respelled { text: String::with_capacity(source.len()), insertions: Vec::new() };
+    let mut out = Respelled {
+        text: String::with_capacity(source.len()),
+        first_malformed: finder.first_malformed,
+        insertions: Vec::new(),
+    };
     let (mut copied, mut line, mut line_start) = (0, 1, 0);
     for (at, inserted) in finder.edits {
         for (newline, _) in source[copied..at].match_indices('\n') {
@@ -54,6 +61,7 @@ struct Finder<'a> {
     tokens: Lexer<'a>,
     /// What to insert at which offset, in order.
     edits: Vec<(usize, &'static str)>,
+    first_malformed: Option<usize>,
 }
 
 impl<'a> Finder<'a> {
@@ -62,10 +70,13 @@ impl<'a> Finder<'a> {
     }
 
     fn op(&mut self, name: Token<'a>) -> Option<()> {
-        let next = self.tokens.peek()?.text;
+        let next = self.tokens.peek().map_or("", |token| token.text);
         let (is_quoted, has_parentheses) = (name.text.starts_with('"'), next == "(");
         // Anything else is an attribute or a string that happens to have this name.
         if !has_parentheses && (is_quoted || !next.starts_with('%')) {
+            if !is_quoted && !["=", ","].contains(&next) {
+                self.first_malformed.get_or_insert(name.start);
+            }
             return None;
         }
         if !is_quoted {

@@ -1,7 +1,7 @@
 //! The box around the cells that some accesses touch.
 
 use super::Site;
-use crate::ir::Affine;
+use crate::ir::{Affine, Var};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Footprint {
@@ -27,5 +27,19 @@ impl Footprint {
             footprint.extents.push(greatest - least + 1);
         }
         Some(footprint)
+    }
+
+    /// Moves the box to where it is `steps` iterations of the loop over `var` later.
+    pub fn advance(&mut self, var: Var, steps: i64) {
+        self.corner
+            .iter_mut()
+            .for_each(|index| *index = index.with(var, Affine::from(var) + steps));
+    }
+
+    /// The extents of the last two axes.
+    pub fn matrix(&self) -> (i64, i64) {
+        let mut extents = self.extents.iter().rev().copied();
+        let columns = extents.next().unwrap_or(1);
+        (extents.next().unwrap_or(1), columns)
     }
 }

@@ -218,6 +218,18 @@ impl Access {
         self.index.iter().chain(self.mask()).any(|expr| expr.uses(var))
     }
 
+    /// Whether a constant distance keeps the two from sharing a cell, in one iteration.
+    pub fn lies_apart_from(&self, other: &Access) -> bool {
+        let extent = |access: &Access, axis| {
+            access.lanes.as_ref().filter(|lanes| lanes.axis == axis).map_or(1, |lanes| lanes.width)
+        };
+        let is_apart = |axis: usize| {
+            let gap = (&other.index[axis] - &self.index[axis]).as_constant();
+            gap.is_some_and(|gap| gap >= extent(self, axis) || -gap >= extent(other, axis))
+        };
+        self.buffer != other.buffer || (0..self.index.len()).any(is_apart)
+    }
+
     /// The axis along which one step of `var` is one step in the buffer, if it moves no other.
     pub fn axis_stepped_by(&self, var: Var) -> Option<usize> {
         let mut moved = (0..self.index.len()).filter(|axis| self.index[*axis].uses(var));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Access, Affine, Block, Kernel, Loop, Op, Stmt, Value, Var};
+use super::{Access, Affine, Binary, Block, Kernel, Loop, Op, Stmt, Value, Var};
 
 impl Stmt {
     pub fn blocks(&self) -> Vec<&Block> {
@@ -26,6 +26,10 @@ impl Stmt {
             Stmt::For(inner) => Some(inner),
             _ => None,
         }
+    }
+
+    pub fn is_product(&self) -> bool {
+        matches!(self, Stmt::Let(_, Op::Binary(Binary::Mul, ..)))
     }
 
     /// The access of a load, store or update.

@@ -30,6 +30,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The attributes that ask for this plan.
+    pub fn request(&self) -> Request {
+        Request {
+            tiles: Tiles::from_array(self.tiles.to_array().map(Some)),
+            schedule: None,
+            resident: Some(self.resident),
+            vectorize: Some(self.vectorize),
+            packing: self.packing.map(Some),
+        }
+    }
+
     fn transposed(self) -> Plan {
         Plan {
             tiles: self.tiles.transposed(),

@@ -1,111 +1,311 @@
-//! `-hopt-prefetch`: asks for C's tile and the next panels while the FMA units are busy.
-
-use std::collections::BTreeSet;
+//! `-hopt-prefetch`: asks for C's tile and for the operands' next panels while the FMA units are
+//! busy.
+//!
+//! A burst of requests would stall the loads behind it. So each panel or block is fetched a line
+//! or two at a time, spread over the register tiles that work on the one before it.
 
 use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
-use crate::ir::{Access, Affine, Block, BufferId, Kernel, Locality, Role, Stmt, Var, count};
+use crate::ir::{
+    Access, Affine, Block, BufferId, Kernel, Locality, Loop, Role, Stmt, Storage, Var, count,
+};
 use crate::machine::{CACHE_LINE, Machine};
 
 /// The most prefetches for one operand in one place.
-const MAX_LINES: usize = 64;
+const MAX_LINES: i64 = 48;
 
-pub fn run(kernel: &mut Kernel, _: &Machine) -> Result<Remarks, Refusal> {
+/// How many vector FMAs pass while a line comes from memory, and from L2.
+const MEMORY_LATENCY: i64 = 800;
+const L2_LATENCY: i64 = 128;
+
+pub fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let prefetches =
         |kernel: &Kernel| count(&kernel.body, |stmt| matches!(stmt, Stmt::Prefetch(..)));
     if prefetches(kernel) > 0 {
         return Ok(vec!["nothing more is prefetched: the loops have prefetches already".into()]);
     }
-    for depth in loops_with(kernel, Role::Depth) {
-        let place = kernel.place(depth);
-        let is_remainder = kernel.block(&place)[..place.position]
-            .iter()
-            .filter_map(Stmt::as_loop)
-            .any(|each| each.is(Role::Depth));
-        let tiles: Vec<Var> = loops_around(kernel, depth)
-            .iter()
-            .filter(|each| each.is(Role::Tile))
-            .map(|each| each.var)
-            .collect();
-        if is_remainder || tiles.is_empty() {
-            continue;
-        }
-        let facts = Facts::at(kernel, &place);
-        let tile = sites(kernel, &kernel.block(&place)[place.position..], &facts);
-        let before: Block = footprints(&tile, |site| matches!(site.effect, Effect::Update(_)))
-            .flat_map(|(buffer, footprint)| lines(kernel, buffer, &footprint, true))
-            .map(|line| Stmt::Prefetch(line, Locality::WriteL1))
-            .collect();
-        let step = sites(kernel, &kernel.get(depth).body, &facts.inside(kernel.get(depth)));
-        let mut within = Block::new();
-        for (buffer, footprint) in footprints(&step, |site| site.effect == Effect::Read) {
-            let moves = |var: &Var| footprint.corner.iter().any(|index| index.uses(*var));
-            let (var, distance, locality) = match tiles.iter().rposition(moves) {
-                Some(level) if level + 1 < tiles.len() => (tiles[level], 1, Locality::ReadL2),
-                _ => (depth, 3, Locality::ReadL1),
-            };
-            for mut line in lines(kernel, buffer, &footprint, false) {
-                line.index
-                    .iter_mut()
-                    .for_each(|index| *index = index.with(var, Affine::from(var) + distance));
-                within.push(Stmt::Prefetch(line, locality));
-            }
-        }
+    let arguments = kernel.buffers.iter().filter(|buffer| buffer.storage == Storage::Argument);
+    let bytes =
+        arguments.map(|buffer| buffer.bytes().unwrap_or(i64::MAX)).fold(0, i64::saturating_add);
+    if bytes <= machine.caches[1].bytes * knob("PF_FIT", 4) / 4 {
+        return Ok(vec!["nothing is prefetched: the operands fit in L2".into()]);
+    }
+    let all = sites(kernel, &kernel.body, &Facts::of(kernel));
+    let tiles = loops_with(kernel, Role::Depth)
+        .into_iter()
+        .filter_map(|depth| Tile::at(kernel, machine, &all, depth));
+    let additions: Vec<(Var, Block, Block)> =
+        tiles.map(|tile| (tile.depth.var, tile.output(), tile.inputs())).collect();
+    for (depth, before, within) in additions {
         kernel.get_mut(depth).body.splice(0..0, within);
+        let place = kernel.place(depth);
         kernel.block_mut(&place).splice(place.position..place.position, before);
     }
-    Ok(if prefetches(kernel) > 0 {
-        Remarks::new()
-    } else {
-        vec!["nothing is prefetched: the loops are not tiled".into()]
-    })
+    Ok(Vec::from_iter(
+        (prefetches(kernel) == 0).then(|| "nothing is prefetched: the loops are not tiled".into()),
+    ))
 }
 
-fn footprints<'a>(
+/// A loop that runs more than once, and the most times that it does. `None` has no bound.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    of: &'a Loop,
+    trips: Option<i64>,
+}
+
+/// One version of the register tile.
+struct Tile<'a> {
+    kernel: &'a Kernel,
+    machine: &'a Machine,
     all: &'a [Site<'a>],
-    wanted: impl Fn(&Site<'_>) -> bool + 'a,
-) -> impl Iterator<Item = (BufferId, Footprint)> + 'a {
-    let buffers: BTreeSet<BufferId> =
-        all.iter().filter(|site| wanted(site)).map(Site::buffer).collect();
-    buffers.into_iter().filter_map(move |buffer| {
-        let own: Vec<Site<'_>> =
-            all.iter().filter(|site| site.buffer() == buffer && wanted(site)).cloned().collect();
-        Some((buffer, Footprint::of(&own)?))
-    })
+    /// From the outside in.
+    levels: Vec<Level<'a>>,
+    depth: &'a Loop,
+    steps: i64,
+    /// The multiplications in one step of the depth loop.
+    work: i64,
 }
 
-/// One cell in each cache line of a box. With `to_the_end`, the last cell of each row too, since
-/// the row may start anywhere in a line.
-fn lines(
-    kernel: &Kernel,
-    buffer: BufferId,
-    footprint: &Footprint,
-    to_the_end: bool,
-) -> Vec<Access> {
-    let per_line = CACHE_LINE / kernel.buffer(buffer).element.bytes();
-    let last = footprint.extents.len() - 1;
-    let mut cells = vec![Access::new(buffer, footprint.corner.clone())];
-    for (axis, &extent) in footprint.extents.iter().enumerate() {
-        let mut offsets: Vec<i64> = (0..extent)
-            .step_by(if axis == last { per_line as usize } else { 1 })
-            .take(MAX_LINES + 1)
-            .collect();
-        if axis == last && to_the_end && offsets.last() != Some(&(extent - 1)) {
-            offsets.push(extent - 1);
+impl<'a> Tile<'a> {
+    fn at(
+        kernel: &'a Kernel,
+        machine: &'a Machine,
+        all: &'a [Site<'a>],
+        var: Var,
+    ) -> Option<Tile<'a>> {
+        let (place, depth) = (kernel.place(var), kernel.get(var));
+        let mut earlier = kernel.block(&place)[..place.position].iter().filter_map(Stmt::as_loop);
+        let around = loops_around(kernel, var);
+        if earlier.any(|each| each.is(Role::Depth))
+            || !around.iter().any(|each| each.is(Role::Tile))
+        {
+            return None;
         }
-        let shifted = |cell: &Access, offset: i64| {
-            let mut cell = cell.clone();
-            cell.index[axis] = &cell.index[axis] + offset;
-            cell
-        };
-        cells = cells
-            .iter()
-            .flat_map(|cell| offsets.iter().map(|offset| shifted(cell, *offset)))
-            .collect();
-        if cells.len() > MAX_LINES {
-            return Vec::new();
-        }
+        let trips = |each: &Loop| Facts::around(kernel, each.var).max_trips(each);
+        let levels = around.into_iter().map(|of| Level { of, trips: trips(of) });
+        let levels =
+            levels.filter(|level| level.trips != Some(1) && !level.of.marks.parallel).collect();
+        let inner: i64 =
+            crate::ir::loops(&depth.body).into_iter().map(trips).product::<Option<i64>>()?;
+        let products = count(&depth.body, Stmt::is_product);
+        let work = inner.saturating_mul(products as i64).max(1);
+        Some(Tile { kernel, machine, all, levels, depth, steps: trips(depth)?.max(1), work })
     }
-    cells
+
+    /// The multiplications in one iteration of level number `at`.
+    fn work_within(&self, at: usize) -> i64 {
+        let trips = self.levels[at + 1..].iter().map(|level| level.trips.unwrap_or(1));
+        trips.fold(self.work.saturating_mul(self.steps), i64::saturating_mul)
+    }
+
+    /// What one iteration of `level` touches of `buffer`.
+    fn footprint(&self, level: &Loop, buffer: BufferId) -> Option<Footprint> {
+        let within = |site: &Site<'a>| {
+            let at = site.loops.iter().position(|each| each.var == level.var)?;
+            Some(Site { loops: site.loops[at + 1..].to_vec(), ..site.clone() })
+        };
+        Footprint::of(
+            &self
+                .all
+                .iter()
+                .filter(|site| site.buffer() == buffer)
+                .filter_map(within)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    fn bytes(&self, buffer: BufferId, footprint: &Footprint) -> i64 {
+        footprint
+            .extents
+            .iter()
+            .copied()
+            .fold(self.kernel.buffer(buffer).element.bytes(), i64::saturating_mul)
+    }
+
+    fn per_line(&self, buffer: BufferId) -> i64 {
+        CACHE_LINE / self.kernel.buffer(buffer).element.bytes()
+    }
+
+    /// The tile of C or, if the depth loop ends before that would arrive, a later one.
+    fn output(&self) -> Block {
+        let place = self.kernel.place(self.depth.var);
+        let mut written = sites(
+            self.kernel,
+            &self.kernel.block(&place)[place.position..],
+            &Facts::at(self.kernel, &place),
+        );
+        written.retain(|site| {
+            site.effect != Effect::Read
+                && self.kernel.buffer(site.buffer()).storage == Storage::Argument
+        });
+        let Some(buffer) = written.first().map(Site::buffer) else { return Block::new() };
+        written.retain(|site| site.buffer() == buffer);
+        let is_cached = self
+            .kernel
+            .buffer(buffer)
+            .bytes()
+            .is_some_and(|bytes| bytes <= self.machine.caches[1].bytes / 2);
+        let Some(mut footprint) =
+            Footprint::of(&written).filter(|_| !is_cached && knob("PF_C", 1) > 0)
+        else {
+            return Block::new();
+        };
+        if let Some(innermost) = self.levels.last() {
+            let ahead = knob("PF_CLAT", MEMORY_LATENCY) / self.work.saturating_mul(self.steps);
+            footprint.advance(innermost.of.var, ahead);
+        }
+        let (rows, columns) = footprint.matrix();
+        let mut offsets: Vec<i64> = (0..columns)
+            .step_by(self.per_line(buffer) as usize)
+            .take(MAX_LINES as usize + 1)
+            .collect();
+        // A row may start anywhere in a line. The next tile along it asks for that one itself.
+        let mut next = footprint.clone();
+        self.levels.last().into_iter().for_each(|innermost| next.advance(innermost.of.var, 1));
+        if next.corner.last() == footprint.corner.last() {
+            offsets.push(columns - 1);
+        } else {
+            offsets.iter_mut().for_each(|offset| *offset = columns - 1 - *offset);
+        }
+        offsets.dedup();
+        if rows.saturating_mul(offsets.len() as i64) > MAX_LINES
+            || !self.kernel.buffer(buffer).unit_stride
+        {
+            return Block::new();
+        }
+        let cells = (0..rows).flat_map(|row| offsets.iter().map(move |column| (row, *column)));
+        cells
+            .map(|(row, column)| {
+                Stmt::Prefetch(
+                    cell(buffer, &footprint, row.into(), column.into()),
+                    Locality::WriteL1,
+                )
+            })
+            .collect()
+    }
+
+    fn inputs(&self) -> Block {
+        let mut added = Block::new();
+        for buffer in (0..self.kernel.buffers.len()).map(BufferId) {
+            let declared = self.kernel.buffer(buffer);
+            let own = || self.all.iter().filter(|site| site.buffer() == buffer);
+            let is_output = declared.storage == Storage::Argument
+                && own().any(|site| site.effect != Effect::Read);
+            if is_output || !declared.unit_stride {
+                continue;
+            }
+            let read_here =
+                own().find(|site| site.effect == Effect::Read && site.binds(self.depth.var));
+            let is_cached = |share: i64| {
+                declared
+                    .bytes()
+                    .is_some_and(|bytes| bytes <= self.machine.caches[1].bytes * share / 4)
+            };
+            if declared.storage == Storage::Argument && !is_cached(1) || !is_cached(3) {
+                let site = read_here
+                    .or_else(|| own().next().filter(|_| declared.storage == Storage::Argument));
+                added.extend(site.and_then(|site| self.next_panel(site)).unwrap_or_default());
+            }
+            added.extend(read_here.and_then(|site| self.next_steps(site)).unwrap_or_default());
+        }
+        added
+    }
+
+    /// For a packed block that streams from L2, the lines that the depth loop reads shortly.
+    fn next_steps(&self, site: &Site<'a>) -> Option<Block> {
+        let (buffer, declared) = (site.buffer(), self.kernel.buffer(site.buffer()));
+        let streams = site.access.uses(self.levels.last()?.of.var)
+            && declared.bytes()? > self.machine.caches[0].bytes;
+        let mut footprint = self
+            .footprint(self.depth, buffer)
+            .filter(|_| streams && declared.storage == Storage::Local && knob("PF_L1", 0) > 0)?;
+        footprint.advance(self.depth.var, L2_LATENCY / self.work + 1);
+        let offsets = (0..footprint.extents.iter().product())
+            .step_by(self.per_line(buffer) as usize)
+            .take(MAX_LINES as usize);
+        Some(
+            offsets
+                .map(|offset: i64| {
+                    Stmt::Prefetch(
+                        cell(buffer, &footprint, 0.into(), offset.into()),
+                        Locality::ReadL1,
+                    )
+                })
+                .collect(),
+        )
+    }
+
+    /// The level at which the operand of `site` has to come from further away than L2, and what one
+    /// iteration of it touches.
+    fn arrival(&self, site: &Site<'a>) -> Option<(usize, Footprint)> {
+        let moves = |at: &usize| site.access.uses(self.levels[*at].of.var);
+        let touched = |at: usize| Some((at, self.footprint(self.levels[at].of, site.buffer())?));
+        let innermost = (0..self.levels.len()).rfind(moves)?;
+        let reuse = (0..innermost).rfind(|at| !moves(at));
+        let block = reuse.and_then(|reuse| (0..reuse).rfind(moves)).and_then(touched);
+        let stays = |(_, block): &(usize, Footprint)| {
+            self.bytes(site.buffer(), block) <= self.machine.caches[1].bytes * 3 / 4
+        };
+        block.filter(stays).or_else(|| touched(innermost))
+    }
+
+    fn next_panel(&self, site: &Site<'a>) -> Option<Block> {
+        let (buffer, (at, mut footprint)) = (site.buffer(), self.arrival(site)?);
+        let (mut tiles, mut position) = (1_i64, Affine::default());
+        for level in &self.levels[at + 1..] {
+            let trips = level.trips.filter(|trips| tiles.saturating_mul(*trips) < 1 << 20)?;
+            (tiles, position) = (tiles * trips, position * trips + level.of.var);
+        }
+        let which = if self.levels.len() - at > 2 { "PF_BLOCK" } else { "PF_PANEL" };
+        if knob(which, 1) == 0 {
+            return None;
+        }
+        footprint.advance(
+            self.levels[at].of.var,
+            knob("PF_LAT", MEMORY_LATENCY) / self.work_within(at) + 1,
+        );
+        let (mut rows, mut columns) = footprint.matrix();
+        if self.kernel.buffer(buffer).storage == Storage::Local {
+            (rows, columns) = (1, footprint.extents.iter().product());
+        }
+        let (per_line, step) = (self.per_line(buffer), self.depth.var);
+        // One more line, since a row may start anywhere in one.
+        let reach = if columns >= 4 * per_line { columns + per_line - 1 } else { columns };
+        let first_row = (position * rows).floor_div(tiles);
+        let (own_rows, stride) = (ceil_div(rows, tiles), ceil_div(reach, self.steps));
+        // The depth loop runs along the rows that this tile fetches or, if they are short, across them.
+        let along = (own_rows, ceil_div(stride, per_line), first_row.clone(), step * stride);
+        let rows_in_step = ceil_div(own_rows, self.steps);
+        let across = (
+            rows_in_step,
+            ceil_div(columns, per_line),
+            first_row + step * rows_in_step,
+            Affine::default(),
+        );
+        let (rows, lines, row, column) =
+            if along.0 * along.1 <= across.0 * across.1 { along } else { across };
+        let offsets =
+            (0..rows).flat_map(|down| (0..lines).map(move |line| (down, line * per_line)));
+        let locality = if knob("PF_T0", 0) > 0 { Locality::ReadL1 } else { Locality::ReadL2 };
+        let prefetch = |(down, right)| {
+            Stmt::Prefetch(cell(buffer, &footprint, &row + down, &column + right), locality)
+        };
+        (rows * lines <= MAX_LINES).then(|| offsets.map(prefetch).collect())
+    }
+}
+
+fn ceil_div(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}
+
+/// The cell that lies `down` and `right` of the footprint's corner, in the last two axes.
+fn cell(buffer: BufferId, footprint: &Footprint, down: Affine, right: Affine) -> Access {
+    let mut index = footprint.corner.clone();
+    index.iter_mut().rev().zip([right, down]).for_each(|(index, offset)| *index = &*index + offset);
+    Access::new(buffer, index)
 }

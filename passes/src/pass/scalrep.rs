@@ -2,11 +2,15 @@
 
 use super::{Remarks, is_innermost};
 use crate::Refusal;
+use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
 use crate::primitives::{
     Start, hoist_invariants, narrow_masked_writes, promote, remove_dead_values, remove_repeats,
 };
+
+/// The most terms in a short sum.
+pub const MAX_SHORT_SUM: i64 = 16;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     hoist_invariants(kernel);
@@ -14,9 +18,10 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let mut reason = "no loop updates it".to_owned();
     let mut has_acted = false;
     for run in runs(kernel) {
-        let mut results = vec![promote(kernel, &run, Start::Identity)];
+        let (start, chains) = accumulation(kernel, run[0], machine);
+        let mut results = vec![promote(kernel, &run, start, chains)];
         if results[0].is_err() && run.len() > 1 {
-            results = run.iter().map(|var| promote(kernel, &[*var], Start::Identity)).collect();
+            results = run.iter().map(|var| promote(kernel, &[*var], start, chains)).collect();
         }
         for result in results {
             match result {
@@ -37,6 +42,22 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     } else {
         vec![format!("the result is not kept in registers: {reason}")]
     })
+}
+
+/// A short sum starts from C, which saves an addition for each cell, and the next tile hides its
+/// latency. A long one starts from zero, and needs enough chains to keep the FMA units busy.
+fn accumulation(kernel: &Kernel, var: Var, machine: &Machine) -> (Start, usize) {
+    let depth = kernel.get(var);
+    let updates: Vec<_> = depth.body.iter().filter_map(Stmt::written).collect();
+    let repeats = updates.iter().filter(|access| **access == updates[0]).count() as i64;
+    match Facts::around(kernel, var).max_trips(depth) {
+        Some(trips)
+            if trips.saturating_mul(repeats) <= super::prefetch::knob("SHORT", MAX_SHORT_SUM) =>
+        {
+            (Start::Memory, 1)
+        }
+        _ => (Start::Identity, (machine.fma_latency * machine.fma_ports) as usize),
+    }
 }
 
 /// The loops that sum, in groups of neighbours: an unrolled loop and the loops for its remainder.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::ir::{Block, BufferId, Kernel, Op, Stmt, Type, Value, visit};
+use crate::ir::{Access, Block, BufferId, Kernel, Op, Stmt, Type, Value, visit};
 
 /// Removes unused values, and the loops and branches that are left with nothing to do.
 pub fn remove_dead_values(kernel: &mut Kernel) {
@@ -38,9 +38,26 @@ pub(super) fn written_buffers(block: &[Stmt]) -> HashSet<BufferId> {
 }
 
 /// Reuses the earlier value wherever an operation repeats. A load repeats only until its buffer
-/// is written.
+/// is written. A store of what its cells hold already is dropped.
 pub fn remove_repeats(kernel: &mut Kernel) {
     reuse(&mut kernel.body, Available::new(), &mut HashMap::new());
+}
+
+/// `stored` has, for each buffer, the stores whose cells nothing can have written since.
+fn is_repeated_store(stmt: &Stmt, stored: &mut HashMap<BufferId, HashMap<Access, Value>>) -> bool {
+    let Stmt::Store(access, value) = stmt else {
+        written_buffers(std::slice::from_ref(stmt))
+            .iter()
+            .for_each(|buffer| _ = stored.remove(buffer));
+        return false;
+    };
+    let earlier = stored.entry(access.buffer).or_default();
+    if earlier.get(access) == Some(value) {
+        return true;
+    }
+    earlier.retain(|other, _| other.lies_apart_from(access));
+    earlier.insert(access.clone(), *value);
+    false
 }
 
 type Available = HashMap<(Op, Type), Value>;
@@ -54,8 +71,12 @@ fn reuse(block: &mut Block, mut available: Available, renames: &mut HashMap<Valu
     let mut loaded: HashSet<BufferId> = (available.keys())
         .filter_map(|(op, _)| if let Op::Load(access) = op { Some(access.buffer) } else { None })
         .collect();
+    let mut stored = HashMap::new();
     block.retain_mut(|stmt| {
         rename(stmt, renames);
+        if is_repeated_store(stmt, &mut stored) {
+            return false;
+        }
         if let Stmt::Let(value, op) = stmt {
             if let Op::Load(access) = op {
                 loaded.insert(access.buffer);

@@ -1,6 +1,6 @@
 //! Keeps the cells that a loop writes again and again in registers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::remove_dead_values;
 use crate::Refusal;
@@ -21,7 +21,15 @@ pub enum Start {
 ///
 /// A cell qualifies if the loops write it in every iteration, outside any inner loop or branch,
 /// and no other access in them can touch it.
-pub fn promote(kernel: &mut Kernel, run: &[Var], start: Start) -> Result<usize, Refusal> {
+///
+/// A sum that an iteration adds to several times is split over more registers, until there are
+/// `chains` in all, so that no addition waits for the one before it.
+pub fn promote(
+    kernel: &mut Kernel,
+    run: &[Var],
+    start: Start,
+    chains: usize,
+) -> Result<usize, Refusal> {
     let Some(first) = run.first() else { return Ok(0) };
     let place = kernel.place(*first);
     let range = place.position..place.position + run.len();
@@ -44,8 +52,10 @@ pub fn promote(kernel: &mut Kernel, run: &[Var], start: Start) -> Result<usize, 
     };
 
     let mut promoter = Promoter::new(kernel, original);
-    let mut registers: Vec<Register> =
-        cells.iter().map(|cell| promoter.open(cell, &loops, start)).collect();
+    let mut registers: Vec<Register> = cells
+        .iter()
+        .map(|cell| promoter.open(cell, &loops, start, chains.div_ceil(cells.len())))
+        .collect();
     let mut block = std::mem::take(&mut promoter.before);
     block.extend(loops.iter().map(|each| Stmt::For(promoter.rewrite(each, &mut registers))));
     registers.iter().for_each(|register| register.close(kernel, &mut block));
@@ -114,15 +124,27 @@ struct Form {
 
 struct Register {
     cell: Access,
-    value: Value,
+    /// The parts of a sum, or else one value.
+    values: Vec<Value>,
     /// `None` if the register holds the cell's own value.
     sum: Option<Form>,
 }
 
 impl Register {
     fn close(&self, kernel: &Kernel, block: &mut Block) {
-        let mut value = self.value;
-        let Some(form) = self.sum else { return block.push(Stmt::Store(self.cell.clone(), value)) };
+        let Some(form) = self.sum else {
+            return block.push(Stmt::Store(self.cell.clone(), self.values[0]));
+        };
+        let mut parts = VecDeque::from(self.values.clone());
+        let mut value = parts.pop_front().expect("a register has a value");
+        while let Some(other) = parts.pop_front() {
+            parts.push_back(kernel.define(
+                block,
+                value.ty,
+                Op::Binary(form.kind.binary(), value, other),
+            ));
+            value = parts.pop_front().expect("one was just added");
+        }
         if form.folds_lanes {
             value = kernel.define(block, value.ty.element, Op::Reduce(form.kind, value));
         }
@@ -167,7 +189,7 @@ impl<'a> Promoter<'a> {
         (Form { kind, scale, folds_lanes, term_type: term.ty }, term)
     }
 
-    fn open(&mut self, cell: &Access, loops: &[&Loop], start: Start) -> Register {
+    fn open(&mut self, cell: &Access, loops: &[&Loop], start: Start, chains: usize) -> Register {
         let touches =
             loops.iter().flat_map(|each| &each.body).filter(|stmt| stmt.access() == Some(cell));
         let forms: Vec<Option<Form>> = touches
@@ -179,17 +201,24 @@ impl<'a> Promoter<'a> {
                 }
             })
             .collect();
+        let repeats = loops[0].body.iter().filter(|stmt| stmt.access() == Some(cell)).count();
+        let parts = chains.clamp(1, repeats);
         let saves_work =
             |form: &Form| form.scale.is_some() || form.folds_lanes || !cell.mask().is_empty();
         let sum = forms[0]
             .filter(|_| forms.iter().all(|form| *form == forms[0]))
-            .filter(|form| start == Start::Identity || saves_work(form));
+            .filter(|form| start == Start::Identity || parts > 1 || saves_work(form));
         let element = self.kernel.buffer(cell.buffer).element;
         let (ty, op) = match sum {
             Some(form) => (form.term_type, Op::Constant(form.kind.identity(element))),
             None => (Type { element, lanes: cell.width() }, Op::Load(cell.clone())),
         };
-        Register { cell: cell.clone(), value: self.kernel.define(&mut self.before, ty, op), sum }
+        let first = self.kernel.define(&mut self.before, ty, op);
+        Register {
+            cell: cell.clone(),
+            values: vec![first; if sum.is_some() { parts } else { 1 }],
+            sum,
+        }
     }
 
     fn rewrite(&mut self, original: &Loop, registers: &mut [Register]) -> Loop {
@@ -198,9 +227,10 @@ impl<'a> Promoter<'a> {
             .enumerate()
             .map(|(slot, register)| (register.cell.clone(), slot))
             .collect();
-        let current: Vec<Value> =
-            registers.iter().map(|register| self.kernel.fresh_value(register.value.ty)).collect();
-        let mut held = current.clone();
+        let fresh = |value: &Value| self.kernel.fresh_value(value.ty);
+        let current: Vec<Vec<Value>> =
+            registers.iter().map(|register| register.values.iter().map(fresh).collect()).collect();
+        let (mut held, mut turns) = (current.clone(), vec![0; current.len()]);
         let mut body = Block::new();
         for stmt in &original.body {
             let Some(&slot) = stmt.access().and_then(|access| slots.get(access)) else {
@@ -208,9 +238,9 @@ impl<'a> Promoter<'a> {
                 continue;
             };
             match stmt {
-                Stmt::Let(value, _) => _ = self.renames.insert(*value, held[slot]),
+                Stmt::Let(value, _) => _ = self.renames.insert(*value, held[slot][0]),
                 Stmt::Store(_, value) => {
-                    held[slot] = self.renames.get(value).copied().unwrap_or(*value)
+                    held[slot][0] = self.renames.get(value).copied().unwrap_or(*value)
                 }
                 Stmt::Update(_, kind, value) => {
                     let term = if registers[slot].sum.is_some() {
@@ -218,20 +248,31 @@ impl<'a> Promoter<'a> {
                     } else {
                         *value
                     };
-                    held[slot] = self.kernel.define(
+                    held[slot][0] = self.kernel.define(
                         &mut body,
                         term.ty,
-                        Op::Binary(kind.binary(), held[slot], term),
+                        Op::Binary(kind.binary(), held[slot][0], term),
                     );
+                    held[slot].rotate_left(1);
+                    turns[slot] += 1;
                 }
                 _ => unreachable!("only loads, stores and updates have an access"),
             }
         }
         let mut rewritten = Loop { body, ..original.clone() };
-        for ((register, current), next) in registers.iter_mut().zip(current).zip(held) {
-            let result = self.kernel.fresh_value(current.ty);
-            let initial = std::mem::replace(&mut register.value, result);
-            rewritten.carried.push(Carried { initial, current, next, result });
+        for (slot, register) in registers.iter_mut().enumerate() {
+            held[slot].rotate_right(turns[slot] % register.values.len());
+            for (value, (&current, &next)) in
+                register.values.iter_mut().zip(current[slot].iter().zip(&held[slot]))
+            {
+                let result = self.kernel.fresh_value(current.ty);
+                rewritten.carried.push(Carried {
+                    initial: std::mem::replace(value, result),
+                    current,
+                    next,
+                    result,
+                });
+            }
         }
         rewritten
     }

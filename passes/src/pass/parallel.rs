@@ -1,0 +1,127 @@
+//! `-hopt-parallel`: shares a large product among threads.
+//!
+//! It only hands whole iterations of a loop over rows, columns or the batch to threads. Each
+//! element of C is summed by the same code in the same order, so every thread count gives the same
+//! bits. Where it splits the register tiles, the threads pack each block together and share it.
+
+use super::{Remarks, loops_around, loops_with};
+use crate::Refusal;
+use crate::analysis::Facts;
+use crate::ir::{Affine, Branch, Kernel, Loop, Role, Stmt, Storage, Var};
+use crate::primitives::{parallelize, simplify};
+
+/// A thread must get this many multiplications of vectors each time that it is woken, which take
+/// some tens of microseconds.
+const MIN_SHARE: f64 = 65536.0;
+
+/// What starting and joining the threads costs, in the same unit.
+const FORK_COST: f64 = 16384.0;
+
+/// What a loop without a bound is taken to run.
+const ASSUMED_TRIPS: i64 = 16;
+
+pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
+    let decline = |reason: &str| Ok(vec![format!("the product runs on one thread: {reason}")]);
+    if threads < 2 {
+        return decline("ask for more with --threads");
+    }
+    if !kernel.loops_where(|each| each.marks.parallel).is_empty() {
+        return Ok(vec!["the product runs on threads already".into()]);
+    }
+    let mut trial = kernel.clone();
+    let mut reason = "it is too small to repay waking more".to_owned();
+    let Some(depth) = loops_with(kernel, Role::Depth)
+        .into_iter()
+        .max_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)))
+    else {
+        return Ok(Remarks::new());
+    };
+    for (var, team) in candidates(kernel, depth, threads) {
+        match parallelize(&mut trial, var, team) {
+            Ok(thread) => {
+                share_packing(&mut trial, thread, team);
+                keep_small_calls_serial(&mut trial, kernel);
+                *kernel = trial;
+                return Ok(Remarks::new());
+            }
+            Err(Refusal::Illegal(_)) => {}
+            Err(refusal) => reason = refusal.to_string(),
+        }
+    }
+    decline(&reason)
+}
+
+fn trips(kernel: &Kernel, each: &Loop) -> i64 {
+    Facts::around(kernel, each.var).max_trips(each).unwrap_or(ASSUMED_TRIPS)
+}
+
+/// The multiplications in all the iterations of a loop.
+fn work(kernel: &Kernel, var: Var) -> f64 {
+    fn within(kernel: &Kernel, block: &[Stmt]) -> f64 {
+        let each = |stmt: &Stmt| match stmt {
+            Stmt::For(inner) => work(kernel, inner.var),
+            Stmt::If(branch) => within(kernel, &branch.then).max(within(kernel, &branch.otherwise)),
+            // A micro-kernel does a few thousand.
+            Stmt::Call(_) => 2048.0,
+            other => f64::from(other.is_product()),
+        };
+        block.iter().map(each).sum()
+    }
+    trips(kernel, kernel.get(var)) as f64 * within(kernel, &kernel.get(var).body)
+}
+
+/// The loops around `depth` that are worth sharing, best first, each with its number of threads.
+fn candidates(kernel: &Kernel, depth: Var, threads: i64) -> Vec<(Var, i64)> {
+    let mut ranked = Vec::new();
+    for each in loops_around(kernel, depth) {
+        let (trips, work) = (trips(kernel, each), work(kernel, each.var));
+        let team = threads.min(trips).min((work / MIN_SHARE) as i64);
+        if team > 1 {
+            let longest_share = (trips + team - 1) / team;
+            ranked.push((longest_share as f64 / trips as f64 + FORK_COST / work, each.var, team));
+        }
+    }
+    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+    ranked.into_iter().map(|(_, var, team)| (var, team)).collect()
+}
+
+/// Shares the copies that fill the buffers which the team then reads.
+fn share_packing(kernel: &mut Kernel, thread: Var, team: i64) {
+    let outside = |var: &Var| {
+        !loops_around(kernel, *var).iter().any(|each| each.var == thread || each.is(Role::Copy))
+    };
+    let cells = |var: Var| {
+        let mut target = None;
+        crate::ir::visit(&kernel.get(var).body, &mut |stmt| target = stmt.written().or(target));
+        target
+            .map(|access| kernel.buffer(access.buffer))
+            .filter(|buffer| buffer.storage == Storage::Local)?
+            .bytes()
+    };
+    let is_large = |var: &Var| cells(*var).is_some_and(|bytes| bytes as f64 >= MIN_SHARE * 2.0);
+    let copies: Vec<Var> =
+        loops_with(kernel, Role::Copy).into_iter().filter(outside).filter(is_large).collect();
+    for copy in copies {
+        if kernel.find(copy).is_some() && trips(kernel, kernel.get(copy)) >= team {
+            _ = parallelize(kernel, copy, team);
+        }
+    }
+}
+
+/// With dynamic sizes, the serial code runs unless all of them are large.
+fn keep_small_calls_serial(threaded: &mut Kernel, serial: &Kernel) {
+    const MIN_SIZE: i64 = 96;
+    let sizes = serial.buffers.iter().flat_map(|buffer| buffer.shape.iter().rev().take(2));
+    let facts = Facts::of(serial);
+    let is_open = |size: &&Affine| facts.range(size).max.is_none();
+    let conditions: Vec<Affine> = sizes.filter(is_open).map(|size| size - MIN_SIZE).collect();
+    if !conditions.is_empty() && threaded.buffers == serial.buffers {
+        let (otherwise, _) = threaded.duplicate(&serial.body);
+        threaded.body = vec![Stmt::If(Branch {
+            conditions,
+            then: std::mem::take(&mut threaded.body),
+            otherwise,
+        })];
+        simplify(threaded);
+    }
+}

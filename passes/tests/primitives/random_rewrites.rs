@@ -1,0 +1,145 @@
+//! Random sequences of primitives on random nests.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use hopt_passes::Refusal;
+use hopt_passes::analysis::{Digit, Layout};
+use hopt_passes::ir::{Affine, BufferId, Kernel, Marks, Var, count, loops};
+use hopt_passes::primitives::*;
+
+use crate::nests::{MAX_SYMBOL, pick, random_kernel};
+
+type Rewrite = fn(&mut Kernel, Var, &mut Rng) -> Result<(), Refusal>;
+
+fn always(kernel: &mut Kernel, rewrite: fn(&mut Kernel)) -> Result<(), Refusal> {
+    rewrite(kernel);
+    Ok(())
+}
+
+fn copies(random: &mut Rng) -> Copies {
+    pick(random, &[Copies::InSequence, Copies::Jammed])
+}
+
+fn region(kernel: &Kernel, var: Var, random: &mut Rng) -> Region {
+    let mut anchors: Vec<Var> =
+        kernel.enclosing_loops(&kernel.place(var)).iter().map(|each| each.var).collect();
+    anchors.push(var);
+    let anchor = pick(random, &anchors);
+    pick(random, &[Region::Loop(anchor), Region::BlockOf(anchor)])
+}
+
+fn random_schedule(kernel: &mut Kernel, var: Var, random: &mut Rng) -> Result<(), Refusal> {
+    let vars: Vec<Var> =
+        perfect_nest(kernel, var, random.usize(1..=3)).iter().map(|each| each.var).collect();
+    let mut time: Vec<Affine> =
+        vars.iter().map(|var| *var * pick(random, &[1, 1, 1, -1])).collect();
+    random.shuffle(&mut time);
+    if random.u8(..4) == 0 {
+        time[0] = &time[0] + pick(random, &vars);
+    }
+    for _ in 0..random.u8(..3) {
+        time.insert(0, Affine::from(pick(random, &vars)).floor_div(random.i64(2..6)));
+    }
+    let schedule: Vec<Dimension> =
+        time.into_iter().map(|time| Dimension { time, marks: Marks::default() }).collect();
+    reschedule(kernel, var, vars.len(), &schedule)
+}
+
+fn random_packing(
+    kernel: &mut Kernel,
+    var: Var,
+    random: &mut Rng,
+    is_fused: bool,
+) -> Result<BufferId, Refusal> {
+    let source = BufferId(random.usize(..kernel.buffers.len()));
+    let rank = kernel.buffer(source).shape.len();
+    let [layout, traversal] = [(); 2].map(|()| {
+        let mut digits: Vec<Digit> = (0..rank).map(|axis| Digit { axis, stride: 1 }).collect();
+        digits.extend(
+            random.bool().then(|| Digit { axis: random.usize(..rank), stride: random.i64(2..6) }),
+        );
+        random.shuffle(&mut digits);
+        Layout(digits)
+    });
+    let fill = if is_fused { Fill::FirstIteration } else { Fill::Before(&traversal) };
+    pack(kernel, var, &Staging { source, layout: &layout, fill, max_bytes: 1 << 20 })
+        .map(|packed| packed.buffer)
+}
+
+const REWRITES: &[(&str, Rewrite)] = &[
+    ("reschedule", random_schedule),
+    ("interchange", |kernel, var, _| interchange(kernel, var)),
+    ("distribute", |kernel, var, _| distribute(kernel, var)),
+    ("peel", |kernel, var, random| peel(kernel, var, random.i64(2..5)).map(drop)),
+    ("unroll", |kernel, var, random| unroll(kernel, var, random.i64(2..5), copies(random))),
+    ("unroll_fully", |kernel, var, random| unroll_fully(kernel, var, copies(random))),
+    ("vectorize", |kernel, var, random| {
+        vectorize(kernel, var, pick(random, &[2, 4, 8]), pick(random, &[Tail::Mask, Tail::Peel]))
+            .map(drop)
+    }),
+    ("pack", |kernel, var, random| random_packing(kernel, var, random, false).map(drop)),
+    ("pack fused", |kernel, var, random| random_packing(kernel, var, random, true).map(drop)),
+    ("unpack", |kernel, _, _| unpack(kernel, BufferId(kernel.buffers.len() - 1))),
+    ("promote", |kernel, var, random| {
+        promote(kernel, &[var], pick(random, &[Start::Identity, Start::Memory]), random.usize(1..9))
+            .map(drop)
+    }),
+    ("parallelize", |kernel, var, random| parallelize(kernel, var, random.i64(2..4)).map(drop)),
+    ("retile", |kernel, var, random| {
+        let inner = loops(&kernel.get(var).body).first().map_or(var, |inner| inner.var);
+        retile(kernel, var, inner, random.i64(2..6))
+    }),
+    ("version_by_trips", |kernel, var, random| {
+        let counts = trip_counts(kernel, var, 16).unwrap_or_default();
+        let region = region(kernel, var, random);
+        version_by_trips(kernel, var, region, &counts[..random.usize(..=counts.len().min(3))])
+    }),
+    ("version_by_lower_bound", |kernel, var, random| {
+        version_by_lower_bound(kernel, var, region(kernel, var, random))
+    }),
+    ("simplify", |kernel, _, _| always(kernel, simplify)),
+    ("hoist_invariants", |kernel, _, _| always(kernel, hoist_invariants)),
+    ("remove_repeats", |kernel, _, _| always(kernel, remove_repeats)),
+    ("narrow_masked_writes", |kernel, _, _| always(kernel, narrow_masked_writes)),
+];
+
+#[test]
+fn primitives_keep_the_result_or_refuse_and_change_nothing() {
+    let mut acted: BTreeMap<&str, usize> = REWRITES.iter().map(|(name, _)| (*name, 0)).collect();
+    let (seeds, mut faults) = (crate::seeds(0..1500), Vec::new());
+    for seed in seeds.clone() {
+        let random = &mut Rng::with_seed(seed);
+        let mut kernel = random_kernel(random);
+        let symbols = [0, random.i64(1..MAX_SYMBOL), MAX_SYMBOL];
+        let outcomes = |kernel: &Kernel| {
+            symbols.map(|symbol| {
+                crate::results(kernel, |_, _| symbol).map_err(|fault| fault.to_string())
+            })
+        };
+        let (expected, mut applied) = (outcomes(&kernel), Vec::new());
+        assert!(expected.iter().all(Result::is_ok), "seed {seed}");
+        for _ in 0..14 {
+            let vars = kernel.loops_where(|_| true);
+            if vars.is_empty() || count(&kernel.body, |_| true) > 200 {
+                break;
+            }
+            let ((name, rewrite), before) = (pick(random, REWRITES), kernel.body.clone());
+            let outcome = rewrite(&mut kernel, pick(random, &vars), random);
+            if kernel.body != before {
+                applied.push(name);
+                let found = outcomes(&kernel);
+                if outcome.is_err() || found != expected {
+                    faults.push(format!(
+                        "seed {seed}: {applied:?} gave {outcome:?} and {:?}",
+                        found.map(Result::err)
+                    ));
+                    break;
+                }
+                *acted.get_mut(name).unwrap() += 1;
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(seeds.count() < 1000 || acted.values().all(|times| *times > 0), "{acted:?}");
+}

@@ -1,0 +1,106 @@
+//! Makes a lowered kernel handle 16-bit floats as integers, where the CPU has no instructions for
+//! them. LLVM would call routines for them that are slow, and that libc does not have.
+
+use hopt_passes::ir::Scalar;
+
+use crate::mlir::{
+    BlockLike, Builder, Op, OpExt, OperationLike, RegionLike, Type, Value, ValueLike,
+};
+use crate::mlir::{arguments, attribute, raw, types};
+
+/// The ops that pass a value on, whatever its bits mean.
+const MOVES: [&str; 12] = [
+    "llvm.load",
+    "llvm.store",
+    "llvm.intr.masked.load",
+    "llvm.intr.masked.store",
+    "llvm.insertelement",
+    "llvm.extractelement",
+    "llvm.shufflevector",
+    "llvm.select",
+    "llvm.br",
+    "llvm.cond_br",
+    "llvm.mlir.poison",
+    "llvm.mlir.undef",
+];
+
+/// `ty`, which is a scalar or a vector, with another element type.
+fn with_element(ty: Type, element: Type) -> Type {
+    match raw::shape(ty).as_ref().map(|(_, sizes)| sizes.as_slice()) {
+        Some([Some(lanes)]) => types::vector(*lanes, element),
+        _ => element,
+    }
+}
+
+/// Does nothing to a function that computes on them in any other way than widening to f32.
+pub fn treat_as_integers(function: Op, narrow: Scalar) {
+    let has = |value: &Value, element| {
+        value.r#type() == with_element(value.r#type(), types::scalar(element))
+    };
+    let all = function.descendants();
+    let involved = all
+        .iter()
+        .filter(|op| op.inputs().iter().chain(&op.outputs()).any(|value| has(value, narrow)));
+    let others: Vec<Op> = involved.copied().filter(|op| !MOVES.contains(&op.kind())).collect();
+    let is_widening = |op: &Op| op.is("llvm.fpext") && has(&op.outputs()[0], Scalar::F32);
+    let is_zero = |op: &Op| {
+        op.is("llvm.mlir.constant") && op.get("value").and_then(attribute::as_number) == Some(0.0)
+    };
+    if others.is_empty() || !others.iter().all(|op| is_widening(op) || is_zero(op)) {
+        return;
+    }
+
+    for op in &all {
+        let blocks = op.regions().flat_map(|region| {
+            std::iter::successors(region.first_block(), |block| block.next_in_region())
+        });
+        for value in
+            blocks.flat_map(arguments).chain(op.outputs()).filter(|value| has(value, narrow))
+        {
+            raw::set_type(value, with_element(value.r#type(), types::integer(16)));
+        }
+    }
+    for op in others {
+        let result = op.outputs()[0];
+        if op.is("llvm.fpext") {
+            raw::replace_uses(result, widen(Builder::before(op), op.inputs()[0], narrow));
+            raw::erase(op);
+        } else {
+            raw::set(op, "value", attribute::number(result.r#type(), 0.0));
+        }
+    }
+}
+
+fn widen(at: Builder, bits: Value, narrow: Scalar) -> Value {
+    let [word, float, flag] = [types::integer(32), types::scalar(Scalar::F32), types::integer(1)]
+        .map(|element| with_element(bits.r#type(), element));
+    let constant = |ty, value: f64| {
+        at.op("llvm.mlir.constant", &[]).with("value", attribute::number(ty, value)).value(ty)
+    };
+    let apply = |kind, value, operand: i32| {
+        at.op(kind, &[value, constant(word, operand.into())]).value(word)
+    };
+    let cast = |value, ty| at.op("llvm.bitcast", &[value]).value(ty);
+    let high = apply("llvm.shl", at.op("llvm.zext", &[bits]).value(word), 16);
+    if narrow == Scalar::BF16 {
+        return cast(high, float);
+    }
+    // With the fields in f32's places, a product corrects the exponent's bias, for subnormals too.
+    let magnitude = apply("llvm.lshr", apply("llvm.and", high, i32::MAX), 3);
+    let scaled = at
+        .op("llvm.fmul", &[cast(magnitude, float), constant(float, 2.0_f64.powi(112))])
+        .value(float);
+    const SIGNED_LESS: i64 = 2;
+    let limit = constant(word, (0x1f << 23).into());
+    let is_finite = at
+        .op("llvm.icmp", &[magnitude, limit])
+        .with("predicate", attribute::integer(SIGNED_LESS))
+        .value(flag);
+    let unsigned = at
+        .op(
+            "llvm.select",
+            &[is_finite, cast(scaled, word), apply("llvm.or", magnitude, 0xff << 23)],
+        )
+        .value(word);
+    cast(at.op("llvm.or", &[unsigned, apply("llvm.and", high, i32::MIN)]).value(word), float)
+}

@@ -1,0 +1,15 @@
+//! Tests that compile and run code. They are in the library so that MLIR is linked only once.
+
+mod case;
+mod known_faults;
+mod random_products;
+mod respelling;
+
+use std::ops::Range;
+
+/// The seeds in `HOPT_SEEDS`, such as `100..200`, or else those that are quick enough for CI.
+fn seeds(quick: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("HOPT_SEEDS") else { return quick };
+    let (start, end) = text.split_once("..").expect("HOPT_SEEDS is START..END");
+    start.parse().unwrap()..end.parse().unwrap()
+}
