@@ -5,12 +5,10 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{narrow_floats, negative_strides, signature, support, upstream};
+use super::{narrow_floats, negative_strides, signature, support, threads, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{
-    Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, constant_integer, ops, raw,
-};
+use crate::mlir::{Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, ops, raw};
 use crate::{hop, kernel, target};
 
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
@@ -18,6 +16,7 @@ const MAX_STACK_BYTES: i64 = 64 << 10;
 
 /// Only a module in which a kernel has threads goes through this, and so needs OpenMP's runtime.
 const OPENMP: &str = "convert-scf-to-openmp";
+const BRANCHES: &str = "convert-scf-to-cf";
 
 /// Upstream's passes in order, each with the ops that call for it.
 const STAGES: &[(&str, &[&str])] = &[
@@ -35,7 +34,7 @@ const STAGES: &[(&str, &[&str])] = &[
     (OPENMP, &["scf.parallel"]),
     // This removes the scopes that OpenMP's lowering adds, which cannot hold branches.
     ("canonicalize", &["memref.alloca_scope"]),
-    ("convert-scf-to-cf", &["scf."]),
+    (BRANCHES, &["scf."]),
     ("arith-expand", &["arith.ceildiv", "arith.floordiv"]),
     ("func.func(lower-vector-multi-reduction)", &["vector.multi_reduction"]),
     ("convert-vector-to-llvm", &["vector."]),
@@ -77,9 +76,12 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         let is_due =
             present.iter().any(|kind| prefixes.iter().any(|prefix| kind.starts_with(prefix)));
         if is_due && (has_teams || *pass != OPENMP) {
+            if *pass == BRANCHES {
+                kernel::all(module).into_iter().for_each(pin_loops);
+            }
             upstream(module, pass)?;
             if *pass == OPENMP {
-                size_teams(module);
+                kernel::all(module).into_iter().for_each(threads::size_teams);
             }
             present = kinds(module);
         }
@@ -144,23 +146,17 @@ fn set_target(all: &[Op], machine: &Machine) {
     }
 }
 
-/// Asks for one thread for each iteration of a kernel's parallel loops, in place of OpenMP's default.
-fn size_teams(module: &Module) {
-    for team in
-        kernel::all(module).into_iter().flat_map(|function| function.find_all("omp.parallel"))
-    {
-        let nest = team.find_all("omp.loop_nest").first().map(|nest| nest.inputs());
-        let Some(threads) = nest
-            .and_then(|bounds| constant_integer(*bounds.get(1)?))
-            .filter(|_| team.inputs().is_empty())
-        else {
-            continue;
-        };
-        raw::set_operands(
-            team,
-            &[Builder::before(team).constant(types::integer(32), threads as f64)],
+/// Tells LLVM that the loops of a vectorized kernel are final. Its own unrolling would gain
+/// nothing, and double the time to compile.
+fn pin_loops(function: Op) {
+    let all = function.descendants();
+    if all.iter().any(|op| op.kind().starts_with("vector.")) {
+        let hints = attribute::parse(
+            "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>",
         );
-        raw::set(team, "operandSegmentSizes", attribute::segments(&[0, 0, 0, 1, 0, 0]));
+        all.into_iter()
+            .filter(|op| op.is("scf.for"))
+            .for_each(|each| raw::set(each, "loop_annotation", hints));
     }
 }
 

@@ -6,6 +6,7 @@ mod negative_strides;
 mod signature;
 mod steps;
 mod support;
+mod threads;
 
 use hopt_passes::Refusal;
 use hopt_passes::ir::Kernel;

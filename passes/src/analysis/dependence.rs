@@ -1,10 +1,10 @@
 //! Exact memory dependences, asked for by the reordering that they would forbid.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use super::{Effect, Facts, Site, sites};
-use crate::ir::{Affine, Kernel, Stmt, Var};
+use super::{Effect, Facts, Footprint, Site, sites};
+use crate::ir::{Affine, BufferId, Kernel, Stmt, Var};
 use crate::isl::{self, Clause};
 
 /// Two accesses to one cell, in an order that a rewrite has to keep.
@@ -40,8 +40,9 @@ impl fmt::Display for Dependence {
 pub enum Reordering<'a> {
     /// Groups of this many consecutive iterations, or all of them, run each statement in turn.
     Lockstep(Option<i64>),
-    /// Iterations run at the same time, so not even updates may meet.
-    Concurrent,
+    /// Iterations run at the same time, so not even updates may meet. Each has its own copy of
+    /// the `private` buffers.
+    Concurrent { private: &'a [BufferId] },
     /// The first `depth` loops, a perfect nest, run in the lexicographic order of `time`.
     Schedule { depth: usize, time: &'a [Affine] },
     /// Any order of the iterations of any of the loops.
@@ -147,6 +148,21 @@ pub fn may_overlap(kernel: &Kernel, first: &Site<'_>, second: &Site<'_>) -> bool
         && first.facts.allows_clauses(&Later::of(kernel, second).meeting(first, second))
 }
 
+/// Whether each iteration of the outermost loop keeps to a slice of `buffer` of its own. This
+/// spares ISL the pairs of accesses in an unrolled tile.
+fn is_sliced(all: &[Site<'_>], buffer: BufferId, var: Var) -> bool {
+    let own = all.iter().filter(|site| site.buffer() == buffer);
+    let own: Vec<Site<'_>> =
+        own.map(|site| Site { loops: site.loops[1..].to_vec(), ..site.clone() }).collect();
+    let is_sliced_along = |axis: usize| {
+        let slice = Footprint::along(&own, axis);
+        slice.is_some_and(|(start, extent)| {
+            start.coefficient(var).is_some_and(|step| step.abs() >= extent)
+        })
+    };
+    (0..own[0].cell.len()).filter(|axis| own[0].cell[*axis].uses(var)).any(is_sliced_along)
+}
+
 /// A dependence within the loop over `var` that `reordering` would break.
 pub fn find_dependence(
     kernel: &Kernel,
@@ -155,11 +171,19 @@ pub fn find_dependence(
 ) -> Option<Dependence> {
     let place = kernel.place(var);
     let nest = &kernel.block(&place)[place.position..=place.position];
-    let all = sites(kernel, nest, &Facts::at(kernel, &place));
+    let mut all = sites(kernel, nest, &Facts::at(kernel, &place));
+    if let Reordering::Concurrent { private } = reordering {
+        let written: BTreeSet<BufferId> =
+            all.iter().filter(|site| site.effect != Effect::Read).map(Site::buffer).collect();
+        let is_shared =
+            |buffer: &BufferId| !private.contains(buffer) && !is_sliced(&all, *buffer, var);
+        let shared: Vec<BufferId> = written.into_iter().filter(is_shared).collect();
+        all.retain(|site| shared.contains(&site.buffer()));
+    }
     let commute = |first: Effect, second: Effect| match (first, second) {
         (Effect::Read, Effect::Read) => true,
         (Effect::Update(a), Effect::Update(b)) => {
-            a == b && !matches!(reordering, Reordering::Concurrent)
+            a == b && !matches!(reordering, Reordering::Concurrent { .. })
         }
         _ => false,
     };
@@ -185,7 +209,7 @@ fn broken(
     let shared = first.loops.iter().zip(&second.loops).take_while(|(a, b)| a.var == b.var);
     let gains: Vec<Affine> = shared.map(|(each, _)| later.gain(&each.var.into())).collect();
     let ways = match reordering {
-        Reordering::Concurrent => positive(&gains[..1]),
+        Reordering::Concurrent { .. } => positive(&gains[..1]),
         Reordering::Arbitrary => positive(&gains),
         Reordering::Lockstep(group) => {
             let mut carried = positive(&gains[..1]);

@@ -13,20 +13,22 @@ pub struct Footprint {
 impl Footprint {
     /// `None` if there is no site, or the box has no constant size. All sites are of one buffer.
     pub fn of(touched: &[Site<'_>]) -> Option<Footprint> {
+        let axes = (0..touched.first()?.cell.len()).map(|axis| Footprint::along(touched, axis));
+        let (corner, extents) = axes.collect::<Option<_>>()?;
+        Some(Footprint { corner, extents })
+    }
+
+    /// Where the box starts along one axis, and its extent.
+    pub fn along(touched: &[Site<'_>], axis: usize) -> Option<(Affine, i64)> {
         let first = touched.first()?;
-        let mut footprint = Footprint { corner: Vec::new(), extents: Vec::new() };
-        for (axis, expr) in first.access.index.iter().enumerate() {
-            let base = expr.filter(|atom| !atom.mentions(&|var| first.binds(var)));
-            let (mut least, mut greatest) = (i64::MAX, i64::MIN);
-            for site in touched {
-                let range = site.facts.range(&(&site.cell[axis] - &base));
-                least = least.min(range.min?);
-                greatest = greatest.max(range.max?);
-            }
-            footprint.corner.push(base + least);
-            footprint.extents.push(greatest - least + 1);
+        let base = first.access.index[axis].filter(|atom| !atom.mentions(&|var| first.binds(var)));
+        let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+        for site in touched {
+            let range = site.facts.range(&(&site.cell[axis] - &base));
+            least = least.min(range.min?);
+            greatest = greatest.max(range.max?);
         }
-        Some(footprint)
+        Some((base + least, greatest - least + 1))
     }
 
     /// Moves the box to where it is `steps` iterations of the loop over `var` later.

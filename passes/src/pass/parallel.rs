@@ -7,8 +7,8 @@
 use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Affine, Branch, Kernel, Loop, Role, Stmt, Storage, Var};
-use crate::primitives::{parallelize, simplify};
+use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var};
+use crate::primitives::parallelize;
 
 /// A thread must get this many multiplications of vectors each time that it is woken, which take
 /// some tens of microseconds.
@@ -40,7 +40,7 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
         match parallelize(&mut trial, var, team) {
             Ok(thread) => {
                 share_packing(&mut trial, thread, team);
-                keep_small_calls_serial(&mut trial, kernel);
+
                 *kernel = trial;
                 return Ok(Remarks::new());
             }
@@ -105,23 +105,5 @@ fn share_packing(kernel: &mut Kernel, thread: Var, team: i64) {
         if kernel.find(copy).is_some() && trips(kernel, kernel.get(copy)) >= team {
             _ = parallelize(kernel, copy, team);
         }
-    }
-}
-
-/// With dynamic sizes, the serial code runs unless all of them are large.
-fn keep_small_calls_serial(threaded: &mut Kernel, serial: &Kernel) {
-    const MIN_SIZE: i64 = 96;
-    let sizes = serial.buffers.iter().flat_map(|buffer| buffer.shape.iter().rev().take(2));
-    let facts = Facts::of(serial);
-    let is_open = |size: &&Affine| facts.range(size).max.is_none();
-    let conditions: Vec<Affine> = sizes.filter(is_open).map(|size| size - MIN_SIZE).collect();
-    if !conditions.is_empty() && threaded.buffers == serial.buffers {
-        let (otherwise, _) = threaded.duplicate(&serial.body);
-        threaded.body = vec![Stmt::If(Branch {
-            conditions,
-            then: std::mem::take(&mut threaded.body),
-            otherwise,
-        })];
-        simplify(threaded);
     }
 }

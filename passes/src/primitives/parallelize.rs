@@ -1,9 +1,9 @@
 //! Shares a loop's iterations among threads.
 
-use super::{check_order, check_plain, simplify, single_lower_bound};
+use super::{check_order, check_plain, single_lower_bound};
 use crate::Refusal;
 use crate::analysis::{Effect, Facts, Reordering, Site, sites};
-use crate::ir::{Affine, BufferId, Kernel, Loop, Marks, Role, Stmt, Storage, Var};
+use crate::ir::{Affine, BufferId, Kernel, Loop, Marks, Stmt, Storage, Var};
 use crate::ir::{substitute, visit_mut};
 
 /// Puts a parallel loop of `threads` iterations around the loop over `var`, and returns it.
@@ -14,6 +14,8 @@ pub fn parallelize(kernel: &mut Kernel, var: Var, threads: i64) -> Result<Var, R
     let mut target = kernel.get(var).clone();
     check_plain(&target)?;
     let (lower, spans) = (single_lower_bound(&target)?, target.spans());
+    let private = scratch_buffers(kernel, var);
+    check_order(kernel, var, Reordering::Concurrent { private: &private })?;
     let thread = kernel.fresh_var();
     let iteration = match target.constant_trips() {
         Some(trips) => {
@@ -29,33 +31,28 @@ pub fn parallelize(kernel: &mut Kernel, var: Var, threads: i64) -> Result<Var, R
     target.lower = vec![Affine::default()];
     substitute(&mut target.body, &|other| (other == var).then(|| iteration.clone()));
 
-    let mut trial = kernel.clone();
     let marks = Marks { parallel: true, ..Marks::default() };
-    let team = Loop::new(thread, vec![threads.into()], marks, vec![Stmt::For(target)]);
-    trial.replace(var, vec![Stmt::For(team)]);
-    for buffer in scratch_buffers(kernel, var) {
-        privatize(&mut trial, buffer, thread);
-    }
-    check_order(&trial, thread, Reordering::Concurrent)?;
-    simplify(&mut trial);
-    *kernel = trial;
+    kernel.replace(
+        var,
+        vec![Stmt::For(Loop::new(thread, vec![threads.into()], marks, vec![Stmt::For(target)]))],
+    );
+    private.into_iter().for_each(|buffer| privatize(kernel, buffer, thread));
     Ok(thread)
 }
 
-/// The local buffers that are used only inside the loop, and that a copy in it fills first.
+/// The local buffers that are used only inside the loop, and that each iteration fills for itself.
+///
+/// Only [`super::pack`] makes local buffers, and it fills one before each run of the loop that it
+/// is for, or in that loop's first iteration.
 fn scratch_buffers(kernel: &Kernel, var: Var) -> Vec<BufferId> {
     let all = sites(kernel, &kernel.body, &Facts::of(kernel));
-    let is_inside = |site: &Site<'_>| site.binds(var);
-    let is_fill = |site: &Site<'_>| {
-        site.effect == Effect::Write
-            && site.loops.last().is_some_and(|innermost| innermost.is(Role::Copy))
-    };
+    let later = [Affine::from(var) - &kernel.get(var).lower[0] - 1];
     let is_scratch = |id: &BufferId| {
         let mut own = all.iter().filter(|site| site.buffer() == *id);
+        let is_fill = |site: &Site<'_>| site.effect == Effect::Write && site.facts.allows(&later);
         kernel.buffer(*id).storage == Storage::Local
-            && !kernel.get(var).is(Role::Copy)
             && own.clone().next().is_some_and(is_fill)
-            && own.all(is_inside)
+            && own.all(|site| site.binds(var))
     };
     (0..kernel.buffers.len()).map(BufferId).filter(is_scratch).collect()
 }

@@ -47,13 +47,16 @@ pub fn unpack(kernel: &mut Kernel, buffer: BufferId) -> Result<(), Refusal> {
     {
         origin.iter_mut().for_each(|index| *index = index.with(each.var, &each.lower[0]));
     }
-    if origin.iter().any(|index| index.mentions(&|var| copy_vars.contains(&var))) {
+    // What is left must mean the same at each read as it does at the copy.
+    let is_local = |var| {
+        store.binds(var) && (copy_vars.contains(&var) || !reads.iter().all(|read| read.binds(var)))
+    };
+    if copy_vars.is_empty() || origin.iter().any(|index| index.mentions(&is_local)) {
         return Err(refusal());
     }
 
-    let source = source.buffer;
-    let outermost = *copy_vars.first().ok_or_else(refusal)?;
-    kernel.replace(outermost, Vec::new());
+    let (source, innermost) = (source.buffer, store.loops[store.loops.len() - 1].var);
+    kernel.replace(innermost, Vec::new());
     visit_mut(&mut kernel.body, &mut |stmt| {
         for access in stmt.accesses_mut().into_iter().filter(|access| access.buffer == buffer) {
             let value =
