@@ -94,10 +94,14 @@ pub fn error(position: Option<Position>, message: impl Into<String>) -> Failed {
     Failed
 }
 
-/// Runs `work`, and turns the errors that it reports into one error value. Remarks are dropped.
+/// Runs `work`, and turns the errors that it reports into one error value. Remarks are kept for
+/// [`take`].
 pub fn capture<T>(work: impl FnOnce() -> Result<T, Failed>) -> anyhow::Result<T> {
     let result = work();
-    let errors = take().into_iter().filter(|each| each.severity == Severity::Error);
+    let (errors, others): (Vec<_>, Vec<_>) =
+        take().into_iter().partition(|each| each.severity == Severity::Error);
+    others.into_iter().for_each(report);
+    let errors = errors.into_iter();
     result.map_err(|_| {
         anyhow::anyhow!(errors.map(|each| each.to_string()).collect::<Vec<_>>().join("\n"))
     })

@@ -197,6 +197,8 @@ pub struct Request {
     pub vectorize: Option<Axis>,
     /// For A and for B.
     pub packing: [Option<Packing>; 2],
+    /// The greatest M and N that the kernel is called with.
+    pub up_to: [Extent; 2],
 }
 
 impl Request {
@@ -207,6 +209,7 @@ impl Request {
             resident: self.resident.map(Resident::other),
             vectorize: self.vectorize.map(Axis::transposed),
             packing: [self.packing[1], self.packing[0]],
+            up_to: [self.up_to[1], self.up_to[0]],
         }
     }
 }

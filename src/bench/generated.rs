@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::Bench;
 use super::operands::Operands;
 use super::race::{Contender, Kind};
+use crate::diagnostic;
 use crate::pipeline::Own;
 use crate::run::{self, memory::Call};
 
@@ -53,7 +54,11 @@ impl Recipe<'_> {
         ));
         let started = Instant::now();
         let program = run::compile(&self.source(operands), "product", self.passes, &bench.options)?;
+        let remarks = diagnostic::take()
+            .into_iter()
+            .filter(|remark| bench.options.is_explaining && !remark.message.starts_with("-hopt"));
         let compile_seconds = Some(started.elapsed().as_secs_f64());
+        remarks.for_each(|remark| crate::cli::output::note(&format!("{}\n", remark.message)));
         let repeat = move |calls| {
             let call =
                 Call::new(&program, &operands.arrays, &[]).expect("the source takes these arrays");

@@ -30,11 +30,18 @@ pub struct TargetFlags {
     /// The threads that -hopt-all and -hopt-parallel share a large product among
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
     pub threads: Option<i64>,
+    /// Print each choice of the model, and its reason, on standard error
+    #[arg(long)]
+    pub explain: bool,
 }
 
 impl TargetFlags {
     pub fn options(&self) -> pipeline::Options {
-        pipeline::Options { cpu: self.cpu, threads: self.threads.unwrap_or(1) }
+        pipeline::Options {
+            cpu: self.cpu,
+            threads: self.threads.unwrap_or(1),
+            is_explaining: self.explain,
+        }
     }
 }
 

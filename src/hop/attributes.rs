@@ -8,19 +8,22 @@ use hopt_passes::product::{Axis, Factor, Request, Resident, TILE_NAMES, Tiles};
 use super::Matmul;
 use super::operands::MAX_SIZE;
 use crate::mlir::affine::{self, Unreadable};
-use crate::mlir::{AttributeLike, Op, OpExt, OperationLike, attribute, raw};
+use crate::mlir::{Attribute, AttributeLike, Op, OpExt, OperationLike, attribute, raw};
 
 const RESIDENT: &str = "hopt.resident";
 const VECTORIZE: &str = "hopt.vectorize";
 const PACK: [&str; 2] = ["hopt.pack_a", "hopt.pack_b"];
 /// The tile attributes that `-hopt-auto` wrote, as opposed to the user.
 const CHOSEN: &str = "hopt.chosen";
-const OTHER_NAMES: [&str; 8] =
-    ["schedule", "alpha", "beta", RESIDENT, VECTORIZE, PACK[0], PACK[1], CHOSEN];
+const VARIANTS: &str = "hopt.variants";
+const BOUNDS: [&str; 2] = ["max_M", "max_N"];
+const OTHER_NAMES: [&str; 9] =
+    ["schedule", "alpha", "beta", RESIDENT, VECTORIZE, PACK[0], PACK[1], CHOSEN, VARIANTS];
 
 /// The most cells in a register tile, and the most updates once k is unrolled too.
 pub const MAX_TILE_CELLS: i64 = 2048;
 pub const MAX_UNROLLED_CELLS: i64 = 16384;
+pub const MAX_VARIANTS: usize = 8;
 pub const MAX_SCHEDULE_DIMENSIONS: usize = 32;
 pub const MAX_SCHEDULE_CONSTANT: i64 = 1 << 24;
 
@@ -53,9 +56,12 @@ fn near_miss(name: &str) -> Option<&'static str> {
         .map(|(_, ours)| ours)
 }
 
-fn read_tile(op: Op, name: &str) -> Result<Option<i64>, String> {
+/// Looks up an attribute of the op, or an entry of one of its variants.
+type Entries<'a> = &'a dyn Fn(&str) -> Option<Attribute>;
+
+fn read_tile(op: Entries<'_>, name: &str) -> Result<Option<i64>, String> {
     let read = |name: &str| {
-        let Some(value) = op.get(name) else { return Ok(None) };
+        let Some(value) = op(name) else { return Ok(None) };
         let text = raw::attribute_text(value);
         match attribute::as_integer(value) {
             Some(size @ 1..) => Ok(Some(size.min(MAX_SIZE))),
@@ -91,8 +97,8 @@ fn check_unrolled_size(tiles: Tiles<Option<i64>>) -> Result<(), String> {
     Ok(())
 }
 
-fn read_schedule(op: Op) -> Result<Option<Vec<Affine>>, String> {
-    let Some(value) = op.get("schedule") else { return Ok(None) };
+fn read_schedule(op: Entries<'_>) -> Result<Option<Vec<Affine>>, String> {
+    let Some(value) = op("schedule") else { return Ok(None) };
     let map = raw::map_value(value).ok_or_else(|| {
         format!("attribute 'schedule' must be an affine map, but is {}", raw::attribute_text(value))
     })?;
@@ -116,12 +122,12 @@ fn read_schedule(op: Op) -> Result<Option<Vec<Affine>>, String> {
 }
 
 fn read_choice<T: Copy>(
-    op: Op,
+    op: Entries<'_>,
     name: &str,
     all: &[T],
     spell: fn(T) -> &'static str,
 ) -> Result<Option<T>, String> {
-    let Some(value) = op.get(name) else { return Ok(None) };
+    let Some(value) = op(name) else { return Ok(None) };
     let text = attribute::as_string(value);
     all.iter().copied().find(|choice| text.as_deref() == Some(spell(*choice))).map(Some).ok_or_else(
         || {
@@ -136,25 +142,53 @@ fn read_choice<T: Copy>(
     )
 }
 
-pub(super) fn read_request(op: Op) -> Result<Request, String> {
+/// The op's own choices, and its variants.
+pub(super) fn read(op: Op) -> Result<(Request, Vec<Request>), String> {
     for name in op.attributes().map(|(name, _)| raw::identifier_text(name)) {
         if let Some(ours) = near_miss(name) {
             return Err(format!("has an unknown attribute '{name}'; did you mean '{ours}'?"));
         }
     }
+    let malformed = || {
+        format!(
+            "attribute '{VARIANTS}' must list at most {MAX_VARIANTS} dictionaries, each with a positive max_M or max_N"
+        )
+    };
+    let listed = op.get(VARIANTS).map_or(Some(Vec::new()), attribute::as_array);
+    let variant = |entries: Attribute| {
+        let entry = |name: &str| attribute::entry(entries, name);
+        let [m, n] = BOUNDS.map(|name| read_tile(&entry, name));
+        let variant = Request { up_to: [m?, n?], ..read_request(&entry)? };
+        if variant.up_to == [None; 2] || variant.packing.contains(&Some(Packing::Once)) {
+            Err(malformed())
+        } else {
+            Ok(variant)
+        }
+    };
+    let listed = listed.filter(|listed| listed.len() <= MAX_VARIANTS).ok_or_else(malformed)?;
+    let request = read_request(&|name| op.get(name))?;
+    if request.packing[1] == Some(Packing::Once) && !listed.is_empty() {
+        return Err(format!("cannot have '{VARIANTS}' when B is packed once"));
+    }
+    Ok((request, listed.into_iter().map(variant).collect::<Result<_, _>>()?))
+}
+
+fn read_request(op: Entries<'_>) -> Result<Request, String> {
     let mut sizes = [None; 6];
     for (size, name) in sizes.iter_mut().zip(TILE_NAMES) {
         *size = read_tile(op, name)?;
     }
     let tiles = Tiles::from_array(sizes);
     check_unrolled_size(tiles)?;
-    let [a, b] = PACK.map(|name| read_choice(op, name, &Packing::ALL, Packing::name));
+    let a = read_choice(op, PACK[0], &Packing::ALL[..3], Packing::name);
+    let b = read_choice(op, PACK[1], &Packing::ALL, Packing::name);
     Ok(Request {
         tiles,
         schedule: read_schedule(op)?,
         resident: read_choice(op, RESIDENT, &Resident::ALL, Resident::name)?,
         vectorize: read_choice(op, VECTORIZE, &Axis::ALL, Axis::name)?,
         packing: [a?, b?],
+        up_to: [None; 2],
     })
 }
 
@@ -174,31 +208,49 @@ pub(super) fn read_factor(op: Op, name: &str, element: Scalar) -> Result<Factor,
     })
 }
 
+fn entries(request: &Request) -> Vec<(&'static str, Attribute)> {
+    let sizes = TILE_NAMES
+        .into_iter()
+        .zip(request.tiles.to_array())
+        .chain(BOUNDS.into_iter().zip(request.up_to));
+    let [a, b] = request.packing.map(|packing| packing.map(Packing::name));
+    let choices = [
+        (RESIDENT, request.resident.map(Resident::name)),
+        (VECTORIZE, request.vectorize.map(Axis::name)),
+        (PACK[0], a),
+        (PACK[1], b),
+    ];
+    let sizes = sizes.filter_map(|(name, size)| Some((name, attribute::integer(size?))));
+    sizes
+        .chain(
+            choices
+                .into_iter()
+                .filter_map(|(name, choice)| Some((name, attribute::string(choice?)))),
+        )
+        .collect()
+}
+
 /// Writes each choice in `plan` that the op does not make itself.
-pub fn write_plan(matmul: &Matmul, plan: &Plan) {
-    let Matmul { op, request, .. } = matmul;
-    let mut chosen = Vec::new();
-    for ((name, given), size) in
-        TILE_NAMES.into_iter().zip(request.tiles.to_array()).zip(plan.tiles.to_array())
+pub fn write_plan(matmul: &Matmul, plan: &Plan, variants: &[Request]) {
+    let given = entries(&matmul.request);
+    let mut added = entries(&plan.request());
+    added.retain(|(name, _)| {
+        given.iter().all(|(other, _)| other != name)
+            && (matmul.request.schedule.is_none() || *name == "K_U")
+    });
+    let chosen: Vec<Attribute> = added
+        .iter()
+        .filter(|(name, _)| TILE_NAMES.contains(name))
+        .map(|(name, _)| attribute::string(name))
+        .collect();
+    let variants: Vec<Attribute> =
+        variants.iter().map(|variant| attribute::dictionary(&entries(variant))).collect();
+    let lists =
+        [(CHOSEN, chosen), (VARIANTS, variants)].into_iter().filter(|(_, list)| !list.is_empty());
+    for (name, value) in
+        added.into_iter().chain(lists.map(|(name, list)| (name, attribute::array(&list))))
     {
-        if given.is_none() && (request.schedule.is_none() || name == "K_U") {
-            raw::set(*op, name, attribute::integer(size));
-            chosen.push(attribute::string(name));
-        }
-    }
-    if !chosen.is_empty() {
-        raw::set(*op, CHOSEN, attribute::array(&chosen));
-    }
-    if request.schedule.is_none() {
-        let choices = [
-            plan.resident.name(),
-            plan.vectorize.name(),
-            plan.packing[0].name(),
-            plan.packing[1].name(),
-        ];
-        for (name, choice) in [RESIDENT, VECTORIZE, PACK[0], PACK[1]].into_iter().zip(choices) {
-            raw::set(*op, name, attribute::string(choice));
-        }
+        raw::set(matmul.op, name, value);
     }
 }
 

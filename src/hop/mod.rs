@@ -2,9 +2,12 @@
 
 mod aliasing;
 pub mod attributes;
+pub mod auto;
+mod dispatch;
 mod operands;
 pub mod outline;
 pub mod raise;
+pub mod weights;
 
 use hopt_passes::product::{Product, Request};
 
@@ -30,6 +33,8 @@ pub struct Matmul {
     pub op: Op,
     pub product: Product,
     pub request: Request,
+    /// What to do in place of `request` for some sizes.
+    pub variants: Vec<Request>,
 }
 
 impl Matmul {
@@ -37,7 +42,8 @@ impl Matmul {
         let read = || {
             let product = operands::read(op)?;
             aliasing::check(&op.inputs())?;
-            Ok(Matmul { op, product, request: attributes::read_request(op)? })
+            let (request, variants) = attributes::read(op)?;
+            Ok(Matmul { op, product, request, variants })
         };
         read().map_err(|message: String| error_at(op, format!("'{MATMUL}' op {message}")))
     }

@@ -6,14 +6,15 @@
 use std::collections::{HashMap, HashSet};
 
 use hopt_passes::Refusal;
-use hopt_passes::ir::{Kernel, Param};
+use hopt_passes::ir::{BufferId, Kernel, Packing, Param};
 use hopt_passes::machine::Machine;
 use hopt_passes::pass::blis::GivenTile;
-use hopt_passes::pass::generate;
-use hopt_passes::product::{Major, Operand};
+use hopt_passes::pass::{generate, pack_ahead};
+use hopt_passes::product::{Extent, Major, Operand, Request};
 
 use super::operands::{Agreement, NAMES};
-use super::{MATMUL, Matmul, attributes};
+use super::weights::Packer;
+use super::{MATMUL, Matmul, attributes, dispatch};
 use crate::diagnostic::{Failed, Severity, error_at, report_at};
 use crate::kernel::{self, Description};
 use crate::mlir::types::{self, MemRef};
@@ -21,26 +22,67 @@ use crate::mlir::{
     Builder, Module, Op, OpExt, OperationLike, TypeLike, Value, ValueLike, attribute, ops, raw,
 };
 
-/// Expands every product. `improve` may rewrite each kernel before it is emitted.
-pub fn run(
-    module: &Module,
-    machine: &Machine,
-    improve: impl Fn(&mut Kernel) -> Result<(), Refusal>,
-) -> Result<(), Failed> {
+/// May rewrite each kernel of a product before it is emitted.
+pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel) -> Result<(), Refusal>;
+
+/// Expands every product.
+pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(), Failed> {
     let mut names = Names::default();
     let outline = |matmul: Matmul| {
-        let refused = |refusal| error_at(matmul.op, format!("'{MATMUL}' op {}", explain(refusal)));
-        let mut kernel =
-            generate::run(&matmul.product, &matmul.request, machine).map_err(refused)?;
-        let given = match matmul.request.schedule {
-            Some(_) => GivenTile::of_loops(&kernel),
-            None => attributes::given_tile(&matmul),
-        };
-        improve(&mut kernel).map_err(refused)?;
-        replace(&matmul, &kernel, given, &mut names)
+        let kernels = Kernels::of(&matmul, machine, improve);
+        replace(
+            &matmul,
+            &kernels.map_err(|refusal| {
+                error_at(matmul.op, format!("'{MATMUL}' op {}", explain(refusal)))
+            })?,
+            &mut names,
+        )
     };
     let results: Vec<_> = Matmul::read_all(module)?.into_iter().map(outline).collect();
     results.into_iter().collect()
+}
+
+/// All the kernels of one product.
+struct Kernels {
+    /// Each with the greatest M and N that it takes. The last takes any.
+    variants: Vec<(Kernel, [Extent; 2])>,
+    given: GivenTile,
+    /// Packs B ahead of the calls.
+    packer: Option<Kernel>,
+}
+
+impl Kernels {
+    fn of(matmul: &Matmul, machine: &Machine, improve: Improve<'_>) -> Result<Kernels, Refusal> {
+        let generate = |request: &Request| {
+            Ok((generate::run(&matmul.product, request, machine)?, request.up_to))
+        };
+        let mut variants: Vec<_> = matmul
+            .variants
+            .iter()
+            .chain([&matmul.request])
+            .map(generate)
+            .collect::<Result<_, Refusal>>()?;
+        let (general, _) = variants.last_mut().expect("there is a request");
+        let given = match matmul.request.schedule {
+            Some(_) => GivenTile::of_loops(general),
+            None => attributes::given_tile(matmul),
+        };
+        let mut packer = None;
+        if matmul.request.packing[1] == Some(Packing::Once) {
+            match pack_ahead::split(general, BufferId(1)) {
+                Ok(kernel) => packer = Some(kernel),
+                // A product that never reads B has nothing to pack.
+                Err(Refusal::Unsupported(_)) => general.buffers[1].packing = Packing::Block,
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        variants
+            .iter_mut()
+            .map(|(kernel, _)| kernel)
+            .chain(&mut packer)
+            .try_for_each(|kernel| improve(matmul.op, kernel))?;
+        Ok(Kernels { variants, given, packer })
+    }
 }
 
 fn explain(refusal: Refusal) -> String {
@@ -64,6 +106,11 @@ struct Names {
 }
 
 impl Names {
+    /// The kernel's name that `name` is, or could be derived from.
+    fn stem(name: &str) -> Option<String> {
+        Some(format!("hopt_matmul_{}", name.strip_prefix("hopt_matmul_")?.split('_').next()?))
+    }
+
     fn fresh(&mut self, module: Op) -> String {
         let symbols = || {
             module
@@ -71,12 +118,14 @@ impl Names {
                 .into_iter()
                 .flat_map(ops)
                 .filter_map(|op| op.string("sym_name"))
+                .filter_map(|name| Names::stem(&name))
                 .collect()
         };
         let taken = self.taken.entry(module.to_raw().ptr as usize).or_insert_with(symbols);
         loop {
             let name = format!("hopt_matmul_{}", self.next);
             self.next += 1;
+
             if !taken.contains(&name) {
                 return name;
             }
@@ -84,13 +133,9 @@ impl Names {
     }
 }
 
-fn replace(
-    matmul: &Matmul,
-    kernel: &Kernel,
-    given: GivenTile,
-    names: &mut Names,
-) -> Result<(), Failed> {
-    let Matmul { op, product, request } = matmul;
+fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), Failed> {
+    let Matmul { op, product, request, .. } = matmul;
+    let (kernel, _) = &kernels.variants[0];
     let mut ancestors = std::iter::successors(Some(*op), |op| op.parent_operation());
     let host = ancestors
         .find(|op| op.parent_operation().is_some_and(|parent| parent.is("builtin.module")));
@@ -119,13 +164,35 @@ fn replace(
     arguments.extend(inputs[3..].iter().flat_map(|factor| [*factor, classify(at, *factor)]));
 
     let name = names.fresh(module);
+    let mut at_module = Builder::before(host);
+    at_module.location = op.location();
+    if let Some(packer) = &kernels.packer {
+        let buffer = packer.buffers.last().expect("it has packed");
+        let packed = MemRef::dense(
+            types::scalar(buffer.element),
+            &buffer.shape.iter().map(|size| size.as_constant()).collect::<Vec<_>>(),
+        );
+        let name = &format!("{name}_pack");
+        kernel::emit(
+            kernel::declare(at_module, name, &[arguments[1].r#type(), packed], packer),
+            packer,
+        );
+        arguments.push(Packer { name, packed }.call_ahead(*op, arguments[1], at_module));
+    }
     let types: Vec<_> = arguments.iter().map(ValueLike::r#type).collect();
-    let mut before_host = Builder::before(host);
-    before_host.location = op.location();
-    let function = kernel::declare(before_host, &name, &types, kernel);
-    Description::of(product).write(function, product.operations());
-    kernel::write_given_tile(function, given);
-    kernel::emit(function, kernel);
+    let mut callees = Vec::new();
+    for (number, (kernel, up_to)) in kernels.variants.iter().enumerate() {
+        let name =
+            if kernels.variants.len() == 1 { name.clone() } else { format!("{name}_{number}") };
+        let function = kernel::declare(at_module, &name, &types, kernel);
+        Description::of(product).write(function, product.operations());
+        kernel::write_given_tile(function, kernels.given);
+        kernel::emit(function, kernel);
+        callees.push((name, *up_to));
+    }
+    if callees.len() > 1 {
+        dispatch::define(at_module, &name, &types, product, &callees);
+    }
     at.call(&name, &arguments);
     raw::erase(*op);
     Ok(())

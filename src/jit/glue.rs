@@ -27,7 +27,7 @@ pub enum Returned {
 /// Functions to call around each call of some kernels.
 #[derive(Clone, Debug)]
 pub struct Hooks {
-    /// Each kernel's name, its number of parameters, and a word to pass to `enter`.
+    /// Each kernel's name, the least number of parameters that it has, and a word to pass to `enter`.
     pub kernels: Vec<(String, usize, usize)>,
     /// Also gets the kernel's arguments, a word each. What it returns goes to `leave`.
     pub enter: unsafe extern "C" fn(usize, *const u64) -> usize,
@@ -65,7 +65,7 @@ pub fn add(unit: &Unit, entry: &str, hooks: Option<&Hooks>) -> Result<(usize, Re
         for (name, parameters, tag) in hooks.iter().flat_map(|hooks| &hooks.kernels) {
             if let Some((kernel, hooks)) = writer
                 .defined(name)
-                .filter(|kernel| LLVMCountParams(*kernel) as usize == *parameters)
+                .filter(|kernel| LLVMCountParams(*kernel) as usize >= *parameters)
                 .zip(hooks)
             {
                 let watched = writer.watch(kernel, *tag, hooks);

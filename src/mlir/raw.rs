@@ -12,7 +12,7 @@ use melior::pass::PassManager;
 use melior::{Context, utility};
 use mlir_sys::*;
 
-use super::{Attribute, AttributeLike, Location, Op, Type, TypeLike, Value, ValueLike};
+use super::{Attribute, AttributeLike, Block, Location, Op, Type, TypeLike, Value, ValueLike};
 use crate::diagnostic::{self, Diagnostic, Position, Severity};
 
 /// The dialects whose ops hopt builds. The parser and the passes load the others as they need them.
@@ -233,6 +233,13 @@ pub fn owner(value: Value) -> Option<Op> {
         .then(|| unsafe { Op::from_raw(mlirOpResultGetOwner(value.to_raw())) })
 }
 
+pub fn defining_block(value: Value) -> Block {
+    match owner(value) {
+        Some(op) => unsafe { Block::from_raw(mlirOperationGetBlock(op.to_raw())) },
+        None => unsafe { Block::from_raw(mlirBlockArgumentGetOwner(value.to_raw())) },
+    }
+}
+
 /// Something to key a table by.
 pub fn identity(value: Value) -> usize {
     value.to_raw().ptr as usize
@@ -257,6 +264,10 @@ pub fn replace_uses(old: Value, new: Value) {
 
 pub fn set(op: Op, name: &str, value: Attribute) {
     unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
+}
+
+pub fn remove(op: Op, name: &str) {
+    unsafe { mlirOperationRemoveAttributeByName(op.to_raw(), string_ref(name)) };
 }
 
 pub fn set_operands(op: Op, operands: &[Value]) {

@@ -57,7 +57,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     if module.root().descendants().iter().any(is_tensor) {
         bufferize(module)?;
     }
-    hop::outline::run(module, machine, |_| Ok(()))?;
+    hop::outline::run(module, machine, &|_, _| Ok(()))?;
     target::record(module, machine);
     signature::record(module);
     kernel::all(module).into_iter().for_each(move_small_buffers_to_stack);
@@ -87,6 +87,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         }
     }
     support::link(module);
+    hop::weights::register_constructors(module.root());
     for function in module
         .root()
         .find_all("llvm.func")

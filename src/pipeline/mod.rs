@@ -11,11 +11,11 @@ mod threads;
 use hopt_passes::Refusal;
 use hopt_passes::ir::Kernel;
 use hopt_passes::machine::Machine;
-use hopt_passes::model;
+
 use hopt_passes::pass::{self, Remarks};
 
 use crate::diagnostic::{Failed, Severity, error_at, report_at};
-use crate::hop::{self, Matmul};
+use crate::hop;
 use crate::mlir::{Module, Op, OpExt, OperationLike, raw};
 use crate::{kernel, target};
 
@@ -30,11 +30,13 @@ pub struct Options {
     /// `None` for the CPU that the module records, or else the host.
     pub cpu: Option<Machine>,
     pub threads: i64,
+    /// Whether the model gives its choices and their reasons in remarks.
+    pub is_explaining: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { cpu: None, threads: 1 }
+        Options { cpu: None, threads: 1, is_explaining: false }
     }
 }
 
@@ -67,8 +69,8 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
     };
     match own {
         Own::Raise => raise(module)?,
-        Own::Auto => choose_attributes(module, &machine)?,
-        Own::Hopt => hop::outline::run(module, &machine, |_| Ok(()))?,
+        Own::Auto => hop::auto::run(module, &machine, options.is_explaining)?,
+        Own::Hopt => hop::outline::run(module, &machine, &|_, _| Ok(()))?,
         Own::Copy => each_kernel(module, pass::copy::run)?,
         Own::Vect => each_kernel(module, pass::vect::run)?,
         Own::Unroll => each_kernel(module, pass::unroll::run)?,
@@ -82,7 +84,9 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         })?,
         Own::All => {
             raise(module)?;
-            rewrite_each(module, own, |_, kernel| improve(kernel, &machine, options.threads))?;
+            rewrite_each(module, own, |op, kernel| {
+                improve(op, kernel, &machine, options).map(|()| Remarks::new())
+            })?;
             optimize_products(module, options)?;
         }
         Own::Lower => return lower::run(module, &machine),
@@ -102,30 +106,29 @@ fn raise(module: &mut Module) -> Result<(), Failed> {
     Ok(())
 }
 
-fn choose_attributes(module: &Module, machine: &Machine) -> Result<(), Failed> {
-    for matmul in Matmul::read_all(module)? {
-        hop::attributes::write_plan(
-            &matmul,
-            &model::plan(&matmul.product, &matmul.request, machine),
-        );
+/// The model turns off what a product has no use for, so remarks would say nothing new.
+fn improve(
+    op: Op,
+    kernel: &mut Kernel,
+    machine: &Machine,
+    options: &Options,
+) -> Result<(), Refusal> {
+    pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
+    let remarks = pass::parallel::run(kernel, options.threads)?;
+    if options.is_explaining && options.threads > 1 {
+        remarks
+            .into_iter()
+            .chain(pass::parallel::describe(kernel))
+            .for_each(|remark| report_at(op, Severity::Remark, remark));
     }
     Ok(())
-}
-
-/// The model turns off what a product has no use for, so remarks would say nothing new.
-fn improve(kernel: &mut Kernel, machine: &Machine, threads: i64) -> Result<Remarks, Refusal> {
-    pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
-    pass::parallel::run(kernel, threads)?;
-    Ok(Remarks::new())
 }
 
 /// What `-hopt-all` does to each `hop.matmul`.
 pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
     let machine = options.machine(module)?;
-    choose_attributes(module, &machine)?;
-    hop::outline::run(module, &machine, |kernel| {
-        improve(kernel, &machine, options.threads).map(drop)
-    })
+    hop::auto::run(module, &machine, options.is_explaining)?;
+    hop::outline::run(module, &machine, &|op, kernel| improve(op, kernel, &machine, options))
 }
 
 fn rewrite_kernels(

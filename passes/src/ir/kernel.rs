@@ -33,13 +33,15 @@ pub enum Packing {
     /// The first pass over a panel stores what it loads, and later passes read that.
     Fused,
     Never,
+    /// It does not change, so it is packed whole, ahead of the calls.
+    Once,
 }
 
 impl Packing {
-    pub const ALL: [Packing; 3] = [Self::Block, Self::Fused, Self::Never];
+    pub const ALL: [Packing; 4] = [Self::Block, Self::Fused, Self::Never, Self::Once];
 
     pub fn name(self) -> &'static str {
-        ["block", "fused", "never"][self as usize]
+        ["block", "fused", "never", "once"][self as usize]
     }
 }
 

@@ -1,21 +1,79 @@
-//! Chooses the cache blocks.
+//! The cache blocks that are worth trying for a register tile.
 
-use super::{Problem, ceil_div};
-use crate::product::{Resident, Tiles};
+use super::{Problem, ceil_div, registers};
+use crate::machine::{CACHE_LINE, Cache};
+use crate::product::{Axis, Resident, Tiles};
 
+/// The size of the fewest blocks that cover `size`, made as even as multiples of `unit` allow.
 fn even(size: i64, most: i64, unit: i64) -> i64 {
     let blocks = ceil_div(size, (most / unit).max(1) * unit);
-    ceil_div(ceil_div(size, blocks), unit) * unit
+    if blocks == 1 && unit > 1 && size < unit {
+        unit
+    } else {
+        ceil_div(ceil_div(size, blocks), unit) * unit
+    }
 }
 
-pub fn choose(problem: &Problem<'_>, [mr, nr]: [i64; 2], resident: Resident) -> Tiles<i64> {
-    let Problem { m, n, k, bytes, machine, .. } = *problem;
-    let given = problem.request.tiles;
-    let [_, l2, l3] = machine.caches;
-    let cells = l2.bytes / 2 / bytes;
-    let kc = given.kc.unwrap_or(even(k, (2.0 * cells as f64).sqrt() as i64, 16));
-    let (inner, outer) = (cells / kc, l3.bytes / 4 / bytes / kc);
-    let (mc, nc) = if resident == Resident::A { (inner, outer) } else { (outer, inner) };
-    let (mc, nc) = (given.mc.unwrap_or(even(m, mc, mr)), given.nc.unwrap_or(even(n, nc, nr)));
-    Tiles { mc, kc, nc, mr, nr, ku: given.ku.unwrap_or(4) }
+/// Low et al.'s K_C. The panel that is reused gets whole ways of L1, so that the two panels that
+/// pass it by under LRU, and C's one way, never evict it.
+pub fn depth_for_l1(l1: Cache, reused_bytes: i64, passing_bytes: i64) -> i64 {
+    let ways = ((l1.ways - 1) * reused_bytes / (reused_bytes + passing_bytes)).max(1);
+    (ways * l1.way_bytes() / reused_bytes).max(1)
+}
+
+/// The bytes of a block that stay in a cache which is indexed by physical address: half its ways,
+/// since pages fall on its sets unevenly, and the other operands pass through.
+pub fn room(cache: Cache) -> i64 {
+    (cache.ways / 2).max(1) * cache.way_bytes()
+}
+
+pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
+    let Problem { sizes, k, bytes, machine, .. } = *problem;
+    let ([l1, l2, l3], given) = (machine.caches, problem.request.tiles);
+    let (inner, outer) = (resident as usize, resident.other() as usize);
+    let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
+    let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
+    let cut = |most: i64| match problem.product.k {
+        Some(_) if k <= most => k,
+        Some(_) if most > 4 * unit => even(k, most, unit),
+        _ if most > unit => most / unit * unit,
+        _ => most,
+    };
+    // From a few rows that stream side by side, past Low's, to all that L2 holds of one panel.
+    let deepest = room(l2) / (tile[inner] * bytes);
+    let depths = std::iter::successors(Some(l1.ways.min(8)), |depth| Some(depth * 2))
+        .take_while(|depth| *depth < deepest);
+    let mut depths: Vec<i64> = given.kc.map_or_else(
+        || depths.chain([low, low * 3 / 2, deepest.max(1)]).map(cut).collect(),
+        |kc| vec![kc],
+    );
+    depths.sort_unstable();
+    depths.dedup();
+
+    let mut found = Vec::new();
+    for kc in depths {
+        let side = |side: usize, room: i64| {
+            let most = room / (kc.min(k) * bytes);
+            let is_unbounded = problem.is_dynamic(side) && problem.request.up_to[side].is_none();
+            let chosen = if is_unbounded {
+                (most / tile[side]).max(1) * tile[side]
+            } else {
+                even(sizes[side], most, tile[side])
+            };
+            [given.mc, given.nc][side].unwrap_or(chosen)
+        };
+        // The smaller block leaves room for the next one to be prefetched beside it.
+        for room in [room(l2), room(l2) / 2] {
+            let mut blocks = [0; 2];
+            (blocks[inner], blocks[outer]) =
+                (side(inner, room), side(outer, (l3.bytes / 4).clamp(l2.bytes, 8 << 20)));
+            let tiles = Tiles { mc: blocks[0], nc: blocks[1], kc, mr: tile[0], nr: tile[1], ku: 1 };
+            found.push(Tiles {
+                ku: given.ku.unwrap_or_else(|| registers::unrolling(problem, &tiles)),
+                ..tiles
+            });
+        }
+    }
+    found.dedup();
+    found
 }

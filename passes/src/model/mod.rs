@@ -1,21 +1,26 @@
 //! Chooses a strategy and tile sizes from the shape and the machine table.
 //!
-//! The register tile and the cache blocks follow Low, Igual, Smith and Quintana-Orti,
-//! *Analytical Modeling Is Enough for High-Performance BLIS*. Where a library must serve every
-//! shape with one choice, this model prices each candidate on the shape at hand.
+//! Which register tiles and cache blocks are worth trying follows Low, Igual, Smith and
+//! Quintana-Orti, *Analytical Modeling Is Enough for High-Performance BLIS*. Where a library must
+//! serve every shape with one choice, this model prices each candidate on the shape at hand.
 //!
 //! The submodules consider vectors along j and along k. Vectors along i are vectors along j of the
 //! transposed product.
 
 mod blocks;
+mod cost;
+mod explain;
+mod problem;
 mod registers;
+mod variants;
 
 use crate::ir::Packing;
 use crate::machine::Machine;
-use crate::product::{Axis, Extent, Major, Product, Request, Resident, Tiles};
+use crate::product::{Axis, Major, Product, Request, Resident, Tiles};
+use problem::Problem;
 
-/// What the model takes a dynamic size to be: large, and a multiple of no tile in particular.
-const ASSUMED_SIZE: i64 = 2039;
+pub use explain::explain;
+pub use variants::variants;
 
 /// Every choice that turns a product into loops.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +30,7 @@ pub struct Plan {
     pub vectorize: Axis,
     /// For A and for B.
     pub packing: [Packing; 2],
-    /// The estimate by which it was chosen.
+    /// The estimate by which it was chosen, for one product of a batch.
     pub cycles: f64,
 }
 
@@ -34,10 +39,10 @@ impl Plan {
     pub fn request(&self) -> Request {
         Request {
             tiles: Tiles::from_array(self.tiles.to_array().map(Some)),
-            schedule: None,
             resident: Some(self.resident),
             vectorize: Some(self.vectorize),
             packing: self.packing.map(Some),
+            ..Request::default()
         }
     }
 
@@ -49,49 +54,6 @@ impl Plan {
             packing: [self.packing[1], self.packing[0]],
             cycles: self.cycles,
         }
-    }
-}
-
-/// A product, with numbers for its sizes, on a machine.
-struct Problem<'a> {
-    product: &'a Product,
-    request: &'a Request,
-    machine: &'a Machine,
-    m: i64,
-    n: i64,
-    k: i64,
-    lanes: i64,
-    /// The size of an accumulator's element.
-    bytes: i64,
-}
-
-impl<'a> Problem<'a> {
-    fn new(product: &'a Product, request: &'a Request, machine: &'a Machine) -> Self {
-        let size = |extent: Extent| extent.unwrap_or(ASSUMED_SIZE).clamp(1, 1 << 40);
-        let (m, n, k) = (size(product.m), size(product.n), size(product.k));
-        let element = product.c.element;
-        Problem {
-            product,
-            request,
-            machine,
-            m,
-            n,
-            k,
-            lanes: machine.lanes(element),
-            bytes: element.bytes(),
-        }
-    }
-
-    fn plan(&self, vectorize: Axis) -> Plan {
-        let (tile, mut cycles) = registers::choose(self, vectorize);
-        let resident = self.request.resident.unwrap_or(Resident::B);
-        let tiles = blocks::choose(self, tile, resident);
-        let packing = self.request.packing.map(|packing| packing.unwrap_or(Packing::Block));
-        if self.product.c.major != Major::Row {
-            cycles +=
-                4.0 * self.m as f64 * self.n as f64 * (self.k as f64 / tiles.kc as f64).ceil();
-        }
-        Plan { tiles, resident, vectorize, packing, cycles }
     }
 }
 
@@ -108,14 +70,47 @@ pub fn plan(product: &Product, request: &Request, machine: &Machine) -> Plan {
         request.vectorize.get_or_insert(if is_column { Axis::I } else { Axis::J });
     }
     let along = |axis: Axis| match axis {
-        Axis::I => Problem::new(&product.transposed(), &request.transposed(), machine)
-            .plan(Axis::J)
-            .transposed(),
-        _ => Problem::new(product, &request, machine).plan(axis),
+        Axis::I => {
+            best(&Problem::new(&product.transposed(), &request.transposed(), machine, Axis::J))
+                .transposed()
+        }
+        _ => best(&Problem::new(product, &request, machine, axis)),
     };
-    let axes = request.vectorize.map_or(vec![Axis::J, Axis::I], |axis| vec![axis]);
-    let plans = axes.into_iter().map(along);
-    plans.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is an axis")
+    let axes = request.vectorize.map_or(vec![Axis::J, Axis::I, Axis::K], |axis| vec![axis]);
+    cheapest(axes.into_iter().map(along))
+}
+
+fn cheapest(plans: impl Iterator<Item = Plan>) -> Plan {
+    plans.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is always a candidate")
+}
+
+fn best(problem: &Problem<'_>) -> Plan {
+    let request = problem.request;
+    let [for_a, for_b] = [0, 1].map(|side| {
+        request.packing[side].map_or_else(|| problem.packings(side), |given| vec![given])
+    });
+    let packings: Vec<[Packing; 2]> =
+        for_a.iter().flat_map(|a| for_b.iter().map(|b| [*a, *b])).collect();
+    let mut plans = Vec::new();
+    for tile in registers::candidates(problem) {
+        for resident in request.resident.map_or(vec![Resident::B, Resident::A], |given| vec![given])
+        {
+            for tiles in blocks::candidates(problem, tile, resident) {
+                let priced = |packing: &[Packing; 2]| {
+                    let plan = Plan {
+                        tiles,
+                        resident,
+                        vectorize: problem.axis,
+                        packing: *packing,
+                        cycles: 0.0,
+                    };
+                    Plan { cycles: cost::estimate(problem, &plan).total(), ..plan }
+                };
+                plans.push(cheapest(packings.iter().map(priced)));
+            }
+        }
+    }
+    cheapest(plans.into_iter())
 }
 
 fn ceil_div(a: i64, b: i64) -> i64 {

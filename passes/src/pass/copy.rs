@@ -20,7 +20,9 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     for source in (0..kernel.buffers.len()).map(BufferId) {
         let buffer = kernel.buffer(source).clone();
         let own = sites_of(kernel, source);
-        if buffer.storage != Storage::Argument || own.iter().any(|site| site.effect != Effect::Read)
+        if buffer.storage != Storage::Argument
+            || buffer.packing == Packing::Once
+            || own.iter().any(|site| site.effect != Effect::Read)
         {
             continue;
         }

@@ -67,7 +67,15 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
             otherwise: beta.whole(&kernel, c.buffer),
         })],
     };
-    kernel.body = [prologue, sum].concat();
+    let bounds = request
+        .up_to
+        .iter()
+        .zip(&c.sizes)
+        .filter_map(|(most, size)| Some(Affine::from((*most)?) - size));
+    // The later passes learn the bounds from this guard.
+    let bounds: Vec<Affine> = bounds.collect();
+    kernel.body =
+        [prologue, if bounds.is_empty() { sum } else { vec![Branch::guard(bounds, sum)] }].concat();
 
     let is_blocked = request.schedule.is_none() && *request != Request::default();
     let place = kernel.place(if product.batch.is_some() { batch } else { i });

@@ -7,6 +7,7 @@ pub mod blis;
 pub mod copy;
 mod copy_loops;
 pub mod generate;
+pub mod pack_ahead;
 pub mod parallel;
 pub mod prefetch;
 mod scale;

@@ -7,7 +7,7 @@
 use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var};
+use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var, loops};
 use crate::primitives::parallelize;
 
 /// A thread must get this many multiplications of vectors each time that it is woken, which take
@@ -49,6 +49,24 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
         }
     }
     decline(&reason)
+}
+
+/// What the threads of a kernel share, if it has any.
+pub fn describe(kernel: &Kernel) -> Option<String> {
+    let teams: Vec<&Loop> =
+        loops(&kernel.body).into_iter().filter(|each| each.marks.parallel).collect();
+    let packs = |team: &Loop| loops(&team.body).iter().all(|each| each.is(Role::Copy));
+    let team = teams.iter().find(|team| !packs(team))?;
+    let what = if loops(&team.body).first()?.is(Role::Tile) {
+        "the register tiles of each block"
+    } else {
+        "the blocks"
+    };
+    let packing = if teams.iter().any(|team| packs(team)) { ", and pack together" } else { "" };
+    Some(format!(
+        "{} threads share {what}{packing}: that leaves the busiest with the least to do",
+        team.constant_trips()?
+    ))
 }
 
 fn trips(kernel: &Kernel, each: &Loop) -> i64 {

@@ -8,12 +8,16 @@ use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
 use crate::ir::{
-    Access, Affine, Block, BufferId, Kernel, Locality, Loop, Role, Stmt, Storage, Var, count,
+    Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
+    Var, count,
 };
 use crate::machine::{CACHE_LINE, Machine};
 
 /// The most prefetches for one operand in one place.
 const MAX_LINES: i64 = 48;
+
+/// The hardware follows this many rows by itself, if each goes on where it left off.
+const MAX_STREAMS: i64 = 16;
 
 /// How many vector FMAs pass while a line comes from memory, and from L2.
 const MEMORY_LATENCY: i64 = 800;
@@ -265,18 +269,33 @@ impl<'a> Tile<'a> {
         if knob(which, 1) == 0 {
             return None;
         }
+        let (mut rows, mut columns) = footprint.matrix();
+        let goes_on = footprint.corner.last()?.uses(self.levels[at].of.var);
+        let is_whole_rows = self
+            .kernel
+            .buffer(buffer)
+            .shape
+            .last()?
+            .as_constant()
+            .is_some_and(|length| length <= columns);
+        if goes_on && rows <= knob("PF_ST", MAX_STREAMS) {
+            return None;
+        }
         footprint.advance(
             self.levels[at].of.var,
             knob("PF_LAT", MEMORY_LATENCY) / self.work_within(at) + 1,
         );
-        let (mut rows, mut columns) = footprint.matrix();
-        if self.kernel.buffer(buffer).storage == Storage::Local {
-            (rows, columns) = (1, footprint.extents.iter().product());
+        let mut first_row = (position.clone() * rows).floor_div(tiles);
+        // A packed panel is one long row, of which each tile takes a piece.
+        if is_packed(self.kernel.buffer(buffer)) || rows == 1 {
+            (rows, columns) = (1, ceil_div(footprint.extents.iter().product(), tiles));
+            let last = footprint.corner.last_mut()?;
+            (*last, first_row) = (&*last + position * columns, Affine::default());
         }
         let (per_line, step) = (self.per_line(buffer), self.depth.var);
         // One more line, since a row may start anywhere in one.
         let reach = if columns >= 4 * per_line { columns + per_line - 1 } else { columns };
-        let first_row = (position * rows).floor_div(tiles);
+
         let (own_rows, stride) = (ceil_div(rows, tiles), ceil_div(reach, self.steps));
         // The depth loop runs along the rows that this tile fetches or, if they are short, across them.
         let along = (own_rows, ceil_div(stride, per_line), first_row.clone(), step * stride);
@@ -295,8 +314,14 @@ impl<'a> Tile<'a> {
         let prefetch = |(down, right)| {
             Stmt::Prefetch(cell(buffer, &footprint, &row + down, &column + right), locality)
         };
-        (rows * lines <= MAX_LINES).then(|| offsets.map(prefetch).collect())
+        // The hardware finds whole rows too, only later. That is better than taking a lean loop's loads.
+        let most = if is_whole_rows { self.work / 4 } else { MAX_LINES };
+        (rows * lines <= most).then(|| offsets.map(prefetch).collect())
     }
+}
+
+fn is_packed(buffer: &Buffer) -> bool {
+    buffer.storage == Storage::Local || buffer.packing == Packing::Once
 }
 
 fn ceil_div(a: i64, b: i64) -> i64 {

@@ -30,8 +30,8 @@ fn every_pass_keeps_the_product_on_every_machine() {
             tiles: Tiles { ku: Some(2), ..Tiles::from_array(tiles) },
             resident: maybe(random, &Resident::ALL),
             vectorize: maybe(random, &Axis::ALL),
-            packing: [(); 2].map(|()| maybe(random, &Packing::ALL)),
-            schedule: None,
+            packing: [(); 2].map(|()| maybe(random, &Packing::ALL[..3])),
+            ..Request::default()
         };
         let request = hopt_passes::model::plan(&product, &request, &machine).request();
 

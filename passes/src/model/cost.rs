@@ -1,0 +1,280 @@
+//! Estimates the cycles that a plan takes.
+//!
+//! The prices are round numbers for a current out-of-order core. They only have to rank plans.
+
+use super::blocks::room;
+use super::{Plan, Problem, ceil_div, registers};
+use crate::ir::Packing;
+use crate::machine::{CACHE_LINE, Cache};
+use crate::product::{Axis, Major};
+
+// Cycles for each cache line.
+/// Read from L2 in sequence, where the hardware sees it coming.
+const STREAMED: f64 = 0.15;
+/// Read from L2 with a stride, where it does not.
+const STRIDED: f64 = 1.5;
+/// Stored by the tile that has just loaded it.
+const FUSED: f64 = 1.5;
+/// Copied by loops of its own: as it lies, transposed, or an element at a time.
+const COPIED: [f64; 3] = [4.5, 7.0, 16.0];
+/// Brought from L3, and from memory.
+const DISTANT: [f64; 2] = [3.0, 8.0];
+
+/// What it takes the hardware to pick up a new stream from L2, and from further away.
+const NEW_STREAM: [f64; 2] = [10.0, 30.0];
+/// The streams that it follows at once.
+const MAX_STREAMS: i64 = 8;
+/// The share of the time for distant data that prefetching fails to hide.
+const EXPOSED: f64 = 0.2;
+/// Getting and freeing a buffer.
+const ALLOCATION: f64 = 60.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// The register tiles, were their operands in L1.
+    pub arithmetic: f64,
+    pub packing: f64,
+    /// Waiting for L2, and for prefetchers to start.
+    pub stalls: f64,
+    /// Moving data from beyond L2, which overlaps the rest.
+    pub distant: f64,
+}
+
+impl Cost {
+    pub fn total(&self) -> f64 {
+        let busy = self.arithmetic + self.packing + self.stalls;
+        busy.max(self.distant) + EXPOSED * busy.min(self.distant)
+    }
+}
+
+/// Whether `runs` runs of `length` bytes, `pitch` apart, stay within `share` of a cache. A pitch with
+/// many factors of two reaches only a few of its sets.
+fn fits(cache: Cache, share: f64, runs: i64, length: i64, pitch: i64) -> bool {
+    let period = (1 << pitch.trailing_zeros()).min(cache.way_bytes());
+    let length = (length.min(pitch) as f64).max(CACHE_LINE.min(pitch) as f64);
+    runs as f64 * length.max(period as f64) <= share * cache.bytes as f64
+}
+
+/// The cycles for a line of the operands when it is first touched in a call, or touched again after
+/// `bytes` of other data.
+fn distance(problem: &Problem<'_>, bytes: f64) -> f64 {
+    let [_, l2, l3] = problem.machine.caches;
+    match bytes {
+        _ if bytes <= 0.75 * l2.bytes as f64 => 0.0,
+        _ if bytes <= 0.5 * l3.bytes as f64 => DISTANT[0],
+        _ => DISTANT[1],
+    }
+}
+
+pub fn estimate(problem: &Problem<'_>, plan: &Plan) -> Cost {
+    let tile = [plan.tiles.mr, plan.tiles.nr];
+    let mut cost = Cost {
+        arithmetic: registers::cycles(problem, tile, plan.tiles.kc, plan.packing),
+        ..Cost::default()
+    };
+    let walk = Walk::new(problem, plan);
+    (0..2).for_each(|side| walk.add_input(side, &mut cost));
+    walk.add_output(&mut cost);
+    cost
+}
+
+/// How a plan's loops go over the operands.
+struct Walk<'a> {
+    problem: &'a Problem<'a>,
+    packing: [Packing; 2],
+    /// The side whose block stays in cache, and whose tile loop is the inner one.
+    inner: usize,
+    kc: i64,
+    /// Each cut down to the product's size.
+    tile: [i64; 2],
+    block: [i64; 2],
+    tiles: [f64; 2],
+    blocks: [f64; 2],
+    depth_blocks: f64,
+    /// The price of a line that is touched for the first time.
+    first_touch: f64,
+}
+
+impl<'a> Walk<'a> {
+    fn new(problem: &'a Problem<'a>, plan: &Plan) -> Self {
+        let (tiles, sizes) = (plan.tiles, problem.sizes);
+        let block = [tiles.mc.min(sizes[0]), tiles.nc.min(sizes[1])];
+        let tile = [tiles.mr.min(block[0]), tiles.nr.min(block[1])];
+        let count = |steps: [i64; 2]| [0, 1].map(|side| ceil_div(sizes[side], steps[side]) as f64);
+        Walk {
+            problem,
+            packing: plan.packing,
+            inner: plan.resident as usize,
+            kc: tiles.kc.min(problem.k),
+            tile,
+            block,
+            tiles: count(tile),
+            blocks: count(block),
+            depth_blocks: ceil_div(problem.k, tiles.kc) as f64,
+            first_touch: distance(problem, problem.operand_bytes().iter().sum()),
+        }
+    }
+
+    /// The runs of `count` rows of A or columns of B, through one block of k: how many, and how long.
+    fn runs(&self, side: usize, count: i64) -> (i64, i64) {
+        let bytes = self.problem.operand(side).element.bytes();
+        match () {
+            () if self.problem.runs_along_k(side) => (count, self.kc * bytes),
+            () if self.problem.runs_across_k(side) => (self.kc, count * bytes),
+            () => (count.saturating_mul(self.kc), bytes),
+        }
+    }
+
+    /// What it costs one tile to read its panel from L2, where the operand lies.
+    fn unpacked_panel(&self, side: usize) -> f64 {
+        let ((runs, length), pitch) =
+            (self.runs(side, self.tile[side]), Problem::pitch(self.problem.operand(side)));
+        let lines = length as f64 / CACHE_LINE as f64;
+        if pitch <= 2 * length.max(CACHE_LINE) && self.problem.operand(side).major != Major::Neither
+        {
+            return runs as f64 * pitch as f64 / CACHE_LINE as f64 * STREAMED;
+        }
+        if self.problem.runs_along_k(side) {
+            return runs as f64
+                * (lines * STREAMED + NEW_STREAM[0].min(lines.ceil() * 2.0 * STRIDED));
+        }
+        let is_aligned = length % CACHE_LINE == 0 && pitch % CACHE_LINE == 0;
+        runs as f64 * (lines + if is_aligned { 0.0 } else { 0.6 }) * STRIDED
+    }
+
+    /// Whether this much of an operand stays in L1 from one use to the next.
+    fn stays_in_l1(&self, side: usize, count: i64, share: f64) -> bool {
+        let l1 = self.problem.machine.caches[0];
+        if self.packing[side] != Packing::Never {
+            return (count * self.problem.bytes) as f64 * self.kc as f64 <= share * l1.bytes as f64;
+        }
+        let (runs, length) = self.runs(side, count);
+        fits(l1, share, runs, length, Problem::pitch(self.problem.operand(side)))
+    }
+
+    fn add_input(&self, side: usize, cost: &mut Cost) {
+        let (problem, other, packing) = (self.problem, 1 - side, self.packing[side]);
+        let (operand, is_inner) = (problem.operand(side), side == self.inner);
+        let lines = |bytes: i64| {
+            problem.sizes[side] as f64 * problem.k as f64 * bytes as f64 / CACHE_LINE as f64
+        };
+        let (source_lines, packed_lines) = (lines(operand.element.bytes()), lines(problem.bytes));
+        let panels = self.tiles[side] * self.depth_blocks;
+        let block_bytes = (self.block[side] * problem.bytes) as f64 * self.kc as f64;
+
+        // Every tile reads a panel. It finds it in L1 if the tile before did, or if the block is there.
+        let passing = (self.tile[other] * problem.bytes) as f64 * self.kc as f64
+            / problem.machine.caches[0].bytes as f64;
+        let is_kept = match is_inner {
+            true => self.stays_in_l1(side, self.block[side], 0.9 - passing),
+            false => self.stays_in_l1(side, self.tile[side], 1.0 - passing.min(0.5)),
+        };
+        let passes = if is_kept { self.blocks[other] } else { self.tiles[other] };
+        let (runs, length) = self.runs(side, self.tile[side]);
+        // A few long rows that go on where the last panel ended are streams of their own.
+        let goes_on = if problem.runs_along_k(side) {
+            self.tiles[side] * runs as f64 <= 2.0 * MAX_STREAMS as f64
+        } else {
+            runs <= MAX_STREAMS
+        };
+        let is_small =
+            problem.operand_bytes().iter().sum::<f64>() <= problem.machine.caches[0].bytes as f64;
+        let first_read = if is_small {
+            0.0
+        } else if goes_on {
+            source_lines * STREAMED
+        } else {
+            panels * self.unpacked_panel(side)
+        };
+        // The inner operand is packed again for each block of the outer. The outer is packed once,
+        // unless that is fused, which is done a panel at a time.
+        let arrivals = if is_inner || packing != Packing::Block { self.blocks[other] } else { 1.0 };
+        cost.stalls += match packing {
+            Packing::Never if is_kept => arrivals * first_read,
+            // A panel that was read just before has its pages and part of its lines at hand.
+            Packing::Never => {
+                arrivals * first_read
+                    + (passes - arrivals)
+                        * panels
+                        * self.unpacked_panel(side)
+                        * if is_inner || !problem.runs_along_k(side) { 1.0 } else { 0.2 }
+            }
+            Packing::Fused => arrivals * first_read + (passes - arrivals) * packed_lines * STREAMED,
+            _ => passes * packed_lines * STREAMED,
+        };
+        let copied = match () {
+            () if operand.major == Major::Neither => COPIED[2],
+            () if problem.runs_along_k(side) == (problem.axis == Axis::K) => COPIED[0],
+            () => COPIED[1],
+        };
+        cost.packing += match packing {
+            Packing::Never | Packing::Once => 0.0,
+            // A broadcast operand is stored an element at a time.
+            Packing::Fused if side == 0 && problem.axis == Axis::J => {
+                arrivals * packed_lines * COPIED[2] + ALLOCATION
+            }
+            Packing::Fused => arrivals * packed_lines * FUSED + ALLOCATION,
+            Packing::Block => arrivals * packed_lines * copied + ALLOCATION,
+        };
+
+        // An outer block comes back once for each inner one, from wherever it has been pushed.
+        let revisit = if is_inner {
+            self.first_touch
+        } else {
+            distance(problem, block_bytes + room(problem.machine.caches[1]) as f64)
+        };
+        cost.distant += source_lines * (self.first_touch + (self.blocks[other] - 1.0) * revisit);
+        if self.first_touch > 0.0 {
+            // Memory serves a row's lines together, so short pieces of many rows come slowly.
+            let (runs, length) =
+                if is_inner { self.runs(side, self.block[side]) } else { (runs, length) };
+            let pieces =
+                if is_inner { self.blocks[side] * self.depth_blocks } else { panels } * runs as f64;
+            if !goes_on && packing != Packing::Once && length < Problem::pitch(operand) {
+                cost.distant += pieces
+                    * self.first_touch
+                    * if is_inner || problem.runs_along_k(side) { 4.0 } else { 1.0 };
+            }
+            // While one block is used, the next is prefetched into the same cache.
+            if is_inner && block_bytes > room(problem.machine.caches[1]) as f64 * 0.6 {
+                cost.stalls += source_lines * self.blocks[other] * self.first_touch * 0.5;
+            }
+            if packing == Packing::Block && !is_inner {
+                cost.packing += source_lines * self.first_touch * 0.5 + packed_lines * revisit;
+            }
+        }
+        if is_inner && block_bytes > room(problem.machine.caches[1]) as f64 * 1.25 {
+            cost.distant += self.tiles[other] * packed_lines * DISTANT[0];
+        }
+    }
+
+    fn add_output(&self, cost: &mut Cost) {
+        let (problem, c) = (self.problem, self.problem.product.c);
+        let ([m, n], bytes) = (problem.sizes.map(|size| size as f64), problem.operand_bytes()[2]);
+        if problem.axis == Axis::J && c.major != Major::Row && problem.sizes[1] > 1 {
+            cost.stalls += 3.0 * m * n * self.depth_blocks;
+        }
+        let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
+        let revisit = distance(problem, bytes * 2.0);
+        // Each line is read, and written back.
+        cost.distant += 2.0 * lines * (self.first_touch + (self.depth_blocks - 1.0) * revisit);
+        if bytes > problem.machine.caches[0].bytes as f64 / 2.0 {
+            // The inner tile loop runs along C's rows, or down them and starts on new ones each time.
+            let along = usize::from(c.major != Major::Column);
+            let rows = problem.sizes[1 - along] as f64;
+            let are_few = self.block[1 - along] <= 2 * MAX_STREAMS;
+            let starts = if self.inner == along || are_few {
+                self.blocks[along]
+            } else {
+                self.tiles[along] * 0.5
+            };
+            let start = NEW_STREAM[usize::from(revisit > 0.0)];
+            cost.stalls += self.depth_blocks
+                * (lines * 2.0 * STREAMED
+                    + rows
+                        * starts
+                        * start
+                        * if self.blocks[along] == 1.0 && self.inner == along { 0.2 } else { 1.0 });
+        }
+    }
+}

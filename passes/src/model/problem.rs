@@ -1,0 +1,96 @@
+//! A product as the model sees it: numbers for its sizes, and an axis for its vectors.
+
+use crate::ir::Packing;
+use crate::machine::Machine;
+use crate::product::{Axis, Extent, Major, Operand, Product, Request};
+
+/// What a dynamic size is taken to be: large, and a multiple of no tile.
+const ASSUMED_SIZE: i64 = 2039;
+
+/// A dynamic leading dimension is taken to be this, since powers of two are common and the worst.
+const ASSUMED_LEADING: i64 = 2048;
+
+pub struct Problem<'a> {
+    pub product: &'a Product,
+    pub request: &'a Request,
+    pub machine: &'a Machine,
+    /// [`Axis::J`] or [`Axis::K`].
+    pub axis: Axis,
+    /// M and N. Whatever comes in pairs here is for A and its rows, then for B and its columns.
+    pub sizes: [i64; 2],
+    pub k: i64,
+    pub lanes: i64,
+    /// The size of an element of C, and of a packed one.
+    pub bytes: i64,
+}
+
+impl<'a> Problem<'a> {
+    pub fn new(
+        product: &'a Product,
+        request: &'a Request,
+        machine: &'a Machine,
+        axis: Axis,
+    ) -> Self {
+        let size = |extent: Extent, bound: Extent| {
+            extent.or(bound).unwrap_or(ASSUMED_SIZE).clamp(1, 1 << 40)
+        };
+        let sizes = [size(product.m, request.up_to[0]), size(product.n, request.up_to[1])];
+        let (lanes, bytes) = (machine.lanes(product.c.element), product.c.element.bytes());
+        Problem { product, request, machine, axis, sizes, k: size(product.k, None), lanes, bytes }
+    }
+
+    pub fn operand(&self, side: usize) -> Operand {
+        [self.product.a, self.product.b][side]
+    }
+
+    pub fn is_dynamic(&self, side: usize) -> bool {
+        [self.product.m, self.product.n][side].is_none()
+    }
+
+    /// Whether the operand is contiguous along k.
+    pub fn runs_along_k(&self, side: usize) -> bool {
+        self.operand(side).major == [Major::Row, Major::Column][side]
+    }
+
+    /// Whether the operand is contiguous along its other axis.
+    pub fn runs_across_k(&self, side: usize) -> bool {
+        self.operand(side).major == [Major::Column, Major::Row][side]
+    }
+
+    /// Whether the register tile could load from the operand where it lies.
+    pub fn is_loadable(&self, side: usize) -> bool {
+        match self.axis {
+            Axis::K => self.runs_along_k(side),
+            _ => side == 0 || self.runs_across_k(side) || self.sizes[side] == 1,
+        }
+    }
+
+    pub fn packings(&self, side: usize) -> Vec<Packing> {
+        match self.is_loadable(side) {
+            false => vec![Packing::Block],
+            // Fusing doubles the tile's versions, of which dynamic sizes have many already.
+            true if self.is_dynamic(0) || self.is_dynamic(1) => {
+                vec![Packing::Never, Packing::Block]
+            }
+            true => vec![Packing::Never, Packing::Fused, Packing::Block],
+        }
+    }
+
+    /// The bytes from one contiguous run of a matrix to the next.
+    pub fn pitch(operand: Operand) -> i64 {
+        operand.leading.unwrap_or(ASSUMED_LEADING).saturating_abs().clamp(1, 1 << 40)
+            * operand.element.bytes()
+    }
+
+    /// The bytes in A, B and C, for the whole batch.
+    pub fn operand_bytes(&self) -> [f64; 3] {
+        let ([m, n], k) = (self.sizes.map(|size| size as f64), self.k as f64);
+        let batch = self.product.batch.flatten().unwrap_or(1).max(1) as f64;
+        let each = |operand: Operand, cells: f64| {
+            let copies =
+                if operand.batching == crate::product::Batching::Each { batch } else { 1.0 };
+            copies * cells * operand.element.bytes() as f64
+        };
+        [each(self.product.a, m * k), each(self.product.b, k * n), each(self.product.c, m * n)]
+    }
+}

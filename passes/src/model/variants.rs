@@ -1,0 +1,28 @@
+//! The few plans among which a kernel with dynamic sizes chooses when it is called.
+
+use super::plan;
+use crate::machine::Machine;
+use crate::product::{Product, Request};
+
+/// The most rows, and the most columns, of a product that is skinny enough for a plan of its own.
+const SKINNY: [i64; 2] = [4, 2];
+
+/// A variant costs compile time, so it has to be this many times as fast as the general plan.
+const MIN_GAIN: f64 = 1.3;
+
+/// The plans for skinny calls, each with the sizes that it is for in [`Request::up_to`]. There are
+/// none unless every choice is the model's.
+pub fn variants(product: &Product, request: &Request, machine: &Machine) -> Vec<Request> {
+    if *request != Request::default() {
+        return Vec::new();
+    }
+    let general = plan(product, request, machine);
+    let variant = |side: usize| {
+        let mut up_to = [None; 2];
+        up_to[side] = Some(SKINNY[side]);
+        let special = plan(product, &Request { up_to, ..Request::default() }, machine);
+        let kept = plan(product, &Request { up_to, ..general.request() }, machine);
+        (special.cycles * MIN_GAIN < kept.cycles).then(|| Request { up_to, ..special.request() })
+    };
+    (0..2).filter(|side| [product.m, product.n][*side].is_none()).filter_map(variant).collect()
+}

@@ -1,0 +1,76 @@
+//! `-hopt-auto`, on MLIR's side: writes the model's choices on each product.
+
+use hopt_passes::ir::Packing;
+use hopt_passes::machine::Machine;
+use hopt_passes::model;
+use hopt_passes::product::Request;
+
+use super::{Matmul, attributes, weights};
+use crate::diagnostic::{Failed, Severity, report_at};
+use crate::mlir::{Module, OpExt, ValueLike, raw};
+
+pub fn run(module: &Module, machine: &Machine, is_explaining: bool) -> Result<(), Failed> {
+    for matmul in Matmul::read_all(module)? {
+        let (product, mut request) = (&matmul.product, matmul.request.clone());
+        let b = matmul.op.inputs()[1];
+        let is_static =
+            raw::shape(b.r#type()).is_some_and(|(_, sizes)| sizes.iter().all(Option::is_some));
+        if weights::is_constant(b)
+            && is_static
+            && matmul.variants.is_empty()
+            && request.schedule.is_none()
+        {
+            request.packing[1].get_or_insert(Packing::Once);
+        }
+        let variants = if matmul.variants.is_empty() {
+            model::variants(product, &request, machine)
+        } else {
+            Vec::new()
+        };
+        if is_explaining {
+            report_at(
+                matmul.op,
+                Severity::Remark,
+                explanation(&matmul, &request, &variants, machine),
+            );
+        }
+        attributes::write_plan(&matmul, &model::plan(product, &request, machine), &variants);
+    }
+    Ok(())
+}
+
+fn explanation(
+    matmul: &Matmul,
+    request: &Request,
+    variants: &[Request],
+    machine: &Machine,
+) -> String {
+    let product = &matmul.product;
+    let [m, n, k] = [product.m, product.n, product.k]
+        .map(|size| size.map_or("?".into(), |size| size.to_string()));
+    let mut text = format!(
+        "the plan for {m}x{n}x{k} in {} on {} ({})",
+        product.a.element,
+        machine.name,
+        machine.isa.name()
+    );
+    if request.schedule.is_some() {
+        return text + " is its schedule";
+    }
+    let lines = |request: &Request| {
+        model::explain(product, request, machine)
+            .iter()
+            .map(|line| format!("\n  {line}"))
+            .collect::<String>()
+    };
+    text += &lines(request);
+    for variant in variants {
+        let bounds = ["M", "N"]
+            .into_iter()
+            .zip(variant.up_to)
+            .filter_map(|(name, most)| Some(format!("{name} <= {}", most?)));
+        text += &format!("\nand for calls with {}", bounds.collect::<Vec<_>>().join(" and "));
+        text += &lines(&Request { up_to: variant.up_to, ..Request::default() });
+    }
+    text
+}

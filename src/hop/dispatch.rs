@@ -1,0 +1,51 @@
+//! The function that picks one of a product's kernels by the sizes of a call.
+
+use hopt_passes::ir::{Affine, Var};
+use hopt_passes::product::{Extent, Major, Product};
+
+use crate::mlir::{Builder, OpExt, Type, affine, arguments, attribute, raw};
+
+/// Defines `name`, which calls the first of `kernels` whose bounds on M and N hold. The last has none.
+pub fn define(
+    at: Builder,
+    name: &str,
+    inputs: &[Type],
+    product: &Product,
+    kernels: &[(String, [Extent; 2])],
+) {
+    let function = at
+        .function(name, inputs)
+        .region(Some(inputs))
+        .with("llvm.linkage", attribute::parse("#llvm.linkage<internal>"))
+        .build(&[]);
+    let (top, operands) =
+        (Builder::inside(function, 0), arguments(function.entry(0).expect("it has a body")));
+    let first_axis = usize::from(product.batch.is_some());
+    let sizes = [0, 1].map(|side| {
+        top.dim(operands[2], first_axis + (side ^ usize::from(product.c.major == Major::Column)))
+    });
+    let symbols = [Var(0), Var(1)];
+    let mut open = vec![top];
+    for (kernel, up_to) in kernels {
+        let mut inside = *open.last().expect("it starts with one");
+        let conditions: Vec<Affine> = up_to
+            .iter()
+            .zip(symbols)
+            .filter_map(|(most, size)| Some(Affine::from((*most)?) - size))
+            .collect();
+        if !conditions.is_empty() {
+            let condition = raw::set_attribute(affine::map(&conditions, &[], &symbols));
+            let branch = inside
+                .op("affine.if", &sizes)
+                .with("condition", condition)
+                .region(Some(&[]))
+                .region(Some(&[]))
+                .build(&[]);
+            inside = Builder::inside(branch, 0);
+            open.extend([inside, Builder::inside(branch, 1)]);
+        }
+        inside.call(kernel, &operands);
+    }
+    open[1..].iter().for_each(|block| block.op("affine.yield", &[]).finish());
+    top.op("func.return", &[]).finish();
+}

@@ -1,0 +1,150 @@
+//! Finds the place to pack a B that does not change: at load time for a constant, and else
+//! before the loops around its product.
+
+use crate::mlir::{
+    BlockLike, Builder, Op, OpExt, OperationLike, Type, Value, attribute, definition, ops, raw,
+    types,
+};
+
+const VIEWS: [&str; 5] = [
+    "memref.cast",
+    "memref.transpose",
+    "memref.subview",
+    "memref.collapse_shape",
+    "memref.expand_shape",
+];
+
+/// The value that `value` is a static view of, and the ops that lead from there to it.
+fn origin(mut value: Value) -> (Value, Vec<Op>) {
+    let mut views = Vec::new();
+    while let Some(view) =
+        definition(value).filter(|op| VIEWS.contains(&op.kind()) && op.inputs().len() == 1)
+    {
+        views.insert(0, view);
+        value = view.inputs()[0];
+    }
+    (value, views)
+}
+
+fn ancestors(op: Op) -> impl Iterator<Item = Op> {
+    std::iter::successors(op.parent_operation(), |op| op.parent_operation())
+}
+
+/// Whether `value` is a view of a global that is declared constant.
+pub fn is_constant(value: Value) -> bool {
+    let Some(access) = definition(origin(value).0).filter(|op| op.is("memref.get_global")) else {
+        return false;
+    };
+    let module = ancestors(access).find(|op| op.is("builtin.module"));
+    let mut symbols = module.and_then(|module| module.entry(0)).into_iter().flat_map(ops);
+    symbols.any(|op| {
+        op.is("memref.global")
+            && op.string("sym_name") == access.string("name")
+            && op.get("constant").is_some()
+    })
+}
+
+/// Builds `views` again, on `value`.
+fn replay(at: Builder, value: Value, views: &[Op]) -> Value {
+    views.iter().fold(value, |source, view| {
+        let copy = at.insert(raw::duplicate(*view));
+        raw::set_operands(copy, &[source]);
+        copy.outputs()[0]
+    })
+}
+
+/// A kernel that packs B, which takes B and a buffer of type `packed`.
+pub struct Packer<'a> {
+    pub name: &'a str,
+    pub packed: Type,
+}
+
+impl Packer<'_> {
+    /// Calls the packer as early as it can, and returns the buffer for use at `product`. Globals go to
+    /// `at_module`, with names that start like the packer's.
+    pub fn call_ahead(&self, product: Op, b: Value, at_module: Builder) -> Value {
+        let (root, views) = origin(b);
+        match definition(root) {
+            Some(access) if is_constant(b) => {
+                self.at_load_time(at_module, &[&[access], &views[..]].concat(), product)
+            }
+            _ => self.before_loops(product, root, &views),
+        }
+    }
+
+    fn at_load_time(&self, at_module: Builder, chain: &[Op], product: Op) -> Value {
+        let (buffer, constructor) =
+            (format!("{}_buffer", self.name), format!("{}_at_load", self.name));
+        (at_module.op("memref.global", &[]).with("sym_name", attribute::string(&buffer)))
+            .with("sym_visibility", attribute::string("private"))
+            .with("type", attribute::of_type(self.packed))
+            .with("initial_value", attribute::unit())
+            .with("alignment", attribute::integer(hopt_passes::machine::CACHE_LINE))
+            .finish();
+        let get = |at: Builder| {
+            at.op("memref.get_global", &[])
+                .with("name", attribute::symbol(&buffer))
+                .value(self.packed)
+        };
+        let function = at_module
+            .function(&constructor, &[])
+            .region(Some(&[]))
+            .with(CONSTRUCTOR, attribute::unit());
+        let inside = Builder::inside(
+            function.with("llvm.linkage", attribute::parse("#llvm.linkage<internal>")).build(&[]),
+            0,
+        );
+        let weights = inside.insert(raw::duplicate(chain[0])).outputs()[0];
+        inside.call(self.name, &[replay(inside, weights, &chain[1..]), get(inside)]);
+        inside.op("func.return", &[]).finish();
+        get(Builder::before(product))
+    }
+
+    fn before_loops(&self, product: Op, root: Value, views: &[Op]) -> Value {
+        let home = raw::defining_block(root).parent_operation();
+        let is_passed = |op: &Op| {
+            ["scf.for", "affine.for", "scf.while"].contains(&op.kind()) && Some(*op) != home
+        };
+        let outermost = ancestors(product).take_while(is_passed).last().unwrap_or(product);
+        let at = Builder::before(outermost);
+        let allocation = at.op("memref.alloc", &[]).segments(&[0, 0]);
+        let buffer = allocation
+            .with("alignment", attribute::integer(hopt_passes::machine::CACHE_LINE))
+            .value(self.packed);
+        at.call(self.name, &[replay(at, root, views), buffer]);
+        let after = outermost.next_in_block().expect("a terminator follows it");
+        Builder::before(after).op("memref.dealloc", &[buffer]).finish();
+        buffer
+    }
+}
+
+/// Marks a function that must run when the module is loaded.
+const CONSTRUCTOR: &str = "hopt.constructor";
+
+/// Adds the marked functions of a lowered module to its `llvm.mlir.global_ctors`.
+pub fn register_constructors(module: Op) {
+    let top = || module.entry(0).into_iter().flat_map(ops);
+    let marked: Vec<Op> =
+        top().filter(|op| op.is("llvm.func") && op.get(CONSTRUCTOR).is_some()).collect();
+    if marked.is_empty() {
+        return;
+    }
+    let list = top().find(|op| op.is("llvm.mlir.global_ctors"));
+    let [mut names, mut priorities, mut data] = ["ctors", "priorities", "data"]
+        .map(|name| list.and_then(|list| attribute::as_array(list.get(name)?)).unwrap_or_default());
+    for function in marked {
+        raw::remove(function, CONSTRUCTOR);
+        names.extend(function.string("sym_name").map(|name| attribute::symbol(&name)));
+        // The first priority that is not reserved, so that a program's own constructors may multiply.
+        priorities.push(attribute::typed_integer(types::integer(32), 101));
+        data.push(attribute::parse("#llvm.zero"));
+    }
+    list.into_iter().for_each(raw::erase);
+    let draft = Builder::inside(module, 0)
+        .op("llvm.mlir.global_ctors", &[])
+        .with("ctors", attribute::array(&names));
+    draft
+        .with("priorities", attribute::array(&priorities))
+        .with("data", attribute::array(&data))
+        .finish();
+}
