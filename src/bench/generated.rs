@@ -1,5 +1,6 @@
 //! hopt's own contenders.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -19,11 +20,18 @@ pub struct Recipe<'a> {
     pub passes: &'a [Own],
     /// Whether the kernel learns its sizes only when it is called.
     pub is_dynamic: bool,
+    /// Whether B is a constant global, and so is packed when the kernel is loaded.
+    pub has_weights: bool,
 }
 
 impl Recipe<'_> {
-    pub const FASTEST: Recipe<'static> =
-        Recipe { name: "hopt", attributes: "", passes: &[Own::All], is_dynamic: false };
+    pub const FASTEST: Recipe<'static> = Recipe {
+        name: "hopt",
+        attributes: "",
+        passes: &[Own::All],
+        is_dynamic: false,
+        has_weights: false,
+    };
 
     fn source(&self, operands: &Operands) -> String {
         let spell = |size: i64| if self.is_dynamic { "?".into() } else { size.to_string() };
@@ -34,8 +42,19 @@ impl Recipe<'_> {
                 if is_transposed { format!(", strided<[1, {rows}]>") } else { String::new() };
             format!("memref<{rows}x{columns}x{}{layout}>", operands.element)
         });
+        let (global, second) = match self.has_weights {
+            true => (format!("memref.global constant @weights : {b}"), format!("%unused: {b}")),
+            false => (String::new(), format!("%B: {b}")),
+        };
+        let get = if self.has_weights {
+            format!("%B = memref.get_global @weights : {b}")
+        } else {
+            String::new()
+        };
         format!(
-            "func.func @product(%A: {a}, %B: {b}, %C: {c}) {{
+            "{global}
+             func.func @product(%A: {a}, {second}, %C: {c}) {{
+               {get}
                hop.matmul %A, %B, %C {{{}}} : ({a}, {b}, {c})
                return
              }}",
@@ -52,14 +71,20 @@ impl Recipe<'_> {
             "{} {}: compiling {}",
             operands.shape, operands.element, self.name
         ));
+        let weights = vec![("weights".into(), operands.arrays[1].view.start() as usize)];
         let started = Instant::now();
-        let program = run::compile(&self.source(operands), "product", self.passes, &bench.options)?;
+        let program =
+            run::compile(&self.source(operands), "product", self.passes, &bench.options, weights)?;
         let remarks = diagnostic::take()
             .into_iter()
             .filter(|remark| bench.options.is_explaining && !remark.message.starts_with("-hopt"));
         let compile_seconds = Some(started.elapsed().as_secs_f64());
         remarks.for_each(|remark| crate::cli::output::note(&format!("{}\n", remark.message)));
+        let loaded_at = Cell::new(operands.fills.get());
         let repeat = move |calls| {
+            if loaded_at.replace(operands.fills.get()) != operands.fills.get() {
+                program.reload();
+            }
             let call =
                 Call::new(&program, &operands.arrays, &[]).expect("the source takes these arrays");
             (0..calls).for_each(|_| _ = call.run());

@@ -1,5 +1,7 @@
 //! The matrices that contenders share, and the check of what each makes of them.
 
+use std::cell::Cell;
+
 use anyhow::{Result, ensure};
 use hopt_passes::ir::Scalar;
 
@@ -13,6 +15,8 @@ pub struct Operands {
     pub transposed: [bool; 2],
     /// A, B and C.
     pub arrays: [Array; 3],
+    /// How often they have been given new values.
+    pub fills: Cell<u32>,
 }
 
 impl Operands {
@@ -22,12 +26,13 @@ impl Operands {
             let strides = if transposed.get(at) == Some(&true) { [1, rows] } else { [columns, 1] };
             Array::strided(element, &[rows, columns], &strides, 0, Placement::Lines(at * 21))
         });
-        Ok(Operands { element, shape, transposed, arrays: [a?, b?, c?] })
+        Ok(Operands { element, shape, transposed, arrays: [a?, b?, c?], fills: Cell::new(0) })
     }
 
     /// Fills the matrices with numbers that use all their bits, as real data does.
     pub fn randomize(&self) {
         let mut random = fastrand::Rng::with_seed(1);
+        self.fills.update(|fills| fills + 1);
         self.arrays.iter().for_each(|array| array.view.fill(|| random.f64() - 0.5));
     }
 
@@ -38,6 +43,7 @@ impl Operands {
     /// Freivalds' test. Any one wrong element fails it, at a small part of a product's cost.
     pub fn prepare_check(&self) -> Check<'_> {
         let mut random = fastrand::Rng::with_seed(2);
+        self.fills.update(|fills| fills + 1);
         self.arrays.iter().for_each(|array| array.view.fill(|| random.i8(-3..=3).into()));
         let probe: Vec<f64> = (0..self.shape.n).map(|_| random.u16(1..).into()).collect();
         let [a, b, before] = self.arrays.each_ref().map(|array| array.view.read());

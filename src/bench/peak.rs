@@ -41,7 +41,7 @@ pub fn measure(bench: &Bench<'_>, element: Scalar) -> Result<f64> {
             "affine.vector_store %last#{at}, %cells[{at}, 0] : {cells}, {vector}"
         )),
     );
-    let program = run::compile(&source, "peak", &[], &bench.options)?;
+    let program = run::compile(&source, "peak", &[], &bench.options, Vec::new())?;
     let cells =
         [run::memory::Array::dense(element, &[chains + 1, lanes], run::memory::Placement::Start)?];
     cells[0].view.fill(|| 0.3);

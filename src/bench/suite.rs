@@ -79,6 +79,7 @@ impl Group {
 #[derive(Clone, Debug, Default)]
 pub struct Variants {
     pub dynamic: bool,
+    pub packed_once: bool,
     /// A row for each of these lists of attributes.
     pub attributes: Vec<String>,
 }
@@ -93,6 +94,11 @@ pub fn run(
     recipes.extend(variants.dynamic.then_some(Recipe {
         name: "dynamic",
         is_dynamic: true,
+        ..Recipe::FASTEST
+    }));
+    recipes.extend(variants.packed_once.then_some(Recipe {
+        name: "B packed once",
+        has_weights: true,
         ..Recipe::FASTEST
     }));
     recipes.extend(variants.attributes.iter().map(|attributes| Recipe {

@@ -45,6 +45,9 @@ pub struct Flags {
     /// Also run a kernel with dynamic sizes
     #[arg(long)]
     dynamic: bool,
+    /// Also run a kernel whose B is a constant, packed when it is loaded
+    #[arg(long, conflicts_with_all = ["paper", "layouts"])]
+    packed_once: bool,
     /// Also run a kernel with these attributes, such as 'K_C = 256, M_R = 4'; may be repeated
     #[arg(long, value_name = "LIST")]
     attributes: Vec<String>,
@@ -135,7 +138,11 @@ pub fn run(flags: &Flags) -> Result<()> {
         progress: &|step| progress.show(step),
     };
     let shape = flags.shapes.first().copied().unwrap_or(paper::SHAPE);
-    let variants = Variants { dynamic: flags.dynamic, attributes: flags.attributes.clone() };
+    let variants = Variants {
+        dynamic: flags.dynamic,
+        packed_once: flags.packed_once,
+        attributes: flags.attributes.clone(),
+    };
     let report = match (flags.paper, flags.layouts) {
         (true, _) => paper::steps(&bench, shape, &flags.types),
         (_, true) => paper::layouts(&bench, shape, &flags.types),

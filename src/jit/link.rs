@@ -1,7 +1,7 @@
 //! Loads an object file into this process, and finds the symbols that it needs.
 
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +11,7 @@ use llvm_sys::object::*;
 use llvm_sys::orc2::lljit::*;
 use llvm_sys::orc2::*;
 
-use super::{check, take_message};
+use super::{Options, check, take_message};
 
 unsafe extern "C" {
     fn hopt_runtime_lookup(name: *const c_char) -> *mut c_void;
@@ -93,12 +93,13 @@ fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
 pub struct Image(LLVMOrcLLJITRef);
 
 impl Image {
-    pub fn load(object: &[u8], libraries: &[PathBuf]) -> Result<Image> {
+    pub fn load(object: &[u8], options: &Options) -> Result<Image> {
         let libraries: Vec<&Library> =
-            libraries.iter().map(|path| open(path)).collect::<Result<_>>()?;
+            options.libraries.iter().map(|path| open(path)).collect::<Result<_>>()?;
         let mut imports = Vec::new();
         for name in undefined_symbols(object)? {
-            let address = resolve(&name, &libraries).with_context(|| {
+            let given = options.data.iter().find(|(other, _)| other.as_bytes() == name.to_bytes());
+            let address = given.map(|(_, address)| *address).or_else(|| resolve(&name, &libraries)).with_context(|| {
                 format!(
                     "the symbol '{}' is not defined; name a library that has it with -shared-libs",
                     name.to_string_lossy()

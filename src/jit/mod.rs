@@ -27,12 +27,14 @@ pub struct Options {
     pub level: u8,
     /// Searched for symbols before the built-in runtime and libc.
     pub libraries: Vec<PathBuf>,
+    /// Names that stand for data in this process, and its addresses.
+    pub data: Vec<(String, usize)>,
     pub hooks: Option<Hooks>,
 }
 
 impl Options {
     pub fn new(machine: Machine) -> Options {
-        Options { machine, level: 3, libraries: Vec::new(), hooks: None }
+        Options { machine, level: 3, libraries: Vec::new(), data: Vec::new(), hooks: None }
     }
 }
 
@@ -71,6 +73,7 @@ type Entry = unsafe extern "C" fn(arguments: *const u64, result: *mut u64);
 /// Machine code for one entry function, and all that it calls.
 pub struct Program {
     entry: Entry,
+    start: unsafe extern "C" fn(),
     finish: unsafe extern "C" fn(),
     /// How many words [`Program::call`] takes.
     pub parameters: usize,
@@ -88,7 +91,7 @@ impl Program {
         let unit = Unit::translate(module, options)?;
         let (parameters, returned) = glue::add(&unit, entry, options.hooks.as_ref())?;
         unit.optimize()?;
-        let image = link::Image::load(&unit.emit(compile::Output::Object)?, &options.libraries)?;
+        let image = link::Image::load(&unit.emit(compile::Output::Object)?, options)?;
         // `glue` has defined these symbols with these types.
         unsafe {
             let routine = |name| {
@@ -99,7 +102,15 @@ impl Program {
             let entry = std::mem::transmute::<usize, Entry>(image.address(glue::ENTRY)?);
             let (start, finish) = (routine(glue::START)?, routine(glue::FINISH)?);
             start();
-            Ok(Program { entry, finish, parameters, returned, _image: image })
+            Ok(Program { entry, start, finish, parameters, returned, _image: image })
+        }
+    }
+
+    /// Runs the destructors and the constructors again, as if it were loaded anew.
+    pub fn reload(&self) {
+        unsafe {
+            (self.finish)();
+            (self.start)();
         }
     }
 

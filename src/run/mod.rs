@@ -23,12 +23,13 @@ pub fn lower(module: &mut Module, options: &pipeline::Options) -> Result<(), Fai
     pipeline::run(module, &Step::Own(Own::Lower), options)
 }
 
-/// Compiles the function `entry` in `text`, through `passes`.
+/// Compiles the function `entry` in `text`, through `passes`. `data` is as in [`jit::Options`].
 pub fn compile(
     text: &str,
     entry: &str,
     passes: &[Own],
     options: &pipeline::Options,
+    data: Vec<(String, usize)>,
 ) -> Result<Program> {
     let (module, machine) = crate::diagnostic::capture(|| {
         let mut module = Source { name: entry.into(), text: text.into() }.parse()?;
@@ -37,7 +38,7 @@ pub fn compile(
         let machine = options.machine(&module)?;
         Ok((module, machine))
     })?;
-    Program::compile(&module, entry, &jit::Options::new(machine))
+    Program::compile(&module, entry, &jit::Options { data, ..jit::Options::new(machine) })
 }
 
 pub fn median(values: &[f64]) -> f64 {

@@ -2,12 +2,12 @@
 
 use hopt_passes::ir::Scalar;
 
-use crate::diagnostic;
 use crate::jit::{self, Program};
 use crate::pipeline::{self, Own, Step};
 use crate::run::memory::{Array, Call, Placement};
 use crate::run::{self, reference::Expected};
 use crate::source::Source;
+use crate::{diagnostic, target};
 
 /// What fills the cells between those of a view. It fits every type, and spoils any sum.
 const GAP: f64 = 111.0;
@@ -158,9 +158,14 @@ impl Case {
                     module = parse(module.print(false, false, false))?;
                 }
             }
-            run::lower(&mut module, &self.options)?;
-            let machine = self.options.machine(&module)?;
-            Ok((module, machine))
+            // LLVM can make the host's code of vectors that were meant for any CPU.
+            let cpu = self
+                .options
+                .cpu
+                .filter(|cpu| target::check_runnable(cpu).is_ok())
+                .unwrap_or_else(target::host);
+            run::lower(&mut module, &pipeline::Options { cpu: Some(cpu), ..self.options })?;
+            Ok((module, cpu))
         })?;
         Program::compile(
             &module,

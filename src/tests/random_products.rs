@@ -103,11 +103,11 @@ fn attributes(random: &mut Rng, may_size_tile: bool) -> Vec<String> {
             let is_given = !one_in(random, 3) && (may_size_tile || !name.ends_with('R'));
             given.extend(is_given.then(|| format!("{name} = {}", random.i64(1..=most))));
         }
-        let packings = ["block", "fused", "never"];
+        let packings = ["block", "fused", "never", "once"];
         let choices = [
             ("resident", &["A", "B"][..]),
             ("vectorize", &["i", "j", "k"]),
-            ("pack_a", &packings),
+            ("pack_a", &packings[..3]),
             ("pack_b", &packings),
         ];
         for (name, choices) in choices {
@@ -163,9 +163,9 @@ fn case(random: &mut Rng) -> Case {
         if at < operands { Factor::Operand(value) } else { Factor::Attribute(value) }
     });
     let passes = passes(random);
-    let runnable: Vec<_> =
-        MACHINES.iter().filter(|machine| crate::target::check_runnable(machine).is_ok()).collect();
-    let cpu = Some(*pick(random, &runnable)).filter(|_| one_in(random, 3));
+    let is_usable =
+        |cpu: &_| !passes.contains(&Own::Blis) || crate::target::check_runnable(cpu).is_ok();
+    let cpu = Some(pick(random, MACHINES)).filter(is_usable).filter(|_| random.bool());
     Case {
         input,
         calls: calls(random),
@@ -204,9 +204,12 @@ fn random_products_match_the_reference() {
                 case.options.threads
             );
         }
-        // BLIS's tile may conflict with the one that a schedule gives, and the error says so.
+        // Some random attributes contradict the rest, and the error says so.
+        let is_contradiction = |text: String| {
+            text.contains("conflicts with BLIS's") || text.contains("only if its sizes are static")
+        };
         match outcome {
-            Err(error) if !error.to_string().contains("conflicts with BLIS's") => {
+            Err(error) if !is_contradiction(error.to_string()) => {
                 faults.push(format!("seed {seed}: {error:#}"))
             }
             _ => {}

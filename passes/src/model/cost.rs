@@ -11,6 +11,8 @@ use crate::product::{Axis, Major};
 // Cycles for each cache line.
 /// Read from L2 in sequence, where the hardware sees it coming.
 const STREAMED: f64 = 0.15;
+/// The least for any read from L2, whose bus is half a line wide unless vectors are wider.
+const L2_BANDWIDTH: f64 = 3.0;
 /// Read from L2 with a stride, where it does not.
 const STRIDED: f64 = 1.5;
 /// Stored by the tile that has just loaded it.
@@ -22,7 +24,9 @@ const DISTANT: [f64; 2] = [3.0, 8.0];
 
 /// What it takes the hardware to pick up a new stream from L2, and from further away.
 const NEW_STREAM: [f64; 2] = [10.0, 30.0];
-/// The streams that it follows at once.
+/// What starting on a new row of distant data costs, in lines.
+const NEW_ROW: f64 = 3.5;
+/// The streams that the hardware follows at once.
 const MAX_STREAMS: i64 = 8;
 /// The share of the time for distant data that prefetching fails to hide.
 const EXPOSED: f64 = 0.2;
@@ -72,8 +76,16 @@ pub fn estimate(problem: &Problem<'_>, plan: &Plan) -> Cost {
         arithmetic: registers::cycles(problem, tile, plan.tiles.kc, plan.packing),
         ..Cost::default()
     };
-    let walk = Walk::new(problem, plan);
-    (0..2).for_each(|side| walk.add_input(side, &mut cost));
+    let (walk, mut from_l2) = (Walk::new(problem, plan), 0.0);
+    for side in 0..2 {
+        let (waits, lines) = walk.reads_from_l2(side);
+        cost.stalls += waits;
+        from_l2 += lines;
+        cost.packing += walk.copying(side);
+        walk.add_distant_input(side, &mut cost);
+    }
+    let each_line = L2_BANDWIDTH * (32.0 / problem.machine.isa.vector_bytes() as f64).min(1.0);
+    cost.stalls = cost.stalls.max(from_l2 * each_line - cost.arithmetic);
     walk.add_output(&mut cost);
     cost
 }
@@ -148,103 +160,137 @@ impl<'a> Walk<'a> {
         if self.packing[side] != Packing::Never {
             return (count * self.problem.bytes) as f64 * self.kc as f64 <= share * l1.bytes as f64;
         }
-        let (runs, length) = self.runs(side, count);
-        fits(l1, share, runs, length, Problem::pitch(self.problem.operand(side)))
+        let ((runs, length), pitch) =
+            (self.runs(side, count), Problem::pitch(self.problem.operand(side)));
+        // Pieces of rows take in a line at their ends, and fall on the sets unevenly.
+        let (share, length) =
+            if length < pitch { (0.6 * share, length + CACHE_LINE) } else { (share, length) };
+        fits(l1, share, runs, length, pitch)
     }
 
-    fn add_input(&self, side: usize, cost: &mut Cost) {
-        let (problem, other, packing) = (self.problem, 1 - side, self.packing[side]);
-        let (operand, is_inner) = (problem.operand(side), side == self.inner);
-        let lines = |bytes: i64| {
-            problem.sizes[side] as f64 * problem.k as f64 * bytes as f64 / CACHE_LINE as f64
-        };
-        let (source_lines, packed_lines) = (lines(operand.element.bytes()), lines(problem.bytes));
-        let panels = self.tiles[side] * self.depth_blocks;
-        let block_bytes = (self.block[side] * problem.bytes) as f64 * self.kc as f64;
+    /// Whether each panel's few runs go on where the last panel's ended, as streams of their own.
+    fn goes_on(&self, side: usize) -> bool {
+        let (runs, _) = self.runs(side, self.tile[side]);
+        match self.problem.runs_along_k(side) {
+            true => self.tiles[side] * runs as f64 <= 2.0 * MAX_STREAMS as f64,
+            false => runs <= MAX_STREAMS,
+        }
+    }
 
-        // Every tile reads a panel. It finds it in L1 if the tile before did, or if the block is there.
-        let passing = (self.tile[other] * problem.bytes) as f64 * self.kc as f64
-            / problem.machine.caches[0].bytes as f64;
-        let is_kept = match is_inner {
+    /// The lines of an operand where it lies, and packed.
+    fn lines(&self, side: usize) -> [f64; 2] {
+        let cells = self.problem.sizes[side] as f64 * self.problem.k as f64;
+        [self.problem.operand(side).element.bytes(), self.problem.bytes]
+            .map(|bytes| cells * bytes as f64 / CACHE_LINE as f64)
+    }
+
+    fn bytes(&self, count: i64) -> f64 {
+        (count * self.problem.bytes) as f64 * self.kc as f64
+    }
+
+    /// How often each cell is read where it lies. The inner operand is packed again for each block
+    /// of the outer, which is itself packed once, unless that is fused and so done by the panel.
+    fn arrivals(&self, side: usize) -> f64 {
+        if side == self.inner || self.packing[side] != Packing::Block {
+            self.blocks[1 - side]
+        } else {
+            1.0
+        }
+    }
+
+    /// Every tile reads a panel. It finds it in L1 if the tile before did, or if the block is there.
+    /// Returns the cycles spent waiting, and the lines that are read.
+    fn reads_from_l2(&self, side: usize) -> (f64, f64) {
+        let (problem, other, l1) = (self.problem, 1 - side, self.problem.machine.caches[0]);
+        if problem.operand_bytes().iter().sum::<f64>() <= l1.bytes as f64 {
+            return (0.0, 0.0);
+        }
+        let passing = self.bytes(self.tile[other]) / l1.bytes as f64;
+        let is_kept = match side == self.inner {
             true => self.stays_in_l1(side, self.block[side], 0.9 - passing),
             false => self.stays_in_l1(side, self.tile[side], 1.0 - passing.min(0.5)),
         };
         let passes = if is_kept { self.blocks[other] } else { self.tiles[other] };
-        let (runs, length) = self.runs(side, self.tile[side]);
-        // A few long rows that go on where the last panel ended are streams of their own.
-        let goes_on = if problem.runs_along_k(side) {
-            self.tiles[side] * runs as f64 <= 2.0 * MAX_STREAMS as f64
-        } else {
-            runs <= MAX_STREAMS
-        };
-        let is_small =
-            problem.operand_bytes().iter().sum::<f64>() <= problem.machine.caches[0].bytes as f64;
-        let first_read = if is_small {
-            0.0
-        } else if goes_on {
-            source_lines * STREAMED
-        } else {
-            panels * self.unpacked_panel(side)
-        };
-        // The inner operand is packed again for each block of the outer. The outer is packed once,
-        // unless that is fused, which is done a panel at a time.
-        let arrivals = if is_inner || packing != Packing::Block { self.blocks[other] } else { 1.0 };
-        cost.stalls += match packing {
-            Packing::Never if is_kept => arrivals * first_read,
-            // A panel that was read just before has its pages and part of its lines at hand.
-            Packing::Never => {
-                arrivals * first_read
-                    + (passes - arrivals)
-                        * panels
-                        * self.unpacked_panel(side)
-                        * if is_inner || !problem.runs_along_k(side) { 1.0 } else { 0.2 }
+        let ([source_lines, packed_lines], arrivals) = (self.lines(side), self.arrivals(side));
+        let unpacked = self.tiles[side] * self.depth_blocks * self.unpacked_panel(side);
+        let first = if self.goes_on(side) { source_lines * STREAMED } else { unpacked };
+        let pitch = Problem::pitch(problem.operand(side));
+        let later = match self.packing[side] {
+            Packing::Block | Packing::Once => {
+                return (passes * packed_lines * STREAMED, passes * packed_lines);
             }
-            Packing::Fused => arrivals * first_read + (passes - arrivals) * packed_lines * STREAMED,
-            _ => passes * packed_lines * STREAMED,
+            Packing::Fused => packed_lines * STREAMED,
+            Packing::Never if side == self.inner || !problem.runs_along_k(side) => unpacked,
+            // Rows that were read just before are partly still there, unless they share their sets.
+            Packing::Never => unpacked * if pitch % l1.way_bytes() == 0 { 0.6 } else { 0.2 },
         };
-        let copied = match () {
-            () if operand.major == Major::Neither => COPIED[2],
-            () if problem.runs_along_k(side) == (problem.axis == Axis::K) => COPIED[0],
-            () => COPIED[1],
-        };
-        cost.packing += match packing {
-            Packing::Never | Packing::Once => 0.0,
-            // A broadcast operand is stored an element at a time.
-            Packing::Fused if side == 0 && problem.axis == Axis::J => {
-                arrivals * packed_lines * COPIED[2] + ALLOCATION
-            }
-            Packing::Fused => arrivals * packed_lines * FUSED + ALLOCATION,
-            Packing::Block => arrivals * packed_lines * copied + ALLOCATION,
-        };
+        // Rows that are read side by side are not followed if they outnumber the streams, and evict
+        // each other if they outnumber the ways of a set.
+        let rows = if problem.runs_along_k(side) { self.tile[side] } else { 1 };
+        let excess = (rows - MAX_STREAMS).max(0) as f64 / rows as f64;
+        let severity = if fits(l1, 1.0, rows, CACHE_LINE, pitch) { 2.0 } else { 8.0 };
+        let crowding = self.tiles[other] * source_lines * excess * severity * STRIDED;
+        (arrivals * first + (passes - arrivals) * later + crowding, passes * source_lines)
+    }
 
-        // An outer block comes back once for each inner one, from wherever it has been pushed.
-        let revisit = if is_inner {
-            self.first_touch
-        } else {
-            distance(problem, block_bytes + room(problem.machine.caches[1]) as f64)
+    fn copying(&self, side: usize) -> f64 {
+        let problem = self.problem;
+        let each_line = match self.packing[side] {
+            Packing::Never | Packing::Once => return 0.0,
+            // A broadcast operand is stored an element at a time.
+            Packing::Fused if side == 0 && problem.axis == Axis::J => COPIED[2],
+            // A whole block is stored at once, and goes on to L2 while its first tiles still run.
+            Packing::Fused
+                if side == self.inner && !self.stays_in_l1(side, self.block[side], 1.0) =>
+            {
+                2.0 * FUSED
+            }
+            Packing::Fused => FUSED,
+            Packing::Block if problem.operand(side).major == Major::Neither => COPIED[2],
+            Packing::Block => {
+                COPIED[usize::from(problem.runs_along_k(side) != (problem.axis == Axis::K))]
+            }
         };
-        cost.distant += source_lines * (self.first_touch + (self.blocks[other] - 1.0) * revisit);
-        if self.first_touch > 0.0 {
-            // Memory serves a row's lines together, so short pieces of many rows come slowly.
-            let (runs, length) =
-                if is_inner { self.runs(side, self.block[side]) } else { (runs, length) };
-            let pieces =
-                if is_inner { self.blocks[side] * self.depth_blocks } else { panels } * runs as f64;
-            if !goes_on && packing != Packing::Once && length < Problem::pitch(operand) {
-                cost.distant += pieces
-                    * self.first_touch
-                    * if is_inner || problem.runs_along_k(side) { 4.0 } else { 1.0 };
-            }
-            // While one block is used, the next is prefetched into the same cache.
-            if is_inner && block_bytes > room(problem.machine.caches[1]) as f64 * 0.6 {
-                cost.stalls += source_lines * self.blocks[other] * self.first_touch * 0.5;
-            }
-            if packing == Packing::Block && !is_inner {
-                cost.packing += source_lines * self.first_touch * 0.5 + packed_lines * revisit;
-            }
-        }
-        if is_inner && block_bytes > room(problem.machine.caches[1]) as f64 * 1.25 {
+        self.arrivals(side) * self.lines(side)[1] * each_line + ALLOCATION
+    }
+
+    fn add_distant_input(&self, side: usize, cost: &mut Cost) {
+        let (problem, other, is_inner, packing) =
+            (self.problem, 1 - side, side == self.inner, self.packing[side]);
+        let ([source_lines, packed_lines], block_bytes) =
+            (self.lines(side), self.bytes(self.block[side]));
+        let (room, first_touch) =
+            (room(problem.machine.caches[1]) as f64, source_lines * self.first_touch);
+        // An outer block comes back once for each inner one, from wherever it has been pushed.
+        let revisit =
+            if is_inner { self.first_touch } else { distance(problem, block_bytes + room) };
+        cost.distant += first_touch + (self.blocks[other] - 1.0) * source_lines * revisit;
+        if is_inner && block_bytes > 1.25 * room {
             cost.distant += self.tiles[other] * packed_lines * DISTANT[0];
+        }
+
+        // The inner operand arrives a block at a time, and the outer a panel at a time.
+        let (count, arrivals) =
+            if is_inner { (self.block, self.blocks) } else { (self.tile, self.tiles) };
+        let (runs, length) = self.runs(side, count[side]);
+        let is_whole = length >= Problem::pitch(problem.operand(side));
+        if !self.goes_on(side) && !is_whole && packing != Packing::Once {
+            // Memory serves a row's lines together, so short pieces of many rows come slowly.
+            cost.distant +=
+                arrivals[side] * self.depth_blocks * runs as f64 * self.first_touch * NEW_ROW;
+        } else if self.tiles[other] > 1.0 && self.tiles[side] <= MAX_STREAMS as f64 {
+            // The first tile takes all of a stream that the others reuse, and a prefetcher runs only
+            // so far ahead.
+            cost.stalls +=
+                0.5 * first_touch * (block_bytes / problem.machine.caches[0].bytes as f64).min(1.0);
+        }
+        // While one block is used, the next is prefetched into the same cache.
+        if is_inner && block_bytes > 0.6 * room {
+            cost.stalls += 0.5 * first_touch * self.blocks[other];
+        }
+        // Nothing prefetches for the outer operand's copy.
+        if !is_inner && packing == Packing::Block {
+            cost.packing += 0.5 * first_touch + packed_lines * revisit;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Problem, ceil_div};
 use crate::ir::Packing;
-use crate::machine::Isa;
+use crate::machine::{CACHE_LINE, Isa};
 use crate::pass::scalrep::MAX_SHORT_SUM;
 use crate::product::{Axis, Tiles};
 
@@ -78,6 +78,16 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
             .filter(is_narrow)
             .map(|side| counts[side] * if side == 0 && !along_k { 2.0 } else { 1.0 })
             .sum();
+        // A vector that straddles two lines is two loads, and a slow one.
+        let straddles = |side: &usize| {
+            let is_vector = along_k || *side == 1;
+            is_vector
+                && packing[*side] == Packing::Never
+                && Problem::pitch(problem.operand(*side)) % machine.isa.vector_bytes() != 0
+        };
+        let share = machine.isa.vector_bytes() as f64 / CACHE_LINE as f64;
+        let loads =
+            loads + (0..2).filter(straddles).map(|side| counts[side] * share * 1.5).sum::<f64>();
         let is_masked = !along_k
             && (cells[1] % problem.lanes != 0 || problem.is_dynamic(1) && cells[1] < tile[1]);
         let masks = if is_masked && !machine.isa.has_mask_registers() { 1.0 } else { 0.0 };
@@ -87,11 +97,17 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
         // With barely enough sums in flight, any late operand leaves the FMA units idle.
         let slack = (fmas / machine.fma_ports as f64 - machine.fma_latency as f64).abs();
         let step = busy.max((loads + masks + spills) / 2.0).max((fmas + loads + 1.0) / 4.0)
-            + 0.04 * loads
+            + 0.06 * loads
             + 0.2 / (1.0 + slack)
-            + 0.3 * spills;
-        let each_cell = if along_k { 3.0 + 0.25 * problem.lanes as f64 } else { 0.6 };
-        let drain = if is_short { 1.0 } else { 2.0 * machine.fma_latency as f64 + 4.0 };
+            + spills;
+        let each_cell = if along_k {
+            4.0 + 0.5 * problem.lanes as f64
+        } else if is_short {
+            0.9
+        } else {
+            0.6
+        };
+        let drain = if is_short { 6.0 } else { 2.0 * machine.fma_latency as f64 + 4.0 };
         steps * step + blocks * (fmas * each_cell + masks * counts[0] + drain)
     };
     let across = |(rows, count): (i64, i64)| {

@@ -71,8 +71,10 @@ fn pack_operand(
         let mut level = block_level(&site);
         if packing == Packing::Fused {
             let is_reuse = |at: &usize| {
-                site.loops[*at].constant_trips() != Some(1)
-                    && !site.access.uses(site.loops[*at].var)
+                let each = site.loops[*at];
+                each.is(Role::Tile)
+                    && each.constant_trips() != Some(1)
+                    && !site.access.uses(each.var)
             };
             level = (level..site.loops.len()).find(is_reuse).unwrap_or(level);
         }

@@ -11,7 +11,7 @@ use crate::ir::{
     Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
     Var, count,
 };
-use crate::machine::{CACHE_LINE, Machine};
+use crate::machine::{CACHE_LINE, Isa, Machine};
 
 /// The most prefetches for one operand in one place.
 const MAX_LINES: i64 = 48;
@@ -23,10 +23,6 @@ const MAX_STREAMS: i64 = 16;
 const MEMORY_LATENCY: i64 = 800;
 const L2_LATENCY: i64 = 128;
 
-pub fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
-
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let prefetches =
         |kernel: &Kernel| count(&kernel.body, |stmt| matches!(stmt, Stmt::Prefetch(..)));
@@ -36,7 +32,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let arguments = kernel.buffers.iter().filter(|buffer| buffer.storage == Storage::Argument);
     let bytes =
         arguments.map(|buffer| buffer.bytes().unwrap_or(i64::MAX)).fold(0, i64::saturating_add);
-    if bytes <= machine.caches[1].bytes * knob("PF_FIT", 4) / 4 {
+    if bytes <= machine.caches[1].bytes {
         return Ok(vec!["nothing is prefetched: the operands fit in L2".into()]);
     }
     let all = sites(kernel, &kernel.body, &Facts::of(kernel));
@@ -154,13 +150,11 @@ impl<'a> Tile<'a> {
             .buffer(buffer)
             .bytes()
             .is_some_and(|bytes| bytes <= self.machine.caches[1].bytes / 2);
-        let Some(mut footprint) =
-            Footprint::of(&written).filter(|_| !is_cached && knob("PF_C", 1) > 0)
-        else {
+        let Some(mut footprint) = Footprint::of(&written).filter(|_| !is_cached) else {
             return Block::new();
         };
         if let Some(innermost) = self.levels.last() {
-            let ahead = knob("PF_CLAT", MEMORY_LATENCY) / self.work.saturating_mul(self.steps);
+            let ahead = MEMORY_LATENCY / self.work.saturating_mul(self.steps);
             footprint.advance(innermost.of.var, ahead);
         }
         let (rows, columns) = footprint.matrix();
@@ -220,14 +214,15 @@ impl<'a> Tile<'a> {
         added
     }
 
-    /// For a packed block that streams from L2, the lines that the depth loop reads shortly.
+    /// For a packed block that streams from L2, the lines that the depth loop reads shortly. Only
+    /// where each vector is a whole line does the stream outrun L1's own prefetcher.
     fn next_steps(&self, site: &Site<'a>) -> Option<Block> {
         let (buffer, declared) = (site.buffer(), self.kernel.buffer(site.buffer()));
         let streams = site.access.uses(self.levels.last()?.of.var)
             && declared.bytes()? > self.machine.caches[0].bytes;
-        let mut footprint = self
-            .footprint(self.depth, buffer)
-            .filter(|_| streams && declared.storage == Storage::Local && knob("PF_L1", 0) > 0)?;
+        let mut footprint = self.footprint(self.depth, buffer).filter(|_| {
+            streams && declared.storage == Storage::Local && self.machine.isa == Isa::Avx512
+        })?;
         footprint.advance(self.depth.var, L2_LATENCY / self.work + 1);
         let offsets = (0..footprint.extents.iter().product())
             .step_by(self.per_line(buffer) as usize)
@@ -258,16 +253,29 @@ impl<'a> Tile<'a> {
         block.filter(stays).or_else(|| touched(innermost))
     }
 
+    /// Moves a footprint to a later iteration of a level. Past the last, a short loop starts over in
+    /// the next iteration of the one around it.
+    fn advance(&self, footprint: &mut Footprint, at: usize, steps: i64) {
+        let var = self.levels[at].of.var;
+        let trips = self.levels[at].of.constant_trips().filter(|trips| *trips <= 32 * steps);
+        let (Some(trips), Some(outer)) = (trips, at.checked_sub(1)) else {
+            return footprint.advance(var, steps);
+        };
+        let (later, outer) = (Affine::from(var) + steps, self.levels[outer].of.var);
+        let moved = |other: Var| match other {
+            _ if other == var => Some(later.modulo(trips)),
+            _ if other == outer => Some(later.floor_div(trips) + outer),
+            _ => None,
+        };
+        footprint.corner.iter_mut().for_each(|index| *index = index.substitute(&moved));
+    }
+
     fn next_panel(&self, site: &Site<'a>) -> Option<Block> {
         let (buffer, (at, mut footprint)) = (site.buffer(), self.arrival(site)?);
         let (mut tiles, mut position) = (1_i64, Affine::default());
         for level in &self.levels[at + 1..] {
             let trips = level.trips.filter(|trips| tiles.saturating_mul(*trips) < 1 << 20)?;
             (tiles, position) = (tiles * trips, position * trips + level.of.var);
-        }
-        let which = if self.levels.len() - at > 2 { "PF_BLOCK" } else { "PF_PANEL" };
-        if knob(which, 1) == 0 {
-            return None;
         }
         let (mut rows, mut columns) = footprint.matrix();
         let goes_on = footprint.corner.last()?.uses(self.levels[at].of.var);
@@ -278,13 +286,10 @@ impl<'a> Tile<'a> {
             .last()?
             .as_constant()
             .is_some_and(|length| length <= columns);
-        if goes_on && rows <= knob("PF_ST", MAX_STREAMS) {
+        if goes_on && rows <= MAX_STREAMS {
             return None;
         }
-        footprint.advance(
-            self.levels[at].of.var,
-            knob("PF_LAT", MEMORY_LATENCY) / self.work_within(at) + 1,
-        );
+        self.advance(&mut footprint, at, MEMORY_LATENCY / self.work_within(at) + 1);
         let mut first_row = (position.clone() * rows).floor_div(tiles);
         // A packed panel is one long row, of which each tile takes a piece.
         if is_packed(self.kernel.buffer(buffer)) || rows == 1 {
@@ -296,27 +301,68 @@ impl<'a> Tile<'a> {
         // One more line, since a row may start anywhere in one.
         let reach = if columns >= 4 * per_line { columns + per_line - 1 } else { columns };
 
-        let (own_rows, stride) = (ceil_div(rows, tiles), ceil_div(reach, self.steps));
-        // The depth loop runs along the rows that this tile fetches or, if they are short, across them.
-        let along = (own_rows, ceil_div(stride, per_line), first_row.clone(), step * stride);
-        let rows_in_step = ceil_div(own_rows, self.steps);
-        let across = (
-            rows_in_step,
-            ceil_div(columns, per_line),
-            first_row + step * rows_in_step,
-            Affine::default(),
-        );
-        let (rows, lines, row, column) =
-            if along.0 * along.1 <= across.0 * across.1 { along } else { across };
+        let share = Share { rows: ceil_div(rows, tiles), columns, reach, per_line };
+        let Sweep { rows, lines, down, right: column } = share.sweep(step, self.steps);
+        let row = first_row + down;
         let offsets =
             (0..rows).flat_map(|down| (0..lines).map(move |line| (down, line * per_line)));
-        let locality = if knob("PF_T0", 0) > 0 { Locality::ReadL1 } else { Locality::ReadL2 };
+
         let prefetch = |(down, right)| {
-            Stmt::Prefetch(cell(buffer, &footprint, &row + down, &column + right), locality)
+            Stmt::Prefetch(cell(buffer, &footprint, &row + down, &column + right), Locality::ReadL2)
         };
         // The hardware finds whole rows too, only later. That is better than taking a lean loop's loads.
         let most = if is_whole_rows { self.work / 4 } else { MAX_LINES };
         (rows * lines <= most).then(|| offsets.map(prefetch).collect())
+    }
+}
+
+/// The part of a panel or block that one tile fetches.
+struct Share {
+    rows: i64,
+    columns: i64,
+    /// The columns, and what may lie past them in their last line.
+    reach: i64,
+    per_line: i64,
+}
+
+/// What each step of the depth loop fetches: this many lines of this many rows, from this offset.
+struct Sweep {
+    rows: i64,
+    lines: i64,
+    down: Affine,
+    right: Affine,
+}
+
+impl Share {
+    /// The way to cover it in `steps` steps that takes the fewest instructions.
+    fn sweep(&self, step: Var, steps: i64) -> Sweep {
+        let lines = |stride: i64| ceil_div(stride, self.per_line);
+        let stride = ceil_div(self.reach, steps);
+        let along_all = Sweep {
+            rows: self.rows,
+            lines: lines(stride),
+            down: Affine::default(),
+            right: step * stride,
+        };
+        let rows = ceil_div(self.rows, steps);
+        let across =
+            Sweep { rows, lines: lines(self.columns), down: step * rows, right: Affine::default() };
+        // A power of two of steps for each row keeps the division cheap, though not free.
+        let period = 1 << (steps / self.rows).max(1).ilog2();
+        let (stride, step) = (ceil_div(self.reach, period), Affine::from(step));
+        let in_turn = Sweep {
+            rows,
+            lines: lines(stride),
+            down: step.floor_div(period) * rows,
+            right: step.modulo(period) * stride,
+        };
+        let sweeps = [(along_all, 0), (across, 0), (in_turn, 1)].into_iter();
+        sweeps
+            .min_by_key(|(sweep, division)| {
+                sweep.rows.saturating_mul(sweep.lines).saturating_add(*division)
+            })
+            .expect("there are three")
+            .0
     }
 }
 

@@ -51,11 +51,7 @@ fn accumulation(kernel: &Kernel, var: Var, machine: &Machine) -> (Start, usize) 
     let updates: Vec<_> = depth.body.iter().filter_map(Stmt::written).collect();
     let repeats = updates.iter().filter(|access| **access == updates[0]).count() as i64;
     match Facts::around(kernel, var).max_trips(depth) {
-        Some(trips)
-            if trips.saturating_mul(repeats) <= super::prefetch::knob("SHORT", MAX_SHORT_SUM) =>
-        {
-            (Start::Memory, 1)
-        }
+        Some(trips) if trips.saturating_mul(repeats) <= MAX_SHORT_SUM => (Start::Memory, 1),
         _ => (Start::Identity, (machine.fma_latency * machine.fma_ports) as usize),
     }
 }

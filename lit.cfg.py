@@ -1,0 +1,28 @@
+"""Configures lit for the tests in test/mlir."""
+
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import lit.formats
+
+config: Any = globals()["config"]
+
+root = Path(__file__).resolve().parent
+target = Path(os.environ.get("CARGO_TARGET_DIR", root / "target")).resolve()
+llvm = Path(os.environ.get("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22"))
+
+config.name = "hopt"
+config.test_format = lit.formats.ShTest(execute_external=True)
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs", "examples", "runtime", "target"]
+config.test_source_root = str(root)
+config.test_exec_root = str(target / "lit")
+config.environment["PATH"] = os.pathsep.join(
+    [str(target / "release"), str(llvm / "bin"), os.environ["PATH"]]
+)
+config.substitutions += [("%root", str(root)), ("%llvm_lib", str(llvm / "lib"))]
+
+if platform.machine() == "x86_64":
+    config.available_features.add("x86_64")

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs what is missing, and runs every linter and test.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/setup.sh --tests
+target=${CARGO_TARGET_DIR:-$PWD/target}
+PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+for component in rustfmt clippy; do
+  cargo "${component#rust}" --version >/dev/null 2>&1 || rustup component add "$component"
+done
+if [[ ! -x $target/python/bin/mypy ]]; then
+  python3 -m venv "$target/python"
+  "$target/python/bin/pip" install --quiet --disable-pip-version-check 'lit==18.*' 'ruff==0.14.*' 'mypy==1.18.*'
+fi
+
+set -x
+cargo fmt --all --check
+shellcheck scripts/*.sh .ci/run
+"$target/python/bin/ruff" check --no-cache .
+"$target/python/bin/ruff" format --no-cache --check .
+"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py
+cargo clippy --release --locked --all-targets -- -D warnings
+
+cargo build --release --locked
+cargo test --release --locked
+"$target/python/bin/lit" --succinct --verbose test/mlir
