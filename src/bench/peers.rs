@@ -20,6 +20,8 @@ const BLAS: [(&str, Kind, &[&str]); 3] = [
     ("BLIS", Kind::Other, &["libblis.so.4"]),
 ];
 
+const BLIS_KERNELS: &str = "BLIS_ARCH_TYPE";
+
 /// libxsmm does not block for caches. It is meant for products up to about this many operations.
 const XSMM_MAX_OPERATIONS: f64 = 2.0 * 128.0 * 128.0 * 128.0;
 
@@ -64,7 +66,7 @@ fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
             .map(|name| (name, threads.to_string())),
     );
     if let Some((mkl, openblas, blis)) = kernels {
-        settings.extend([("OPENBLAS_CORETYPE", openblas.into()), ("BLIS_ARCH_TYPE", blis.into())]);
+        settings.extend([("OPENBLAS_CORETYPE", openblas.into()), (BLIS_KERNELS, blis.into())]);
         if machine.isa != crate::target::host().isa {
             let xsmm = if machine.isa == Isa::Avx2 { "hsw" } else { "wsm" };
             settings
@@ -104,11 +106,9 @@ impl Peers {
     /// Looks in `directory` and its `lib`, and then where the system does. It sets variables that
     /// the environment lacks, so no other thread may be running.
     pub fn find(directory: Option<&Path>, machine: &Machine, threads: i64) -> Peers {
-        for (name, value) in settings(machine, threads) {
-            if std::env::var_os(name).is_none() {
-                unsafe { std::env::set_var(name, value) };
-            }
-        }
+        let mut settings = settings(machine, threads);
+        settings.retain(|(name, _)| std::env::var_os(name).is_none());
+        settings.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
         let open = |(name, kind, files): (&'static str, Kind, &[&str])| {
             let places = directory
                 .into_iter()
@@ -123,7 +123,13 @@ impl Peers {
         };
         let xsmm =
             (threads == 1).then(|| open(("libxsmm", Kind::Other, &["libxsmm.so.2"]))).flatten();
-        Peers { blas: BLAS.into_iter().filter_map(open).collect(), xsmm }
+        let blas: Vec<Peer> = BLAS.into_iter().filter_map(open).collect();
+        // Before 1.0, BLIS reads the name as the number 0, which stands for AVX-512.
+        let is_old = blas.iter().any(|peer| peer.name == "BLIS" && peer.version.starts_with("0."));
+        if is_old && settings.iter().any(|(name, _)| *name == BLIS_KERNELS) {
+            unsafe { std::env::remove_var(BLIS_KERNELS) };
+        }
+        Peers { blas, xsmm }
     }
 
     pub fn contenders<'a>(&self, operands: &'a Operands) -> Vec<Contender<'a>> {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{narrow_floats, negative_strides, signature, support, threads, upstream};
+use super::{narrow_floats, negative_strides, run_upstream, signature, support, threads, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, ops, raw};
@@ -79,7 +79,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             if *pass == BRANCHES {
                 kernel::all(module).into_iter().for_each(pin_loops);
             }
-            upstream(module, pass)?;
+            run_upstream(module, pass, false)?;
             if *pass == OPENMP {
                 kernel::all(module).into_iter().for_each(threads::size_teams);
             }

@@ -57,8 +57,14 @@ pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Fa
 }
 
 fn upstream(module: &mut Module, pipeline: &str) -> Result<(), Failed> {
+    run_upstream(module, pipeline, true)
+}
+
+/// A step of one of hopt's passes need not be verified, since the whole pass is.
+fn run_upstream(module: &mut Module, pipeline: &str, verifies: bool) -> Result<(), Failed> {
     let passes =
         raw::pass_manager(pipeline).map_err(|complaint| error_at(module.root(), complaint))?;
+    passes.enable_verifier(verifies);
     if module.run(&passes) { Ok(()) } else { Err(Failed) }
 }
 

@@ -21,10 +21,10 @@ pub fn depth_for_l1(l1: Cache, reused_bytes: i64, passing_bytes: i64) -> i64 {
     (ways * l1.way_bytes() / reused_bytes).max(1)
 }
 
-/// The bytes of a block that stay in a cache which is indexed by physical address: half its ways,
-/// since pages fall on its sets unevenly, and the other operands pass through.
+/// The bytes of a block that stay in a cache which is indexed by physical address: under half its
+/// ways, since pages fall on its sets unevenly, and the other operands pass through.
 pub fn room(cache: Cache) -> i64 {
-    (cache.ways / 2).max(1) * cache.way_bytes()
+    (cache.ways * 2 / 5).max(1) * cache.way_bytes()
 }
 
 pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
@@ -63,7 +63,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
             [given.mc, given.nc][side].unwrap_or(chosen)
         };
         // The smaller block leaves room for the next one to be prefetched beside it.
-        for room in [room(l2), room(l2) / 2] {
+        for room in [room(l2), room(l2) * 2 / 3] {
             let mut blocks = [0; 2];
             (blocks[inner], blocks[outer]) =
                 (side(inner, room), side(outer, (l3.bytes / 4).clamp(l2.bytes, 8 << 20)));

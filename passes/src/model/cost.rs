@@ -10,7 +10,7 @@ use crate::product::{Axis, Major};
 
 // Cycles for each cache line.
 /// Read from L2 in sequence, where the hardware sees it coming.
-const STREAMED: f64 = 0.15;
+const STREAMED: f64 = 0.3;
 /// The least for any read from L2, whose bus is half a line wide unless vectors are wider.
 const L2_BANDWIDTH: f64 = 3.0;
 /// Read from L2 with a stride, where it does not.
@@ -30,6 +30,8 @@ const NEW_ROW: f64 = 3.5;
 const MAX_STREAMS: i64 = 8;
 /// The share of the time for distant data that prefetching fails to hide.
 const EXPOSED: f64 = 0.2;
+/// The bytes of one operand whose pages the TLB holds beside the others'.
+const TLB_REACH: f64 = 3e6;
 /// Getting and freeing a buffer.
 const ALLOCATION: f64 = 60.0;
 
@@ -222,7 +224,7 @@ impl<'a> Walk<'a> {
             Packing::Fused => packed_lines * STREAMED,
             Packing::Never if side == self.inner || !problem.runs_along_k(side) => unpacked,
             // Rows that were read just before are partly still there, unless they share their sets.
-            Packing::Never => unpacked * if pitch % l1.way_bytes() == 0 { 0.6 } else { 0.2 },
+            Packing::Never => unpacked * if pitch % l1.way_bytes() == 0 { 0.9 } else { 0.4 },
         };
         // Rows that are read side by side are not followed if they outnumber the streams, and evict
         // each other if they outnumber the ways of a set.
@@ -285,8 +287,12 @@ impl<'a> Walk<'a> {
                 0.5 * first_touch * (block_bytes / problem.machine.caches[0].bytes as f64).min(1.0);
         }
         // While one block is used, the next is prefetched into the same cache.
-        if is_inner && block_bytes > 0.6 * room {
+        if is_inner && block_bytes > 0.7 * room {
             cost.stalls += 0.5 * first_touch * self.blocks[other];
+        }
+        // Rows that come back from far away, each on a page of its own, are never all there in time.
+        if !is_inner && packing != Packing::Block && problem.operand_bytes()[side] > TLB_REACH {
+            cost.stalls += 0.6 * (self.blocks[other] - 1.0) * source_lines * revisit;
         }
         // Nothing prefetches for the outer operand's copy.
         if !is_inner && packing == Packing::Block {
@@ -312,7 +318,7 @@ impl<'a> Walk<'a> {
             let starts = if self.inner == along || are_few {
                 self.blocks[along]
             } else {
-                self.tiles[along] * 0.5
+                self.tiles[along] * 0.2
             };
             let start = NEW_STREAM[usize::from(revisit > 0.0)];
             cost.stalls += self.depth_blocks

@@ -286,7 +286,11 @@ impl<'a> Tile<'a> {
             .last()?
             .as_constant()
             .is_some_and(|length| length <= columns);
-        if goes_on && rows <= MAX_STREAMS {
+        // It would not stay in L2, or is used so often that waiting for it once costs nothing.
+        let bytes = self.bytes(buffer, &footprint);
+        let is_futile = bytes > self.machine.caches[1].bytes
+            || self.work_within(at) / (bytes / CACHE_LINE + 1) > 2 * MEMORY_LATENCY;
+        if is_futile || goes_on && rows <= MAX_STREAMS {
             return None;
         }
         self.advance(&mut footprint, at, MEMORY_LATENCY / self.work_within(at) + 1);
