@@ -8,8 +8,9 @@ use hopt_passes::product::Request;
 use super::{Matmul, attributes, weights};
 use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{Module, OpExt, ValueLike, raw};
+use crate::pipeline::{MIN_SHARED_PRODUCT, Options};
 
-pub fn run(module: &Module, machine: &Machine, is_explaining: bool) -> Result<(), Failed> {
+pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
     for matmul in Matmul::read_all(module)? {
         let (product, mut request) = (&matmul.product, matmul.request.clone());
         let b = matmul.op.inputs()[1];
@@ -27,14 +28,23 @@ pub fn run(module: &Module, machine: &Machine, is_explaining: bool) -> Result<()
         } else {
             Vec::new()
         };
-        if is_explaining {
+        if options.is_explaining {
             report_at(
                 matmul.op,
                 Severity::Remark,
                 explanation(&matmul, &request, &variants, machine),
             );
         }
-        attributes::write_plan(&matmul, &model::plan(product, &request, machine), &variants);
+        let mut plan = model::plan(product, &request, machine);
+        // Threads cannot share a block that only the first of them fills. Copying it beforehand
+        // changes no sum.
+        let is_shared = options.threads > 1
+            && product.operations().is_none_or(|count| count >= 2 * MIN_SHARED_PRODUCT);
+        let packing = &mut plan.packing[plan.resident as usize];
+        if is_shared && *packing == Packing::Fused {
+            *packing = Packing::Block;
+        }
+        attributes::write_plan(&matmul, &plan, &variants);
     }
     Ok(())
 }

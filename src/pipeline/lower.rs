@@ -14,6 +14,9 @@ use crate::{hop, kernel, target};
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
 const MAX_STACK_BYTES: i64 = 64 << 10;
 
+/// A kernel with more branches than this runs too long for a call to matter.
+const MAX_INLINED_BRANCHES: usize = 24;
+
 /// Only a module in which a kernel has threads goes through this, and so needs OpenMP's runtime.
 const OPENMP: &str = "convert-scf-to-openmp";
 const BRANCHES: &str = "convert-scf-to-cf";
@@ -96,6 +99,10 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     {
         if may_run_backward.contains(&function.string("sym_name")) {
             negative_strides::allow_in(function);
+        }
+        // LLVM would optimize it once more for each level of callers.
+        if function.find_all("llvm.br").len() > MAX_INLINED_BRANCHES {
+            raw::set(function, "no_inline", attribute::unit());
         }
         narrow_floats::treat_as_integers(function, Scalar::BF16);
         if machine.isa == Isa::Sse2 {

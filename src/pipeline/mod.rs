@@ -21,6 +21,7 @@ use crate::{kernel, target};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
+pub use threads::MIN_SHARED_PRODUCT;
 
 pub const MAX_THREADS: i64 = 1024;
 
@@ -75,7 +76,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
     };
     match own {
         Own::Raise => raise(module)?,
-        Own::Auto => hop::auto::run(module, &machine, options.is_explaining)?,
+        Own::Auto => hop::auto::run(module, &machine, options)?,
         Own::Hopt => hop::outline::run(module, &machine, &|_, _| Ok(()))?,
         Own::Copy => each_kernel(module, pass::copy::run)?,
         Own::Vect => each_kernel(module, pass::vect::run)?,
@@ -133,7 +134,7 @@ fn improve(
 /// What `-hopt-all` does to each `hop.matmul`.
 pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
     let machine = options.machine(module)?;
-    hop::auto::run(module, &machine, options.is_explaining)?;
+    hop::auto::run(module, &machine, options)?;
     hop::outline::run(module, &machine, &|op, kernel| improve(op, kernel, &machine, options))
 }
 

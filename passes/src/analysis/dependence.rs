@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use super::{Effect, Facts, Footprint, Site, sites};
-use crate::ir::{Affine, BufferId, Kernel, Stmt, Var};
+use crate::ir::{Affine, Atom, BufferId, Kernel, Stmt, Var};
 use crate::isl::{self, Clause};
 
 /// Two accesses to one cell, in an order that a rewrite has to keep.
@@ -104,6 +104,23 @@ fn both(these: &[Vec<Clause>], those: &[Vec<Clause>]) -> Vec<Vec<Clause>> {
     these.iter().flat_map::<Vec<_>, _>(with).collect()
 }
 
+/// Whether `vars` follow from `time` by substitution alone, as they do for any tiling.
+fn can_solve_for(vars: &[Var], time: &[Affine]) -> bool {
+    let mut known: Vec<&Atom> = Vec::new();
+    loop {
+        let is_open = |var: Var| vars.contains(&var) && !known.contains(&&Atom::Var(var));
+        let only_unknown = time.iter().find_map(|time| {
+            let mut unknown =
+                time.terms().filter(|(atom, _)| atom.mentions(&is_open) && !known.contains(atom));
+            unknown.next().filter(|_| unknown.next().is_none())
+        });
+        match only_unknown {
+            Some((atom, _)) => known.push(atom),
+            None => return !vars.iter().copied().any(is_open),
+        }
+    }
+}
+
 /// Two points at which `facts` hold and `time` is the same, if `vars` can take two such values.
 /// The points are empty if ISL gave up.
 pub fn find_collision(
@@ -112,6 +129,9 @@ pub fn find_collision(
     vars: &[Var],
     time: &[Affine],
 ) -> Option<[Vec<i64>; 2]> {
+    if can_solve_for(vars, time) {
+        return None;
+    }
     let later = Later { renames: vars.iter().map(|var| (*var, kernel.fresh_var())).collect() };
     let rename = |clause: &Clause| clause.iter().map(|expr| later.expr(expr)).collect();
     let mut same: Vec<Clause> = facts.clauses().iter().map(rename).collect();

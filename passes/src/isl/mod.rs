@@ -6,6 +6,7 @@
 mod codegen;
 #[allow(unsafe_code)]
 mod ffi;
+mod matrix;
 mod query;
 
 pub(crate) use codegen::too_complex;

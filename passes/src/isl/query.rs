@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use isl_rs::{DimType, Set, Val};
 
-use super::{Clause, IslResult, Numbering, with_context};
+use super::{Clause, IslResult, Numbering, matrix, with_context};
 use crate::ir::{Affine, Var};
 
 /// The least and greatest values of an expression; `None` where there is no known bound.
@@ -54,17 +54,13 @@ fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
 
 /// Whether the clauses may all hold at once.
 pub fn feasible(clauses: &[&Clause]) -> bool {
-    let numbering = Numbering::of(&[], clauses.iter().copied().flatten());
-    let set = set_text(&numbering, clauses);
+    let set = matrix::superset(&Affine::default(), clauses);
     FEASIBLE.with(|cache| cached(cache, set, true, |set| Ok(!set.is_empty()?)))
 }
 
 /// The values that `expr` takes where the clauses hold.
 pub fn range(expr: &Affine, clauses: &[&Clause]) -> Range {
-    let numbering = Numbering::of(&[], clauses.iter().copied().flatten().chain([expr]));
-    let names = Numbering::names(0..numbering.0.len());
-    let formula = numbering.formula(clauses.iter().copied());
-    let set = format!("{{ [value, {names}] : value = {} and {formula} }}", numbering.expr(expr));
+    let set = matrix::superset(expr, clauses);
     RANGES.with(|cache| {
         cached(cache, set, Range::default(), |set| {
             let min = integer(&set.copy()?.dim_min_val(0)?)?;

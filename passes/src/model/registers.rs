@@ -9,6 +9,8 @@ use crate::product::{Axis, Tiles};
 const MAX_SIDE: i64 = 16;
 /// Each row count of a dynamic size gets a version of the tile, which takes time to compile.
 const MAX_DYNAMIC_ROWS: i64 = 8;
+/// With vectors along k, each count of columns does too.
+const MAX_DYNAMIC_DOTS: [i64; 2] = [4, 1];
 /// How many tiles go on to be priced with blocks and packing.
 const FINALISTS: usize = 10;
 /// A sum is unrolled fully while all the tile's versions have no more FMAs than this.
@@ -31,7 +33,11 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     let given = [problem.request.tiles.mr, problem.request.tiles.nr];
     let [rows, columns] = [0, 1].map(|side| {
         let unit = if side == 1 && problem.axis == Axis::J { problem.lanes } else { 1 };
-        let most = if problem.is_dynamic(side) { MAX_DYNAMIC_ROWS } else { MAX_SIDE };
+        let most = match problem.axis {
+            _ if !problem.is_dynamic(side) => MAX_SIDE,
+            Axis::K => MAX_DYNAMIC_DOTS[side],
+            _ => MAX_DYNAMIC_ROWS,
+        };
         let counts = 1..=most.min(ceil_div(problem.sizes[side], unit));
         given[side].map_or(counts.map(|count| count * unit).collect(), |side| vec![side])
     });
@@ -96,10 +102,16 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
         let busy = (fmas + widenings) / machine.fma_ports as f64;
         // With barely enough sums in flight, any late operand leaves the FMA units idle.
         let slack = (fmas / machine.fma_ports as f64 - machine.fma_latency as f64).abs();
-        let step = busy.max((loads + masks + spills) / 2.0).max((fmas + loads + 1.0) / 4.0)
-            + 0.06 * loads
-            + 0.2 / (1.0 + slack)
-            + spills;
+        // Sums are split in whole numbers, and only when they are long.
+        let chains =
+            fmas * ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0);
+        let latency = if is_short { 0.0 } else { machine.fma_latency as f64 * fmas / chains };
+        let step =
+            busy.max(latency).max((loads + masks + spills) / 2.0).max((fmas + loads + 1.0) / 4.0)
+                + 0.06 * loads
+                + 0.03 * counts[0] * masks
+                + 0.2 / (1.0 + slack)
+                + spills;
         let each_cell = if along_k {
             4.0 + 0.5 * problem.lanes as f64
         } else if is_short {
@@ -123,7 +135,7 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
 pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     let (tile, machine) = ([tiles.mr, tiles.nr], problem.machine);
     let fmas = |cells| vectors(problem, cells).iter().product::<i64>();
-    let chains = ceil_div(machine.fma_latency * machine.fma_ports, fmas(tile));
+    let chains = machine.fma_latency * machine.fma_ports / fmas(tile);
     if problem.axis == Axis::K {
         return chains.max(1);
     }

@@ -5,7 +5,7 @@ use crate::machine::Machine;
 use crate::product::{Product, Request};
 
 /// The most rows, and the most columns, of a product that is skinny enough for a plan of its own.
-const SKINNY: [i64; 2] = [4, 2];
+const SKINNY: [i64; 2] = [4, 4];
 
 /// A variant costs compile time, so it has to be this many times as fast as the general plan.
 const MIN_GAIN: f64 = 1.3;

@@ -44,8 +44,8 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
                 *kernel = trial;
                 return Ok(Remarks::new());
             }
-            Err(Refusal::Illegal(_)) => {}
-            Err(refusal) => reason = refusal.to_string(),
+
+            Err(refusal) => reason = format!("it has no loop to share, since {refusal}"),
         }
     }
     decline(&reason)

@@ -4,6 +4,9 @@
 //! A burst of requests would stall the loads behind it. So each panel or block is fetched a line
 //! or two at a time, spread over the register tiles that work on the one before it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
@@ -35,10 +38,11 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     if bytes <= machine.caches[1].bytes {
         return Ok(vec!["nothing is prefetched: the operands fit in L2".into()]);
     }
-    let all = sites(kernel, &kernel.body, &Facts::of(kernel));
+    let (all, footprints) =
+        (sites(kernel, &kernel.body, &Facts::of(kernel)), Footprints::default());
     let tiles = loops_with(kernel, Role::Depth)
         .into_iter()
-        .filter_map(|depth| Tile::at(kernel, machine, &all, depth));
+        .filter_map(|depth| Tile::at(kernel, machine, &all, &footprints, depth));
     let additions: Vec<(Var, Block, Block)> =
         tiles.map(|tile| (tile.depth.var, tile.output(), tile.inputs())).collect();
     for (depth, before, within) in additions {
@@ -58,11 +62,15 @@ struct Level<'a> {
     trips: Option<i64>,
 }
 
+/// What each loop's iteration touches of each buffer. The versions of a tile share these.
+type Footprints = RefCell<HashMap<(Var, BufferId), Option<Footprint>>>;
+
 /// One version of the register tile.
 struct Tile<'a> {
     kernel: &'a Kernel,
     machine: &'a Machine,
     all: &'a [Site<'a>],
+    footprints: &'a Footprints,
     /// From the outside in.
     levels: Vec<Level<'a>>,
     depth: &'a Loop,
@@ -76,6 +84,7 @@ impl<'a> Tile<'a> {
         kernel: &'a Kernel,
         machine: &'a Machine,
         all: &'a [Site<'a>],
+        footprints: &'a Footprints,
         var: Var,
     ) -> Option<Tile<'a>> {
         let (place, depth) = (kernel.place(var), kernel.get(var));
@@ -94,7 +103,16 @@ impl<'a> Tile<'a> {
             crate::ir::loops(&depth.body).into_iter().map(trips).product::<Option<i64>>()?;
         let products = count(&depth.body, Stmt::is_product);
         let work = inner.saturating_mul(products as i64).max(1);
-        Some(Tile { kernel, machine, all, levels, depth, steps: trips(depth)?.max(1), work })
+        Some(Tile {
+            kernel,
+            machine,
+            all,
+            footprints,
+            levels,
+            depth,
+            steps: trips(depth)?.max(1),
+            work,
+        })
     }
 
     /// The multiplications in one iteration of level number `at`.
@@ -109,14 +127,9 @@ impl<'a> Tile<'a> {
             let at = site.loops.iter().position(|each| each.var == level.var)?;
             Some(Site { loops: site.loops[at + 1..].to_vec(), ..site.clone() })
         };
-        Footprint::of(
-            &self
-                .all
-                .iter()
-                .filter(|site| site.buffer() == buffer)
-                .filter_map(within)
-                .collect::<Vec<_>>(),
-        )
+        let own = self.all.iter().filter(|site| site.buffer() == buffer);
+        let compute = || Footprint::of(&own.filter_map(within).collect::<Vec<_>>());
+        self.footprints.borrow_mut().entry((level.var, buffer)).or_insert_with(compute).clone()
     }
 
     fn bytes(&self, buffer: BufferId, footprint: &Footprint) -> i64 {

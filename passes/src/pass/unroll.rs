@@ -110,7 +110,14 @@ fn unroll_depths(kernel: &mut Kernel) -> Result<(), Refusal> {
         let factor = Facts::around(kernel, var)
             .max_trips(kernel.get(var))
             .map_or(wanted, |most| wanted.min(most));
-        let is_minor = size(kernel, var) < largest || !is_innermost(kernel.get(var));
+        let is_masked = |stmt: &Stmt| {
+            stmt.access().is_some_and(|access| {
+                access.mask().iter().any(|lanes| lanes.as_constant().is_none())
+            })
+        };
+        let is_minor = size(kernel, var) < largest
+            || count(&kernel.get(var).body, is_masked) > 0
+            || !is_innermost(kernel.get(var));
         if factor > 1
             && !(is_minor && depths.len() > MAX_UNROLLED_VERSIONS)
             && attempt(peel(kernel, var, factor))?

@@ -22,7 +22,7 @@ pub enum Start {
 /// A cell qualifies if the loops write it in every iteration, outside any inner loop or branch,
 /// and no other access in them can touch it.
 ///
-/// A sum that an iteration adds to several times is split over more registers, until there are
+/// A sum that an iteration adds to several times is split over more registers, up to
 /// `chains` in all, so that no addition waits for the one before it.
 pub fn promote(
     kernel: &mut Kernel,
@@ -52,10 +52,8 @@ pub fn promote(
     };
 
     let mut promoter = Promoter::new(kernel, original);
-    let mut registers: Vec<Register> = cells
-        .iter()
-        .map(|cell| promoter.open(cell, &loops, start, chains.div_ceil(cells.len())))
-        .collect();
+    let mut registers: Vec<Register> =
+        cells.iter().map(|cell| promoter.open(cell, &loops, start, chains / cells.len())).collect();
     let mut block = std::mem::take(&mut promoter.before);
     block.extend(loops.iter().map(|each| Stmt::For(promoter.rewrite(each, &mut registers))));
     registers.iter().for_each(|register| register.close(kernel, &mut block));

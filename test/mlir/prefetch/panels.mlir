@@ -1,12 +1,11 @@
 // RUN: hopt-opt %s --cpu haswell -hopt -hopt-copy -hopt-vect -hopt-unroll -hopt-scalrep -hopt-prefetch | FileCheck %s
 // RUN: hopt-opt %s --cpu haswell -hopt -hopt-prefetch --verify-diagnostics > /dev/null
 
-// C's tile before the k loop, and inside it a line of the next blocks.
+// C's tile before the k loop, and inside it a line of the next panel.
 // CHECK-LABEL:   func private @hopt_matmul_0
 // CHECK-COUNT-6: affine.prefetch %arg2{{.*}} write
 // CHECK:         affine.for {{.*}} iter_args
-// CHECK-NEXT:    affine.prefetch %arg0{{.*}} read, locality<2>
-// CHECK:         affine.prefetch %alloc{{.*}} read, locality<2>
+// CHECK-NEXT:    affine.prefetch %alloc{{.*}} read, locality<2>
 // CHECK:         vector.fma
 func.func @large(%A: memref<960x1024xf64>, %B: memref<1024x1024xf64>, %C: memref<960x1024xf64>) {
   hop.matmul %A, %B, %C {M_C = 48, K_C = 256, N_C = 1024, M_R = 6, N_R = 8, K_U = 4}

@@ -15,7 +15,7 @@ func.func @tile(%A: memref<4x10xf64>, %B: memref<10x6xf64>, %C: memref<4x6xf64>)
 // What K_U leaves of k runs in a loop of its own.
 // CHECK-LABEL:   func private @hopt_matmul_1
 // CHECK-COUNT-4: affine.store
-// CHECK-NEXT:    } {hopt.role = "depth"}
+// CHECK-NEXT:    } {hopt.role = "depth"
 // CHECK-NEXT:    affine.for %{{.*}} = 8 to 11
 func.func @rest(%A: memref<1x11xf64>, %B: memref<11x1xf64>, %C: memref<1x1xf64>) {
   hop.matmul %A, %B, %C {K_C = 11, K_U = 4}
