@@ -74,6 +74,14 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         .flat_map(OpExt::descendants)
         .any(|op| op.kind().ends_with(".parallel"));
     support::lower_assertions(module);
+    // By default, each strided access would take more stack in every iteration.
+    if kernel::all(module)
+        .into_iter()
+        .flat_map(OpExt::descendants)
+        .any(|op| op.kind().starts_with("vector.transfer_"))
+    {
+        upstream(module, "convert-vector-to-scf{full-unroll}")?;
+    }
     let mut present = kinds(module);
     for (pass, prefixes) in STAGES {
         let is_due =

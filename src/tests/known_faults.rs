@@ -117,10 +117,9 @@ fn one_dynamic_kernel_serves_every_size() {
 
 #[test]
 fn the_stack_does_not_grow_with_the_problem() {
-    let case = Case {
-        attributes: vec!["M_C = 8, K_C = 64, N_C = 16".into()],
-        ..Case::new(F64, [600, 600, 600])
-    };
+    // Vectors along i make every access to C a strided one.
+    let attributes = vec!["M_C = 8, K_C = 64, N_C = 16, hopt.vectorize = \"i\"".into()];
+    let case = Case { attributes, ..Case::new(F64, [603, 601, 602]) };
     let (program, arrays) =
         (case.compile().unwrap(), case.operands(case.calls[0], &mut fastrand::Rng::with_seed(0)));
     std::thread::scope(|scope| {

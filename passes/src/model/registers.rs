@@ -44,9 +44,9 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     let mut tiles: Vec<[i64; 2]> =
         rows.iter().flat_map(|mr| columns.iter().map(|nr| [*mr, *nr])).collect();
     let smallest = tiles[0];
-    tiles.retain(|tile| {
-        *tile == smallest || needed(problem, *tile) <= problem.machine.isa.registers()
-    });
+    // LLVM loads ahead where it believes that it has room, and with 32 registers it takes two more.
+    let registers = problem.machine.isa.registers().min(30);
+    tiles.retain(|tile| *tile == smallest || needed(problem, *tile) <= registers);
     let price = |tile: &[i64; 2]| cycles(problem, *tile, problem.k.min(256), [Packing::Block; 2]);
     tiles.sort_by(|a, b| price(a).total_cmp(&price(b)));
     tiles.truncate(FINALISTS);
