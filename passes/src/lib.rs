@@ -20,3 +20,7 @@ pub mod product;
 mod refusal;
 
 pub use refusal::Refusal;
+
+fn ceil_div(a: i64, b: i64) -> i64 {
+    (a + b - 1) / b
+}

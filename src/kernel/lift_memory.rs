@@ -34,13 +34,13 @@ impl Lifter {
                 let callee =
                     op.string("callee").filter(|callee| callee.starts_with("hopt_blis_"))?;
                 let [left, right, output] = [1, 2, 3].map(|at| self.window(inputs[at]));
-                out.push(Stmt::Call(Call {
+                out.push(Stmt::Call(Box::new(Call {
                     callee,
                     scale: self.value(inputs[0])?,
                     left: left?,
                     right: right?,
                     output: output?,
-                }));
+                })));
             }
             "affine.prefetch" => {
                 let is_write = op.get("isWrite")? == attribute::boolean(true);

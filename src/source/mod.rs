@@ -36,6 +36,10 @@ fn position_of(name: &str, before: &[u8]) -> Position {
     Position { file: name.into(), line, column: before.len() - line_start + 1 }
 }
 
+fn with_plain_line_ends(text: String) -> String {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
 impl Source {
     /// Reads a file or, for `-`, standard input.
     pub fn read(path: &Path) -> anyhow::Result<Source> {
@@ -69,7 +73,8 @@ impl Source {
 
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Source, Failed> {
         let refuse = |before: &[u8], message: &str| {
-            diagnostic::error(Some(position_of(name, before)), message)
+            let before = with_plain_line_ends(String::from_utf8_lossy(before).into_owned());
+            diagnostic::error(Some(position_of(name, before.as_bytes())), message)
         };
         let text = match bytes {
             [b'M', b'L', 0xef, b'R', ..] => {
@@ -89,8 +94,7 @@ impl Source {
                 })?
             }
         };
-        let text =
-            if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
+        let text = with_plain_line_ends(text);
         match text.find('\0') {
             Some(at) => Err(refuse(&text.as_bytes()[..at], "the file has a NUL byte")),
             None => Ok(Source { name: name.into(), text }),

@@ -90,7 +90,7 @@ fn schedule(random: &mut Rng) -> String {
     format!("schedule = affine_map<(i, j, k) -> ({})>", [outer, inner].concat().join(", "))
 }
 
-fn attributes(random: &mut Rng, may_size_tile: bool) -> Vec<String> {
+fn attributes(random: &mut Rng, may_size_tile: bool, is_b_static: bool) -> Vec<String> {
     let mut given = Vec::new();
     let style = random.u8(..8);
     if style == 0 {
@@ -108,7 +108,7 @@ fn attributes(random: &mut Rng, may_size_tile: bool) -> Vec<String> {
             ("resident", &["A", "B"][..]),
             ("vectorize", &["i", "j", "k"]),
             ("pack_a", &packings[..3]),
-            ("pack_b", &packings),
+            ("pack_b", &packings[..3 + usize::from(is_b_static)]),
         ];
         for (name, choices) in choices {
             given.extend(
@@ -166,12 +166,14 @@ fn case(random: &mut Rng) -> Case {
     let is_usable =
         |cpu: &_| !passes.contains(&Own::Blis) || crate::target::check_runnable(cpu).is_ok();
     let cpu = Some(pick(random, MACHINES)).filter(is_usable).filter(|_| random.bool());
+    let calls = calls(random);
+    let is_b_static = calls.len() == 1 && layouts[1].hidden_sizes == [false; 3];
     Case {
         input,
-        calls: calls(random),
+        calls,
         layouts,
         factors,
-        attributes: attributes(random, !passes.contains(&Own::Blis)),
+        attributes: attributes(random, !passes.contains(&Own::Blis), is_b_static),
         passes,
         is_piped: one_in(random, 4),
         options: pipeline::Options {
@@ -204,12 +206,9 @@ fn random_products_match_the_reference() {
                 case.options.threads
             );
         }
-        // Some random attributes contradict the rest, and the error says so.
-        let is_contradiction = |text: String| {
-            text.contains("conflicts with BLIS's") || text.contains("only if its sizes are static")
-        };
+        // BLIS's tile may conflict with the one that a schedule gives, and the error says so.
         match outcome {
-            Err(error) if !is_contradiction(error.to_string()) => {
+            Err(error) if !error.to_string().contains("conflicts with BLIS's") => {
                 faults.push(format!("seed {seed}: {error:#}"))
             }
             _ => {}

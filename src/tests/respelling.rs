@@ -100,7 +100,7 @@ fn any_text_parses_or_gets_an_error_inside_the_file() {
             assert!(
                 position.file == "mutant"
                     && line.is_some_and(|line| position.column <= line.len() + 1),
-                "seed {seed}: {position}"
+                "seed {seed}: {position} in\n{text}"
             );
         }
         accepted += usize::from(outcome.is_ok());

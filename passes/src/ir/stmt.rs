@@ -14,7 +14,7 @@ pub enum Stmt {
     Update(Access, Reduction, Value),
     /// A hint, which may point outside its buffer.
     Prefetch(Access, Locality),
-    Call(Call),
+    Call(Box<Call>),
 }
 
 /// `for var in max(lower)..min(upper)`.

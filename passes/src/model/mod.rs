@@ -14,6 +14,7 @@ mod problem;
 mod registers;
 mod variants;
 
+use crate::ceil_div;
 use crate::ir::Packing;
 use crate::machine::Machine;
 use crate::product::{Axis, Major, Product, Request, Resident, Tiles};
@@ -111,8 +112,4 @@ fn best(problem: &Problem<'_>) -> Plan {
         }
     }
     cheapest(plans.into_iter())
-}
-
-fn ceil_div(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
 }

@@ -87,6 +87,12 @@ fn call(kernel: &Kernel, routine: &MicroKernel<'_>, nest: &[&Loop]) -> Option<Bl
     let mut block = Block::new();
     let scale =
         scale.unwrap_or_else(|| kernel.define(&mut block, value.ty, Op::Constant(1.0.into())));
-    block.push(Stmt::Call(Call { callee: routine.callee.into(), scale, left, right, output }));
+    block.push(Stmt::Call(Box::new(Call {
+        callee: routine.callee.into(),
+        scale,
+        left,
+        right,
+        output,
+    })));
     (routine.left != routine.right).then_some(block)
 }

@@ -4,17 +4,20 @@
 //! A burst of requests would stall the loads behind it. So each panel or block is fetched a line
 //! or two at a time, spread over the register tiles that work on the one before it.
 
+mod sweep;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::{Remarks, loops_around, loops_with};
-use crate::Refusal;
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
 use crate::ir::{
     Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
     Var, count,
 };
 use crate::machine::{CACHE_LINE, Isa, Machine};
+use crate::{Refusal, ceil_div};
+use sweep::{Share, Sweep};
 
 /// The most prefetches for one operand in one place.
 const MAX_LINES: i64 = 48;
@@ -333,62 +336,8 @@ impl<'a> Tile<'a> {
     }
 }
 
-/// The part of a panel or block that one tile fetches.
-struct Share {
-    rows: i64,
-    columns: i64,
-    /// The columns, and what may lie past them in their last line.
-    reach: i64,
-    per_line: i64,
-}
-
-/// What each step of the depth loop fetches: this many lines of this many rows, from this offset.
-struct Sweep {
-    rows: i64,
-    lines: i64,
-    down: Affine,
-    right: Affine,
-}
-
-impl Share {
-    /// The way to cover it in `steps` steps that takes the fewest instructions.
-    fn sweep(&self, step: Var, steps: i64) -> Sweep {
-        let lines = |stride: i64| ceil_div(stride, self.per_line);
-        let stride = ceil_div(self.reach, steps);
-        let along_all = Sweep {
-            rows: self.rows,
-            lines: lines(stride),
-            down: Affine::default(),
-            right: step * stride,
-        };
-        let rows = ceil_div(self.rows, steps);
-        let across =
-            Sweep { rows, lines: lines(self.columns), down: step * rows, right: Affine::default() };
-        // A power of two of steps for each row keeps the division cheap, though not free.
-        let period = 1 << (steps / self.rows).max(1).ilog2();
-        let (stride, step) = (ceil_div(self.reach, period), Affine::from(step));
-        let in_turn = Sweep {
-            rows,
-            lines: lines(stride),
-            down: step.floor_div(period) * rows,
-            right: step.modulo(period) * stride,
-        };
-        let sweeps = [(along_all, 0), (across, 0), (in_turn, 1)].into_iter();
-        sweeps
-            .min_by_key(|(sweep, division)| {
-                sweep.rows.saturating_mul(sweep.lines).saturating_add(*division)
-            })
-            .expect("there are three")
-            .0
-    }
-}
-
 fn is_packed(buffer: &Buffer) -> bool {
     buffer.storage == Storage::Local || buffer.packing == Packing::Once
-}
-
-fn ceil_div(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
 }
 
 /// The cell that lies `down` and `right` of the footprint's corner, in the last two axes.
