@@ -2,7 +2,7 @@
 
 use super::race::Kind;
 use super::report::{Report, Row};
-use super::table::setting;
+use super::table::{baseline, setting};
 
 const WIDTH: f64 = 900.0;
 /// Where the bars start, and how long they may be.
@@ -59,14 +59,13 @@ pub fn svg(report: &Report, has_others: bool) -> String {
          <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n",
         bottom + 32.0
     );
+    let over = |baseline: &str| format!("Speed over {baseline}: median and quartiles");
     let title = match report.races.first() {
-        _ if !has_ratios => "Share of the FMA peak",
-        Some(outcome) if outcome.group == "layouts" => {
-            "Speed over the static row-major kernel: median and quartiles"
-        }
-        _ => "Speed over the faster of MKL and OpenBLAS: median and quartiles",
+        _ if !has_ratios => "Share of the FMA peak".into(),
+        Some(outcome) if outcome.group == "layouts" => over("the static row-major kernel"),
+        _ => over(baseline(report)),
     };
-    out += &text(16.0, 24.0, "font-size=\"16\" font-weight=\"bold\"", title);
+    out += &text(16.0, 24.0, "font-size=\"16\" font-weight=\"bold\"", &title);
     out += &text(16.0, 44.0, "fill=\"#555\"", &setting(report));
     for tick in (0..=(most * 4.0) as u32).map(|quarter| f64::from(quarter) / 4.0) {
         out += &line((x(tick), TOP - 4.0), (x(tick), bottom), "#ddd");

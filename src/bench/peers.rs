@@ -1,6 +1,7 @@
 //! Finds BLAS libraries at run time, sets each up to be at its best, and calls it.
 //!
-//! The signatures here are those of the Fortran BLAS with 32-bit integers, and of libxsmm 2.
+//! The signatures here are those of the Fortran BLAS with 32-bit integers, of MKL's JIT, and
+//! of libxsmm 1 and 2.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
@@ -22,8 +23,8 @@ const BLAS: [(&str, Kind, &[&str]); 3] = [
 
 const BLIS_KERNELS: &str = "BLIS_ARCH_TYPE";
 
-/// libxsmm does not block for caches. It is meant for products up to about this many operations.
-const XSMM_MAX_OPERATIONS: f64 = 2.0 * 128.0 * 128.0 * 128.0;
+/// The kernels that libxsmm and MKL generate are meant for products up to about this size.
+const MAX_SMALL_OPERATIONS: f64 = 2.0 * 128.0 * 128.0 * 128.0;
 
 pub struct Peer {
     pub name: &'static str,
@@ -35,6 +36,8 @@ pub struct Peer {
 pub struct Peers {
     pub blas: Vec<Peer>,
     pub xsmm: Option<Peer>,
+    /// For each library that could not be loaded, why not.
+    pub complaints: Vec<String>,
 }
 
 /// Where `scripts/peers.sh` installs.
@@ -109,27 +112,39 @@ impl Peers {
         let mut settings = settings(machine, threads);
         settings.retain(|(name, _)| std::env::var_os(name).is_none());
         settings.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
-        let open = |(name, kind, files): (&'static str, Kind, &[&str])| {
+        let mut complaints = Vec::new();
+        let mut open = |(name, kind, files): (&'static str, Kind, &[&str])| {
             let places = directory
                 .into_iter()
                 .flat_map(|directory| [directory.join("lib"), directory.into()]);
-            let mut paths = places
+            let mut reason = "was not found; scripts/peers.sh installs it".to_owned();
+            for path in places
                 .chain([PathBuf::new()])
-                .flat_map(|place| files.iter().map(move |file| place.join(file)));
-            // It stays loaded, since its threads may outlive any handle.
-            let library =
-                Box::leak(Box::new(paths.find_map(|path| unsafe { Library::new(path) }.ok())?));
-            Some(Peer { name, kind, version: version(library), library })
+                .flat_map(|place| files.iter().map(move |file| place.join(file)))
+            {
+                match unsafe { Library::new(&path) } {
+                    Ok(library) => {
+                        // It stays loaded, since its threads may outlive any handle.
+                        let library = Box::leak(Box::new(library));
+                        return Some(Peer { name, kind, version: version(library), library });
+                    }
+                    Err(error) if path.exists() => reason = format!("cannot be loaded: {error}"),
+                    Err(_) => {}
+                }
+            }
+            complaints.push(format!("{name} {reason}"));
+            None
         };
-        let xsmm =
-            (threads == 1).then(|| open(("libxsmm", Kind::Other, &["libxsmm.so.2"]))).flatten();
+        let xsmm = (threads == 1)
+            .then(|| open(("libxsmm", Kind::Other, &["libxsmm.so.2", "libxsmm.so.1"])))
+            .flatten();
         let blas: Vec<Peer> = BLAS.into_iter().filter_map(open).collect();
         // Before 1.0, BLIS reads the name as the number 0, which stands for AVX-512.
         let is_old = blas.iter().any(|peer| peer.name == "BLIS" && peer.version.starts_with("0."));
         if is_old && settings.iter().any(|(name, _)| *name == BLIS_KERNELS) {
             unsafe { std::env::remove_var(BLIS_KERNELS) };
         }
-        Peers { blas, xsmm }
+        Peers { blas, xsmm, complaints }
     }
 
     pub fn contenders<'a>(&self, operands: &'a Operands) -> Vec<Contender<'a>> {
@@ -147,7 +162,7 @@ impl Peers {
             _ => enter(peer, blas_ways(peer.library, 's', 1.0_f32, operands)),
         });
         let xsmm =
-            self.xsmm.as_ref().filter(|_| operands.shape.operations() <= XSMM_MAX_OPERATIONS);
+            self.xsmm.as_ref().filter(|_| operands.shape.operations() <= MAX_SMALL_OPERATIONS);
         blas.chain(
             xsmm.and_then(|peer| {
                 enter(peer, xsmm_way(peer.library, operands).into_iter().collect())
@@ -196,7 +211,8 @@ fn arguments(operands: &Operands) -> ([Cells; 3], [c_int; 3]) {
     )
 }
 
-/// GEMM and, where one operand is a vector, GEMV. They are column-major, so they compute `C' += B' A'`.
+/// GEMM, GEMV where one operand is a vector, and MKL's generated kernel for a small product. They are
+/// column-major, so they compute `C' += B' A'`.
 fn blas_ways<'a, T: Copy + 'a>(
     library: &Library,
     prefix: char,
@@ -221,7 +237,44 @@ fn blas_ways<'a, T: Copy + 'a>(
         };
         ways.push(Box::new(move |calls| (0..calls).for_each(call)));
     }
+    ways.extend(mkl_jit_way(library, prefix, one, operands));
     ways
+}
+
+fn mkl_jit_way<'a, T: Copy>(
+    library: &Library,
+    prefix: char,
+    one: T,
+    operands: &'a Operands,
+) -> Option<Repeat<'a>> {
+    type Create<T> = unsafe extern "C" fn(
+        *mut Cells,
+        c_int,
+        c_int,
+        c_int,
+        c_int,
+        c_int,
+        c_int,
+        T,
+        c_int,
+        c_int,
+        T,
+        c_int,
+    ) -> c_int;
+    type Kernel = unsafe extern "C" fn(Cells, Cells, Cells, Cells);
+    const ROW_MAJOR: c_int = 101;
+    const AS_IT_IS: c_int = 111;
+    const FAILURE: c_int = 2;
+    let create: Create<T> = symbol(library, &format!("mkl_cblas_jit_create_{prefix}gemm"))
+        .filter(|_| operands.shape.operations() <= MAX_SMALL_OPERATIONS)?;
+    let get: unsafe extern "C" fn(Cells) -> Option<Kernel> =
+        symbol(library, &format!("mkl_jit_get_{prefix}gemm_ptr"))?;
+    let (([a, b, c], [m, n, k]), mut jitter) = (arguments(operands), std::ptr::null_mut());
+    let status = unsafe {
+        create(&raw mut jitter, ROW_MAJOR, AS_IT_IS, AS_IT_IS, m, n, k, one, k, n, one, n)
+    };
+    let kernel = (status != FAILURE).then(|| unsafe { get(jitter) })??;
+    Some(Box::new(move |calls| (0..calls).for_each(|_| unsafe { kernel(jitter, a, b, c) })))
 }
 
 /// The kernel is generated beforehand, as hopt's is.
@@ -229,8 +282,12 @@ fn xsmm_way<'a>(library: &Library, operands: &'a Operands) -> Option<Repeat<'a>>
     #[repr(C)]
     struct GemmShape([c_int; 10]);
     type Kernel = unsafe extern "C" fn(*const Cells);
-    let dispatch: unsafe extern "C" fn(GemmShape, u32, u32) -> Option<Kernel> =
-        symbol(library, "libxsmm_dispatch_gemm")?;
+    let Some(dispatch) = symbol::<unsafe extern "C" fn(GemmShape, u32, u32) -> Option<Kernel>>(
+        library,
+        "libxsmm_dispatch_gemm",
+    ) else {
+        return old_xsmm_way(library, operands);
+    };
     let ([a, b, c], [m, n, k]) = arguments(operands);
     let ty = c_int::from(operands.element == Scalar::F32);
     let kernel = unsafe { dispatch(GemmShape([n, m, k, n, k, n, ty, ty, ty, ty]), 0, 0) }?;
@@ -238,6 +295,30 @@ fn xsmm_way<'a>(library: &Library, operands: &'a Operands) -> Option<Repeat<'a>>
     let mut parameters = [std::ptr::null_mut(); 22];
     (parameters[4], parameters[10], parameters[16]) = (b, a, c);
     Some(Box::new(move |calls| (0..calls).for_each(|_| unsafe { kernel(parameters.as_ptr()) })))
+}
+
+/// Null pointers ask for tight leading dimensions and factors of 1.
+fn old_xsmm_way<'a>(library: &Library, operands: &'a Operands) -> Option<Repeat<'a>> {
+    type Kernel = unsafe extern "C" fn(Cells, Cells, Cells);
+    type Dispatch = unsafe extern "C" fn(
+        c_int,
+        c_int,
+        c_int,
+        Int,
+        Int,
+        Int,
+        Int,
+        Int,
+        Int,
+        Int,
+    ) -> Option<Kernel>;
+    let name =
+        if operands.element == Scalar::F64 { "libxsmm_dmmdispatch" } else { "libxsmm_smmdispatch" };
+    let (([a, b, c], [m, n, k]), null) = (arguments(operands), std::ptr::null());
+    let kernel = unsafe {
+        symbol::<Dispatch>(library, name)?(n, m, k, null, null, null, null, null, &0, &0)
+    }?;
+    Some(Box::new(move |calls| (0..calls).for_each(|_| unsafe { kernel(b, a, c) })))
 }
 
 /// The routine `product(A, B, C)` of a library that was compiled for these operands.

@@ -139,7 +139,9 @@ impl Report {
             for (ratio, group) in
                 row.ratio.iter().flat_map(|ratio| [(ratio, outcome.group), (ratio, "all")])
             {
-                logs.entry((&row.name, group)).or_default().push(ratio.median.ln());
+                if group != "given" {
+                    logs.entry((&row.name, group)).or_default().push(ratio.median.ln());
+                }
             }
         }
         for ((name, group), logs) in logs {

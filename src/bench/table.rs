@@ -67,6 +67,16 @@ pub fn setting(report: &Report) -> String {
     )
 }
 
+/// What the ratios of a race against libraries are taken against.
+pub fn baseline(report: &Report) -> &'static str {
+    match ["MKL", "OpenBLAS"].map(|name| report.libraries.contains_key(name)) {
+        [true, true] => "the faster of MKL and OpenBLAS",
+        [true, false] => "MKL",
+        [false, true] => "OpenBLAS",
+        [false, false] => "nothing, since neither MKL nor OpenBLAS was found",
+    }
+}
+
 fn heading(report: &Report) -> String {
     let peaks: Vec<String> =
         report.peak_gflops.iter().map(|(ty, peak)| format!("{peak:.1} GFLOPS in {ty}")).collect();
@@ -119,11 +129,8 @@ pub fn by_shape(report: &Report) -> String {
             rows.push([&[name, outcome.element.into()], &figures(row)[..], &theirs].concat());
         }
     }
-    let mut text = format!(
-        "{}Ratios are to the faster of MKL and OpenBLAS.\n\n{}",
-        heading(report),
-        markdown(&rows, 2)
-    );
+    let mut text =
+        format!("{}Ratios are to {}.\n\n{}", heading(report), baseline(report), markdown(&rows, 2));
     for (name, means) in &report.geometric_means {
         let means: Vec<String> =
             means.iter().map(|(group, mean)| format!("{group} {mean:.2}")).collect();

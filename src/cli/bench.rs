@@ -125,10 +125,8 @@ pub fn run(flags: &Flags) -> Result<()> {
         &machine,
         options.threads,
     );
-    if !flags.layouts && !peers.blas.iter().any(|peer| ["MKL", "OpenBLAS"].contains(&peer.name)) {
-        output::note(
-            "warning: neither MKL nor OpenBLAS was found, so there are no ratios; scripts/peers.sh installs them\n",
-        );
+    for complaint in peers.complaints.iter().filter(|_| !flags.layouts) {
+        output::note(&format!("warning: {complaint}\n"));
     }
     let progress = Progress::default();
     let bench = Bench {

@@ -58,6 +58,9 @@ struct Flags {
     /// Accepted for mlir-opt's sake; passes always run on one thread
     #[arg(long)]
     mlir_disable_threading: bool,
+    /// Accepted for mlir-opt's sake; the module is always verified after each pass
+    #[arg(long)]
+    verify_each: bool,
 }
 
 fn pass_help() -> String {
@@ -74,6 +77,11 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
     command.build();
     let is_known = |name: &str| {
         command.get_arguments().any(|flag| flag.get_long() == Some(name)) || name.len() == 1
+    };
+    let is_switch = |name: &str| {
+        command
+            .get_arguments()
+            .any(|flag| flag.get_long() == Some(name) && !flag.get_action().takes_values())
     };
     let (mut others, mut steps) = (Vec::new(), Vec::new());
     let mut arguments = llvm_style_arguments().into_iter().peekable();
@@ -93,6 +101,11 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
                 Step::from_flag(text.trim_start_matches('-'))
                     .map_err(|message| anyhow!(message))?,
             ),
+            // LLVM's switches may be given a value.
+            Some(name) if is_switch(name) && text.ends_with("=false") => {}
+            Some(name) if is_switch(name) && text.ends_with("=true") => {
+                others.push(format!("--{name}").into())
+            }
             _ => others.push(argument),
         }
     }

@@ -60,6 +60,7 @@ pub fn main() -> Result<()> {
 }
 
 fn compile_and_run(flags: &Flags, source: &Source) -> Result<()> {
+    ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);
     let started = Instant::now();
     let mut module = source.parse()?;
     let mut options = flags.target.options();
@@ -68,6 +69,7 @@ fn compile_and_run(flags: &Flags, source: &Source) -> Result<()> {
         options.cpu = Some(recorded);
     }
     run::lower(&mut module, &options)?;
+    output::note(&source.render(&diagnostic::take()));
     let mut jit = jit::Options {
         level: flags.level,
         libraries: flags.shared_libs.clone(),

@@ -45,6 +45,9 @@ pub fn check(operands: &[Value]) -> Result<(), String> {
             ));
         }
     }
+    if super::weights::is_constant(c) {
+        return Err("has a C that is a constant global".into());
+    }
     if Tracer::default().repeats_cells(c) == Some(true) {
         return Err(format!(
             "has a C whose elements overlap each other: {}",
@@ -117,6 +120,13 @@ impl Tracer {
             constant_integer(value).filter(|number| number.unsigned_abs() < MAX_SIZE as u64)
         {
             return number.into();
+        }
+        let sum = definition(value).filter(|op| op.is("arith.addi")).map(OpExt::inputs);
+        if let Some(&[base, step]) = sum.as_deref()
+            && constant_integer(step).is_some()
+            && definition(base).is_none_or(|op| !op.is("arith.addi"))
+        {
+            return self.number(base) + self.number(step);
         }
         let var = self.fresh();
         (*self.unknowns.entry(raw::identity(value)).or_insert(var)).into()

@@ -44,7 +44,11 @@ fn near_miss(name: &str) -> Option<&'static str> {
         let distance = strsim::damerau_levenshtein(&lower, &ours);
         let allowed = if ours.len() >= 8 { 2 } else { 1 };
         match () {
-            () if short(&lower) == short(&ours) => Some(0),
+            () if short(&lower) == short(&ours)
+                || ours == format!("hopt.{lower}") && lower.starts_with("pack_") =>
+            {
+                Some(0)
+            }
             () => (distance <= allowed && lower.bytes().next() == ours.bytes().next())
                 .then_some(distance),
         }
@@ -159,10 +163,10 @@ pub(super) fn read(op: Op) -> Result<(Request, Vec<Request>), String> {
         let entry = |name: &str| attribute::entry(entries, name);
         let [m, n] = BOUNDS.map(|name| read_tile(&entry, name));
         let variant = Request { up_to: [m?, n?], ..read_request(&entry)? };
-        if variant.up_to == [None; 2] || variant.packing.contains(&Some(Packing::Once)) {
-            Err(malformed())
-        } else {
-            Ok(variant)
+        match variant.packing[1] {
+            _ if variant.up_to == [None; 2] => Err(malformed()),
+            Some(Packing::Once) => Err("cannot pack B once in a variant".into()),
+            _ => Ok(variant),
         }
     };
     let listed = listed.filter(|listed| listed.len() <= MAX_VARIANTS).ok_or_else(malformed)?;
@@ -179,7 +183,11 @@ fn read_request(op: Entries<'_>) -> Result<Request, String> {
         *size = read_tile(op, name)?;
     }
     let tiles = Tiles::from_array(sizes);
-    check_unrolled_size(tiles)?;
+    // The model's own choices are not the user's fault, and unrolling has a limit of its own.
+    let chosen = op(CHOSEN).and_then(attribute::as_array).unwrap_or_default();
+    let given =
+        |at: usize| sizes[at].filter(|_| !chosen.contains(&attribute::string(TILE_NAMES[at])));
+    check_unrolled_size(Tiles::from_array(std::array::from_fn(given)))?;
     let a = read_choice(op, PACK[0], &Packing::ALL[..3], Packing::name);
     let b = read_choice(op, PACK[1], &Packing::ALL, Packing::name);
     Ok(Request {

@@ -8,7 +8,7 @@ use hopt_passes::product::Request;
 use super::{Matmul, attributes, weights};
 use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{Module, OpExt, ValueLike, raw};
-use crate::pipeline::{MIN_SHARED_PRODUCT, Options};
+use crate::pipeline::Options;
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
     for matmul in Matmul::read_all(module)? {
@@ -24,25 +24,24 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
             request.packing[1].get_or_insert(Packing::Once);
         }
         let variants = if matmul.variants.is_empty() {
-            model::variants(product, &request, machine)
+            model::variants(product, &request, machine, options.threads)
         } else {
             Vec::new()
         };
+        let alone = model::plan(product, &request, machine);
+        let plan = model::for_threads(alone, product, &request, machine, options.threads);
         if options.is_explaining {
-            report_at(
-                matmul.op,
-                Severity::Remark,
-                explanation(&matmul, &request, &variants, machine),
-            );
-        }
-        let mut plan = model::plan(product, &request, machine);
-        // Threads cannot share a block that only the first of them fills. Copying it beforehand
-        // changes no sum.
-        let is_shared = options.threads > 1
-            && product.operations().is_none_or(|count| count >= 2 * MIN_SHARED_PRODUCT);
-        let packing = &mut plan.packing[plan.resident as usize];
-        if is_shared && *packing == Packing::Fused {
-            *packing = Packing::Block;
+            let mut text = explanation(&matmul, &request, &variants, machine);
+            if plan != alone && request.schedule.is_none() {
+                let [a, b] = plan.packing.map(Packing::name);
+                text += &format!(
+                    "\nso that threads can share it: {}'s block in cache, M_C = {}, N_C = {}, packing {a} for A and {b} for B",
+                    plan.resident.name(),
+                    plan.tiles.mc,
+                    plan.tiles.nc
+                );
+            }
+            report_at(matmul.op, Severity::Remark, text);
         }
         attributes::write_plan(&matmul, &plan, &variants);
     }

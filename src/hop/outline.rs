@@ -21,6 +21,7 @@ use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     Builder, Module, Op, OpExt, OperationLike, TypeLike, Value, ValueLike, attribute, ops, raw,
 };
+use crate::pipeline::deadline;
 
 /// May rewrite each kernel of a product before it is emitted.
 pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel) -> Result<(), Refusal>;
@@ -29,7 +30,7 @@ pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel) -> Result<(), Refusal>;
 pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(), Failed> {
     let mut names = Names::default();
     let outline = |matmul: Matmul| {
-        let kernels = Kernels::of(&matmul, machine, improve);
+        let kernels = deadline::within(|| Kernels::of(&matmul, machine, improve));
         replace(
             &matmul,
             &kernels.map_err(|refusal| {

@@ -6,6 +6,7 @@
 use hopt_passes::ir::{Affine, Var};
 
 use super::{MATMUL, aliasing, operands};
+use crate::diagnostic::{Severity, report_at};
 use crate::mlir::types::MemRef;
 use crate::mlir::{
     Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute,
@@ -37,7 +38,13 @@ pub fn run(module: &Module) {
         else {
             continue;
         };
-        if operands::of_types([a, b, c]).is_ok() && aliasing::check(&inputs).is_ok() {
+        if let Err(reason) = operands::of_types([a, b, c]).and_then(|_| aliasing::check(&inputs)) {
+            report_at(
+                op,
+                Severity::Remark,
+                format!("-hopt-raise: the product is left alone, since '{MATMUL}' {reason}"),
+            );
+        } else {
             let at = Builder::before(op);
             let views: Vec<Value> = inputs
                 .iter()

@@ -2,9 +2,12 @@
 //! before the loops around its product.
 
 use crate::mlir::{
-    BlockLike, Builder, Op, OpExt, OperationLike, Type, Value, attribute, definition, ops, raw,
-    types,
+    BlockLike, Builder, Op, OpExt, OperationLike, Type, Value, attribute, context, definition, ops,
+    raw, types,
 };
+
+/// The first that is not reserved, so that a program's own constructors may multiply.
+const PRIORITY: i64 = 101;
 
 const VIEWS: [&str; 5] = [
     "memref.cast",
@@ -86,17 +89,25 @@ impl Packer<'_> {
                 .with("name", attribute::symbol(&buffer))
                 .value(self.packed)
         };
-        let function = at_module
-            .function(&constructor, &[])
-            .region(Some(&[]))
-            .with(CONSTRUCTOR, attribute::unit());
-        let inside = Builder::inside(
-            function.with("llvm.linkage", attribute::parse("#llvm.linkage<internal>")).build(&[]),
-            0,
-        );
+        // The list of constructors can name only a function of LLVM's dialect.
+        let ty = Type::parse(context(), "!llvm.func<void ()>").expect("hopt's own types parse");
+        let function =
+            (at_module.op("llvm.func", &[]).with("sym_name", attribute::string(&constructor)))
+                .with("function_type", attribute::of_type(ty))
+                .with("linkage", attribute::parse("#llvm.linkage<internal>"));
+        let inside = Builder::inside(function.region(Some(&[])).build(&[]), 0);
         let weights = inside.insert(raw::duplicate(chain[0])).outputs()[0];
         inside.call(self.name, &[replay(inside, weights, &chain[1..]), get(inside)]);
-        inside.op("func.return", &[]).finish();
+        inside.op("llvm.return", &[]).finish();
+        (at_module
+            .op("llvm.mlir.global_ctors", &[])
+            .with("ctors", attribute::array(&[attribute::symbol(&constructor)])))
+        .with(
+            "priorities",
+            attribute::array(&[attribute::typed_integer(types::integer(32), PRIORITY)]),
+        )
+        .with("data", attribute::array(&[attribute::parse("#llvm.zero")]))
+        .finish();
         get(Builder::before(product))
     }
 
@@ -116,35 +127,4 @@ impl Packer<'_> {
         Builder::before(after).op("memref.dealloc", &[buffer]).finish();
         buffer
     }
-}
-
-/// Marks a function that must run when the module is loaded.
-const CONSTRUCTOR: &str = "hopt.constructor";
-
-/// Adds the marked functions of a lowered module to its `llvm.mlir.global_ctors`.
-pub fn register_constructors(module: Op) {
-    let top = || module.entry(0).into_iter().flat_map(ops);
-    let marked: Vec<Op> =
-        top().filter(|op| op.is("llvm.func") && op.get(CONSTRUCTOR).is_some()).collect();
-    if marked.is_empty() {
-        return;
-    }
-    let list = top().find(|op| op.is("llvm.mlir.global_ctors"));
-    let [mut names, mut priorities, mut data] = ["ctors", "priorities", "data"]
-        .map(|name| list.and_then(|list| attribute::as_array(list.get(name)?)).unwrap_or_default());
-    for function in marked {
-        raw::remove(function, CONSTRUCTOR);
-        names.extend(function.string("sym_name").map(|name| attribute::symbol(&name)));
-        // The first priority that is not reserved, so that a program's own constructors may multiply.
-        priorities.push(attribute::typed_integer(types::integer(32), 101));
-        data.push(attribute::parse("#llvm.zero"));
-    }
-    list.into_iter().for_each(raw::erase);
-    let draft = Builder::inside(module, 0)
-        .op("llvm.mlir.global_ctors", &[])
-        .with("ctors", attribute::array(&names));
-    draft
-        .with("priorities", attribute::array(&priorities))
-        .with("data", attribute::array(&data))
-        .finish();
 }

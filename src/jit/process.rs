@@ -1,4 +1,4 @@
-//! What running generated code means for this process: its signals, and C's standard output.
+//! What running generated code means for this process: its signals, its clocks, and C's standard output.
 
 use std::ffi::c_int;
 
@@ -44,5 +44,23 @@ pub fn flush_c_streams() -> std::io::Result<()> {
         Ok(())
     } else {
         Err(std::io::Error::last_os_error())
+    }
+}
+
+/// The processor time of one thread, which another may read while that one lives.
+#[derive(Clone, Copy)]
+pub struct ThreadClock(libc::clockid_t);
+
+impl ThreadClock {
+    pub fn of_this_thread() -> ThreadClock {
+        let mut clock = libc::CLOCK_PROCESS_CPUTIME_ID;
+        unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock) };
+        ThreadClock(clock)
+    }
+
+    pub fn now(self) -> std::time::Duration {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        unsafe { libc::clock_gettime(self.0, &raw mut time) };
+        std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 }

@@ -266,10 +266,6 @@ pub fn set(op: Op, name: &str, value: Attribute) {
     unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
 }
 
-pub fn remove(op: Op, name: &str) {
-    unsafe { mlirOperationRemoveAttributeByName(op.to_raw(), string_ref(name)) };
-}
-
 pub fn set_operands(op: Op, operands: &[Value]) {
     let operands: Vec<_> = operands.iter().map(ValueLike::to_raw).collect();
     unsafe { mlirOperationSetOperands(op.to_raw(), operands.len() as isize, operands.as_ptr()) }

@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{narrow_floats, negative_strides, run_upstream, signature, support, threads, upstream};
+use super::{
+    narrow_floats, negative_strides, run_upstream, signature, support, tensors, threads, upstream,
+};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Module, Op, OpExt, TypeLike, ValueLike, attribute, ops, raw};
+use crate::mlir::{Builder, Module, Op, OpExt, ValueLike, attribute, ops, raw};
 use crate::{hop, kernel, target};
 
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
@@ -56,9 +58,8 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 }
 
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
-    let is_tensor = |op: &Op| op.inputs().iter().any(|value| value.r#type().is_tensor());
-    if module.root().descendants().iter().any(is_tensor) {
-        bufferize(module)?;
+    if tensors::occur_in(module.root()) {
+        tensors::bufferize(module)?;
     }
     hop::outline::run(module, machine, &|_, _| Ok(()))?;
     target::record(module, machine);
@@ -98,7 +99,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         }
     }
     support::link(module);
-    hop::weights::register_constructors(module.root());
+
     for function in module
         .root()
         .find_all("llvm.func")
@@ -133,22 +134,6 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     set_target(&all, machine);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())
-}
-
-/// Turns tensors into memrefs, with upstream's one-shot bufferization.
-pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
-    // Upstream's deallocation refuses a module that frees by itself, or has ops of unknown effect.
-    let present = kinds(module);
-    let can_free = !present.contains("memref.dealloc") && !present.contains(hop::MATMUL);
-    upstream(
-        module,
-        "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}",
-    )?;
-    if can_free {
-        upstream(module, "buffer-deallocation-pipeline,convert-bufferization-to-memref")
-    } else {
-        Ok(())
-    }
 }
 
 /// LLVM takes the features from the host unless a function names both its CPU and its features.

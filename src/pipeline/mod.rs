@@ -1,11 +1,13 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
+pub mod deadline;
 mod lower;
 mod narrow_floats;
 mod negative_strides;
 mod signature;
 mod steps;
 mod support;
+mod tensors;
 mod threads;
 
 use hopt_passes::Refusal;
@@ -21,7 +23,6 @@ use crate::{kernel, target};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
-pub use threads::MIN_SHARED_PRODUCT;
 
 pub const MAX_THREADS: i64 = 1024;
 
@@ -107,7 +108,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
 
 fn raise(module: &mut Module) -> Result<(), Failed> {
     if hop::raise::has_tensor_products(module) {
-        lower::bufferize(module)?;
+        tensors::bufferize(module)?;
     }
     hop::raise::run(module);
     Ok(())
@@ -165,7 +166,7 @@ fn rewrite_each(
             Err(reason) => vec![format!("the kernel is left alone: {reason}")],
             Ok(mut kernel) => {
                 let before = kernel.body.clone();
-                let remarks = rewrite(function, &mut kernel)
+                let remarks = deadline::within(|| rewrite(function, &mut kernel))
                     .map_err(|refusal| error_at(function, format!("-{flag}: {refusal}")))?;
                 if kernel.body != before {
                     kernel::emit(function, &kernel);

@@ -6,7 +6,7 @@ use crate::mlir::{
 };
 
 /// With fewer multiplications than this, a product of dynamic size stays on its caller's thread.
-pub const MIN_SHARED_PRODUCT: i64 = 1 << 21;
+const MIN_SHARED_PRODUCT: i64 = 1 << 21;
 
 /// Asks for one thread for each iteration, in place of OpenMP's default.
 pub fn size_teams(function: Op) {

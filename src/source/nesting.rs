@@ -1,4 +1,5 @@
-//! Refuses text on which MLIR, which parses and prints by recursion, would overflow its stack.
+//! Refuses text on which MLIR, which parses and prints by recursion, would overflow its stack or
+//! stall.
 
 use std::collections::HashMap;
 
@@ -7,6 +8,9 @@ use super::lexer::Lexer;
 
 /// How deep brackets, aliases and chains of operators may go, all counted together.
 pub const MAX_NESTING: usize = 2000;
+
+/// MLIR takes cubic time to read a number.
+const MAX_DIGITS: usize = 1000;
 
 /// What an alias stands for.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +30,19 @@ pub fn check(text: &str) -> Result<(), (usize, String)> {
     while let Some(token) = tokens.next() {
         let mut used = Expansion { depth: 0, bytes: token.text.len() as u64 };
         let in_list = open.last().filter(|(_, is_braced)| !is_braced).map(|(around, _)| around + 1);
+        if token.text.len() > MAX_DIGITS
+            && token
+                .text
+                .bytes()
+                .take(MAX_DIGITS + 1)
+                .all(|byte| byte.is_ascii_hexdigit() || byte == b'x')
+            && token.text.as_bytes()[0].is_ascii_digit()
+        {
+            return Err((
+                token.start,
+                format!("this number is longer than the limit of {MAX_DIGITS} digits"),
+            ));
+        }
         match token.text {
             _ if token.opens() => {
                 open.push((depth, token.text == "{"));

@@ -156,7 +156,14 @@ fn eight_callers_at_once_each_get_their_own_product() {
 
 #[test]
 fn every_thread_count_gives_the_same_bits() {
-    for sizes in [[301, 523, 611], [5, 3001, 701], [4001, 3, 801], [9, 7, 200_003]] {
+    for sizes in [
+        [301, 523, 611],
+        [5, 3001, 701],
+        [4001, 3, 801],
+        [9, 7, 200_003],
+        [31, 33, 20_011],
+        [1201, 67, 203],
+    ] {
         let result = |threads| {
             let mut case = Case::new(F64, sizes);
             case.options.threads = threads;

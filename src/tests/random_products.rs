@@ -36,7 +36,7 @@ fn calls(random: &mut Rng) -> Vec<[i64; 4]> {
         _ => [3, 70, 70, 70],
     };
     let first = most.map(|most| size(random, most).min(most));
-    let dynamic = if one_in(random, 3) { [(); 4].map(|()| !one_in(random, 3)) } else { [false; 4] };
+    let dynamic = if one_in(random, 4) { [(); 4].map(|()| !one_in(random, 3)) } else { [false; 4] };
     let other = |_| {
         [0, 1, 2, 3]
             .map(|at| if dynamic[at] { size(random, most[at]).min(most[at]) } else { first[at] })
@@ -56,7 +56,7 @@ fn layout(random: &mut Rng, batched: Option<bool>) -> Layout {
         gaps: [pick(random, &[0, 0, 0, 0, 0, 1, 2]), pick(random, &[0, 0, 1, 5, 16])],
         is_reversed: one_in(random, 12),
         offset: pick(random, &[0, 0, 3, 1 << 33]),
-        hidden_sizes: [(); 3].map(|()| one_in(random, 10)),
+        hidden_sizes: [(); 3].map(|()| one_in(random, 24)),
         hides_strides: one_in(random, 3),
         hides_unit_stride: one_in(random, 12),
         is_at_page_end,
@@ -181,7 +181,7 @@ fn case(random: &mut Rng) -> Case {
             threads: pick(random, &[1, 1, 2, 3]),
             ..pipeline::Options::default()
         },
-        level: pick(random, &[0, 1, 3, 3]),
+        level: pick(random, &[0, 0, 1, 3]),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The few ISL functions that isl-rs does not wrap.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_ulong};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use isl_rs::{ASTNode, ASTNodeType, Context, Set, UnionMap};
 
@@ -8,6 +9,7 @@ const ON_ERROR_CONTINUE: c_int = 1;
 
 unsafe extern "C" {
     fn isl_options_set_on_error(context: usize, mode: c_int) -> c_int;
+    fn isl_ctx_set_max_operations(context: usize, most: c_ulong);
     fn isl_ast_build_from_context(set: usize) -> usize;
     fn isl_ast_build_node_from_schedule_map(build: usize, schedule: usize) -> usize;
     fn isl_ast_build_free(build: usize) -> usize;
@@ -43,5 +45,28 @@ pub fn node_type(node: &ASTNode) -> ASTNodeType {
     match unsafe { isl_ast_node_get_type(node.ptr) } {
         number @ 1..=5 => ASTNodeType::from_i32(number - 1),
         _ => ASTNodeType::Error,
+    }
+}
+
+/// Lets another thread make every call to a context fail, the one under way included.
+///
+/// It takes away the context's operations. `isl_ctx_abort` would leave an error without a message,
+/// on which isl-rs crashes.
+#[derive(Clone, Copy)]
+pub struct Interrupt<'a> {
+    context: usize,
+    is_triggered: &'a AtomicBool,
+}
+
+impl<'a> Interrupt<'a> {
+    pub(super) fn of(context: &'a Context, is_triggered: &'a AtomicBool) -> Self {
+        Interrupt { context: context.ptr, is_triggered }
+    }
+
+    /// A call that starts at this very moment may escape, so repeat this until the work ends.
+    pub fn trigger(self) {
+        self.is_triggered.store(true, Ordering::SeqCst);
+        // SAFETY: the context outlives this, and ISL only compares with the word that this sets.
+        unsafe { isl_ctx_set_max_operations(self.context, 1) }
     }
 }

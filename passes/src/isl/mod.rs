@@ -11,9 +11,11 @@ mod query;
 
 pub(crate) use codegen::too_complex;
 pub use codegen::{Band, Generated};
+pub use ffi::Interrupt;
 pub use query::{Range, feasible, range, sample};
 
 use std::fmt::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use isl_rs::{Context, LibISLError};
 
@@ -26,15 +28,31 @@ pub type Clause = Vec<Affine>;
 pub const MAX_OPERATIONS: u64 = 20_000_000;
 
 thread_local! {
-    static CONTEXT: Context = ffi::quiet_context();
+    static CONTEXT: (Context, AtomicBool) = (ffi::quiet_context(), AtomicBool::new(false));
 }
 
 fn with_context<T>(action: impl FnOnce(&Context) -> T) -> T {
-    CONTEXT.with(|context| {
+    CONTEXT.with(|(context, is_interrupted)| {
         context.reset_error();
         context.reset_operations();
-        context.set_max_operations(MAX_OPERATIONS);
+        context.set_max_operations(if is_interrupted.load(Ordering::SeqCst) {
+            1
+        } else {
+            MAX_OPERATIONS
+        });
         action(context)
+    })
+}
+
+/// Runs `work`, and says whether it triggered the interrupt. If so, ISL answered nothing after that.
+pub fn interruptible<T>(work: impl FnOnce(Interrupt<'_>) -> T) -> (T, bool) {
+    CONTEXT.with(|(context, is_interrupted)| {
+        let result = work(Interrupt::of(context, is_interrupted));
+        let was_triggered = is_interrupted.swap(false, Ordering::SeqCst);
+        if was_triggered {
+            query::forget();
+        }
+        (result, was_triggered)
     })
 }
 

@@ -47,6 +47,11 @@ fn cached<T: Copy>(
     })
 }
 
+pub(super) fn forget() {
+    FEASIBLE.take();
+    RANGES.take();
+}
+
 fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
     let names = Numbering::names(0..numbering.0.len());
     format!("{{ [{names}] : {} }}", numbering.formula(clauses.iter().copied()))

@@ -69,6 +69,7 @@ pub fn explain(product: &Product, request: &Request, machine: &Machine) -> Vec<S
             problem.is_loadable(side ^ usize::from(chosen.vectorize == Axis::I))
         });
         let why = match request.packing[side] {
+            Some(Packing::Once) => "it does not change".into(),
             None if !is_loadable => "it is not contiguous along the vectors".into(),
             given => reason(given.is_some(), vec![alternative(other)]),
         };
@@ -110,6 +111,9 @@ fn sizes(problem: &Problem<'_>, own: &Plan, chosen: &Plan) -> [String; 6] {
     };
     let block = [own.tiles.mc, own.tiles.nc];
     let [l1, l2, l3] = machine.caches;
+    let panels =
+        (tile[0] + tile[1]).saturating_mul(tiles.kc.min(problem.k)).saturating_mul(problem.bytes);
+    let overflow = if panels > l1.bytes { "; so they stream through it" } else { "" };
     let cost = cost::estimate(problem, own);
     let share = |cycles: f64| format!("{:.0}%", 100.0 * cycles / cost.total());
     let exposed = cost.total() - cost.arithmetic - cost.packing - cost.stalls;
@@ -126,7 +130,7 @@ fn sizes(problem: &Problem<'_>, own: &Plan, chosen: &Plan) -> [String; 6] {
             machine.fma_ports * machine.fma_latency
         ),
         format!(
-            "blocks: M_C = {}, K_C = {}, N_C = {}; C is updated {} times, and L1's {} ways keep a panel up to a depth of {}",
+            "blocks: M_C = {}, K_C = {}, N_C = {}; {} along k, where L1's {} ways keep a panel up to a depth of {}",
             tiles.mc,
             tiles.kc,
             tiles.nc,
@@ -135,7 +139,7 @@ fn sizes(problem: &Problem<'_>, own: &Plan, chosen: &Plan) -> [String; 6] {
             blocks::depth_for_l1(l1, tile[outer] * problem.bytes, tile[inner] * problem.bytes)
         ),
         format!(
-            "L1: {} of {}'s panel and {} of {}'s, in {}",
+            "L1: {} of {}'s panel and {} of {}'s, in {}{overflow}",
             bytes(outer, tile[outer]),
             names[1],
             bytes(inner, tile[inner]),

@@ -12,6 +12,7 @@ mod cost;
 mod explain;
 mod problem;
 mod registers;
+mod sharing;
 mod variants;
 
 use crate::ceil_div;
@@ -21,6 +22,8 @@ use crate::product::{Axis, Major, Product, Request, Resident, Tiles};
 use problem::Problem;
 
 pub use explain::explain;
+pub use problem::ASSUMED_SIZE;
+pub use sharing::for_threads;
 pub use variants::variants;
 
 /// Every choice that turns a product into loops.

@@ -5,7 +5,7 @@ use crate::machine::Machine;
 use crate::product::{Axis, Extent, Major, Operand, Product, Request};
 
 /// What a dynamic size is taken to be: large, and a multiple of no tile.
-const ASSUMED_SIZE: i64 = 2039;
+pub const ASSUMED_SIZE: i64 = 2039;
 
 /// A dynamic leading dimension is taken to be this, since powers of two are common and the worst.
 const ASSUMED_LEADING: i64 = 2048;

@@ -86,7 +86,7 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
             .sum();
         // A vector that straddles two lines is two loads, and a slow one.
         let straddles = |side: &usize| {
-            let is_vector = along_k || *side == 1;
+            let is_vector = if along_k { problem.sizes[*side] > 1 } else { *side == 1 };
             is_vector
                 && packing[*side] == Packing::Never
                 && Problem::pitch(problem.operand(*side)) % machine.isa.vector_bytes() != 0

@@ -1,6 +1,6 @@
 //! The few plans among which a kernel with dynamic sizes chooses when it is called.
 
-use super::plan;
+use super::{for_threads, plan};
 use crate::machine::Machine;
 use crate::product::{Product, Request};
 
@@ -12,7 +12,12 @@ const MIN_GAIN: f64 = 1.3;
 
 /// The plans for skinny calls, each with the sizes that it is for in [`Request::up_to`]. There are
 /// none unless every choice is the model's.
-pub fn variants(product: &Product, request: &Request, machine: &Machine) -> Vec<Request> {
+pub fn variants(
+    product: &Product,
+    request: &Request,
+    machine: &Machine,
+    threads: i64,
+) -> Vec<Request> {
     if *request != Request::default() {
         return Vec::new();
     }
@@ -20,7 +25,9 @@ pub fn variants(product: &Product, request: &Request, machine: &Machine) -> Vec<
     let variant = |side: usize| {
         let mut up_to = [None; 2];
         up_to[side] = Some(SKINNY[side]);
-        let special = plan(product, &Request { up_to, ..Request::default() }, machine);
+        let bounded = Request { up_to, ..Request::default() };
+        let special =
+            for_threads(plan(product, &bounded, machine), product, &bounded, machine, threads);
         let kept = plan(product, &Request { up_to, ..general.request() }, machine);
         (special.cycles * MIN_GAIN < kept.cycles).then(|| Request { up_to, ..special.request() })
     };

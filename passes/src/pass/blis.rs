@@ -7,7 +7,7 @@ use super::copy::{MAX_PACKED_BYTES, block_level, sites_of, source_order};
 use super::{Remarks, copy_loops, has_vectors, loops_around, loops_with, scale::Scaling};
 use crate::Refusal;
 use crate::analysis::{Digit, Facts, Layout};
-use crate::ir::{Access, BufferId, Kernel, Loop, Op, Role, Scalar, Stmt, Storage, Var};
+use crate::ir::{Access, BufferId, Kernel, Loop, Op, Role, Scalar, Stmt, Storage, Var, visit_mut};
 use crate::machine::Machine;
 use crate::primitives::{
     Fill, MicroKernel, Staging, distribute, pack, perfect_nest, retile, tensorize, unpack,
@@ -39,21 +39,29 @@ impl GivenTile {
 }
 
 pub fn run(kernel: &mut Kernel, machine: &Machine, given: GivenTile) -> Result<Remarks, Refusal> {
+    // A tile can conflict only in a nest that the kernel could otherwise serve.
     let mut trial = kernel.clone();
-    match replace_tiles(&mut trial, machine, given) {
-        Ok(()) => {
-            *kernel = trial;
-            Ok(Remarks::new())
-        }
-        Err(conflict @ Refusal::Invalid(_)) => Err(conflict),
-        Err(refusal) => Ok(vec![format!("BLIS's kernel is not called: {refusal}")]),
+    if let Err(refusal) = replace_tiles(&mut trial, machine, GivenTile::default()) {
+        return Ok(vec![format!("BLIS's kernel is not called: {refusal}")]);
     }
+    if given != GivenTile::default() {
+        trial = kernel.clone();
+        replace_tiles(&mut trial, machine, given)?;
+    }
+    *kernel = trial;
+    Ok(Remarks::new())
 }
 
 fn replace_tiles(kernel: &mut Kernel, machine: &Machine, given: GivenTile) -> Result<(), Refusal> {
     if has_vectors(&kernel.body) {
         return Err(Refusal::unsupported("the loops are vector code already"));
     }
+    // The micro-kernel does its own prefetching.
+    visit_mut(&mut kernel.body, &mut |stmt| {
+        stmt.blocks_mut()
+            .into_iter()
+            .for_each(|block| block.retain(|stmt| !matches!(stmt, Stmt::Prefetch(..))));
+    });
     for buffer in (0..kernel.buffers.len()).map(BufferId) {
         if kernel.buffer(buffer).storage == Storage::Local && !sites_of(kernel, buffer).is_empty() {
             unpack(kernel, buffer)?;
@@ -104,7 +112,7 @@ fn choose_tile(machine: &Machine, element: Scalar, given: GivenTile) -> Result<[
         let sides: Vec<String> = sides.iter().filter_map(|(name, side)| Some(format!("{name} = {}", (*side)?))).collect();
         Refusal::Invalid(format!(
             "the register tile {} conflicts with BLIS's {element} kernel for {cpu}, which is {mr}x{nr}; \
-             give M_R = {mr} and N_R = {nr}, or neither",
+             give that tile, or none",
             sides.join(", ")
         ))
     })

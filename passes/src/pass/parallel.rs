@@ -8,17 +8,18 @@ use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var, loops};
+use crate::model::ASSUMED_SIZE;
 use crate::primitives::parallelize;
 
 /// A thread must get this many multiplications of vectors each time that it is woken, which take
 /// some tens of microseconds.
-const MIN_SHARE: f64 = 65536.0;
+pub const MIN_SHARE: f64 = 65536.0;
 
 /// What starting and joining the threads costs, in the same unit.
 const FORK_COST: f64 = 16384.0;
 
-/// What a loop without a bound is taken to run.
-const ASSUMED_TRIPS: i64 = 16;
+/// What counts against a loop whose trip count is a guess.
+const UNCERTAINTY: f64 = 0.03;
 
 pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
     let decline = |reason: &str| Ok(vec![format!("the product runs on one thread: {reason}")]);
@@ -30,12 +31,14 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
     }
     let mut trial = kernel.clone();
     let mut reason = "it is too small to repay waking more".to_owned();
-    let Some(depth) = loops_with(kernel, Role::Depth)
-        .into_iter()
-        .max_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)))
-    else {
-        return Ok(Remarks::new());
+    let computes = |each: &Loop| {
+        each.is(Role::Depth) || each.body.iter().any(|stmt| matches!(stmt, Stmt::Call(_)))
     };
+    let busiest = kernel
+        .loops_where(computes)
+        .into_iter()
+        .max_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)));
+    let Some(depth) = busiest else { return Ok(Remarks::new()) };
     for (var, team) in candidates(kernel, depth, threads) {
         match parallelize(&mut trial, var, team) {
             Ok(thread) => {
@@ -45,7 +48,11 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
                 return Ok(Remarks::new());
             }
 
-            Err(refusal) => reason = format!("it has no loop to share, since {refusal}"),
+            Err(Refusal::Illegal(_)) => {
+                reason = "only k is long enough to share, which would change the order of its sums"
+                    .into();
+            }
+            Err(refusal) => reason = refusal.to_string(),
         }
     }
     decline(&reason)
@@ -69,8 +76,12 @@ pub fn describe(kernel: &Kernel) -> Option<String> {
     ))
 }
 
+/// The trip count in the first iterations of the loops around it, at the sizes that the model assumes.
 fn trips(kernel: &Kernel, each: &Loop) -> i64 {
-    Facts::around(kernel, each.var).max_trips(each).unwrap_or(ASSUMED_TRIPS)
+    let assumed = |var: Var| if kernel.find(var).is_some() { 0 } else { ASSUMED_SIZE };
+    let guess =
+        || each.spans().iter().map(|span| span.evaluate(&assumed)).min().unwrap_or(1).max(1);
+    Facts::around(kernel, each.var).max_trips(each).map_or_else(guess, |most| most.min(guess()))
 }
 
 /// The multiplications in all the iterations of a loop.
@@ -96,7 +107,16 @@ fn candidates(kernel: &Kernel, depth: Var, threads: i64) -> Vec<(Var, i64)> {
         let team = threads.min(trips).min((work / MIN_SHARE) as i64);
         if team > 1 {
             let longest_share = (trips + team - 1) / team;
-            ranked.push((longest_share as f64 / trips as f64 + FORK_COST / work, each.var, team));
+            let doubt = if each.upper.iter().any(|upper| upper.as_constant().is_some()) {
+                0.0
+            } else {
+                UNCERTAINTY
+            };
+            ranked.push((
+                longest_share as f64 / trips as f64 + FORK_COST / work + doubt,
+                each.var,
+                team,
+            ));
         }
     }
     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -1,18 +1,24 @@
 //! `-hopt-scalrep`: keeps the tile of C in registers across k, and loads each operand once.
 
-use super::{Remarks, is_innermost};
+use super::{Remarks, is_innermost, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
 use crate::primitives::{
     Start, hoist_invariants, narrow_masked_writes, promote, remove_dead_values, remove_repeats,
+    simplify,
 };
 
 /// The most terms in a short sum.
 pub const MAX_SHORT_SUM: i64 = 16;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    // Only a cell that has a name of its own can be a register.
+    if !loops_with(kernel, Role::Register).is_empty() {
+        super::unroll::unroll_tiles(kernel)?;
+        simplify(kernel);
+    }
     hoist_invariants(kernel);
     remove_repeats(kernel);
     let mut reason = "no loop updates it".to_owned();
@@ -35,7 +41,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     }
     remove_dead_values(kernel);
     if !kernel.loops_where(|each| each.is(Role::Register)).is_empty() {
-        reason = "its tile is not unrolled; run -hopt-unroll first".into();
+        reason = "its tile has no constant size".into();
     }
     Ok(if has_acted {
         Remarks::new()

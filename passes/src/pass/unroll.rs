@@ -3,7 +3,7 @@
 //! The tile's cells become separate statements, which `-hopt-scalrep` can keep in registers. Each
 //! size of edge tile gets an exact version, so edges run in registers too.
 
-use super::{Remarks, enclosing, is_innermost, loops_around, loops_with};
+use super::{Remarks, enclosing, has_vectors, is_innermost, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var, count, loops};
@@ -16,12 +16,8 @@ use crate::primitives::{
 /// keep their loops.
 const MAX_VERSIONED_CELLS: i64 = 512;
 
-/// With more versions of the tile than this, only the largest have k unrolled.
-const MAX_UNROLLED_VERSIONS: usize = 6;
-
 pub fn run(kernel: &mut Kernel, _: &Machine) -> Result<Remarks, Refusal> {
     let before = kernel.body.clone();
-    make_sides_constant(kernel);
     unroll_tiles(kernel)?;
     unroll_depths(kernel)?;
     if kernel.body == before {
@@ -83,7 +79,8 @@ fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
     }
 }
 
-fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
+pub(super) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
+    make_sides_constant(kernel);
     // The operands of the inner loop all stay in registers, so it has to be the shorter one.
     for var in loops_with(kernel, Role::Register) {
         let Some(outer) = kernel.find(var).map(|_| kernel.get(var)) else { continue };
@@ -105,6 +102,9 @@ fn unroll_depths(kernel: &mut Kernel) -> Result<(), Refusal> {
     let depths = kernel.loops_where(|each| each.marks.unroll.is_some());
     let size = |kernel: &Kernel, var| count(&kernel.get(var).body, |stmt| stmt.written().is_some());
     let largest = depths.iter().map(|var| size(kernel, *var)).max().unwrap_or(0);
+    // Edges are not worth the compile time where dynamic sizes make them many, or scalar code long.
+    let spares_edges = !has_vectors(&kernel.body)
+        || kernel.buffers.iter().any(|buffer| buffer.static_shape().is_none());
     for &var in &depths {
         let wanted = kernel.get_mut(var).marks.unroll.take().unwrap_or(1);
         let factor = Facts::around(kernel, var)
@@ -118,10 +118,7 @@ fn unroll_depths(kernel: &mut Kernel) -> Result<(), Refusal> {
         let is_minor = size(kernel, var) < largest
             || count(&kernel.get(var).body, is_masked) > 0
             || !is_innermost(kernel.get(var));
-        if factor > 1
-            && !(is_minor && depths.len() > MAX_UNROLLED_VERSIONS)
-            && attempt(peel(kernel, var, factor))?
-        {
+        if factor > 1 && !(is_minor && spares_edges) && attempt(peel(kernel, var, factor))? {
             attempt(unroll(kernel, var, factor, Copies::InSequence))?;
         }
     }

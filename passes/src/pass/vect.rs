@@ -14,6 +14,9 @@ use crate::primitives::{
 /// Up to this many different widths of a tile, each gets a version with constant masks.
 const MAX_EXACT_WIDTHS: usize = 3;
 
+const TOO_LATE: &str =
+    "its tile is unrolled already; run -hopt-vect before -hopt-unroll and -hopt-scalrep";
+
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let mut reason =
         Refusal::unsupported("no loop steps through its operands one element at a time");
@@ -26,6 +29,9 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
         if has_vectors(&kernel.get(innermost).body) {
             reason = Refusal::unsupported("it is vector code already");
             continue;
+        }
+        if kernel.get(innermost).body.iter().filter(|stmt| is_sum(stmt)).count() > 1 {
+            reason = Refusal::unsupported(TOO_LATE);
         }
         for var in candidates(kernel, innermost) {
             let mut trial = kernel.clone();

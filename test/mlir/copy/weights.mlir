@@ -1,5 +1,5 @@
 // RUN: hopt-opt %s -hopt-all | FileCheck %s
-// RUN: hopt-opt %s -hopt-all | hopt-run -e constant --verify
+// RUN: hopt-opt %s -hopt-all -inline -symbol-dce -canonicalize | hopt-run -e constant --verify
 // RUN: hopt-opt %s -hopt-all -convert-std-to-llvm | hopt-run -e transposed_constant --verify
 // RUN: hopt-opt %s -hopt -hopt-vect | hopt-run -e in_a_loop --verify 2>&1 | FileCheck %s --check-prefix=LOOP
 
@@ -7,8 +7,9 @@ memref.global "private" constant @weights : memref<3x5xf32> =
   dense<[[1.0, 2.0, 3.0, 4.0, 5.0], [6.0, 7.0, 8.0, 9.0, -1.0], [-2.0, -3.0, -4.0, -5.0, -6.0]]>
 
 // A constant B is packed when the module is loaded, with no attribute needed.
-// CHECK:       func private @hopt_matmul_0_pack_at_load() attributes {hopt.constructor
+// CHECK:       llvm.func internal @hopt_matmul_0_pack_at_load()
 // CHECK:       call @hopt_matmul_0_pack(
+// CHECK:       llvm.mlir.global_ctors ctors = [@hopt_matmul_0_pack_at_load]
 // CHECK-LABEL: func @constant
 // CHECK:       %[[PACKED:.*]] = memref.get_global @hopt_matmul_0_pack_buffer
 // CHECK-NEXT:  call @hopt_matmul_0({{.*}}, %[[PACKED]])

@@ -10,12 +10,9 @@
 // CHECK:         affine.yield
 // CHECK-COUNT-8: affine.vector_store %{{.*}}, %arg2
 
-// By itself, the pass loads each element of B once for a column of the tile.
+// By itself, the pass unrolls the tile first.
 // ALONE-LABEL: func private @hopt_matmul_0
-// ALONE:       affine.load %arg1
-// ALONE-NEXT:  affine.for %{{.*}} = 0 to 4
-// ALONE-NOT:   affine.load %arg1
-// ALONE:       affine.store
+// ALONE:       %{{.*}}:32 = affine.for %{{.*}} = 0 to 32 iter_args
 func.func @tile(%A: memref<80x96xf64>, %B: memref<96x64xf64>, %C: memref<80x64xf64>) {
   hop.matmul %A, %B, %C {M_C = 16, K_C = 32, N_C = 32, M_R = 4, N_R = 8, K_U = 1}
     : (memref<80x96xf64>, memref<96x64xf64>, memref<80x64xf64>)

@@ -102,10 +102,7 @@ impl<'a> Tile<'a> {
         let levels = around.into_iter().map(|of| Level { of, trips: trips(of) });
         let levels =
             levels.filter(|level| level.trips != Some(1) && !level.of.marks.parallel).collect();
-        let inner: i64 =
-            crate::ir::loops(&depth.body).into_iter().map(trips).product::<Option<i64>>()?;
-        let products = count(&depth.body, Stmt::is_product);
-        let work = inner.saturating_mul(products as i64).max(1);
+        let work = products(kernel, &depth.body)?.max(1);
         Some(Tile {
             kernel,
             machine,
@@ -334,6 +331,22 @@ impl<'a> Tile<'a> {
         let most = if is_whole_rows { self.work / 4 } else { MAX_LINES };
         (rows * lines <= most).then(|| offsets.map(prefetch).collect())
     }
+}
+
+/// The most multiplications in one run of `block`.
+fn products(kernel: &Kernel, block: &Block) -> Option<i64> {
+    block.iter().try_fold(0_i64, |sum, stmt| {
+        let own = match stmt {
+            Stmt::For(inner) => Facts::around(kernel, inner.var)
+                .max_trips(inner)?
+                .saturating_mul(products(kernel, &inner.body)?),
+            Stmt::If(branch) => {
+                products(kernel, &branch.then)?.max(products(kernel, &branch.otherwise)?)
+            }
+            other => other.is_product().into(),
+        };
+        Some(sum.saturating_add(own))
+    })
 }
 
 fn is_packed(buffer: &Buffer) -> bool {

@@ -1,0 +1,119 @@
+//! Turns tensors into memrefs, with upstream's one-shot bufferization.
+//!
+//! Upstream's deallocation takes charge of all the memory in each function that it sees, and has
+//! every call return memory of its own. So it gets to see only functions that are all tensors.
+
+use std::collections::HashSet;
+
+use super::upstream;
+use crate::diagnostic::{Failed, Severity, report_at};
+use crate::mlir::{
+    BlockLike, Builder, Module, Op, OpExt, OperationLike, RegionLike, TypeLike, Value, ValueLike,
+};
+use crate::mlir::{attribute, context, ops, raw};
+
+const BUFFERIZE: &str = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries \
+    function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}";
+
+fn is_tensor(value: &Value) -> bool {
+    value.r#type().is_tensor()
+}
+
+pub fn occur_in(root: Op) -> bool {
+    root.descendants().iter().any(|op| op.inputs().iter().any(is_tensor))
+}
+
+fn functions(module: &Module) -> Vec<Op> {
+    let top = module.root().entry(0).into_iter().flat_map(ops);
+    top.filter(|op| op.is("func.func") && op.entry(0).is_some()).collect()
+}
+
+fn name(function: &Op) -> String {
+    function.string("sym_name").unwrap_or_default()
+}
+
+/// Whether the op is one that upstream's deallocation refuses, or would change the meaning of.
+fn manages_memory(op: &Op) -> bool {
+    let has_memref = |values: Vec<Value>| {
+        values
+            .iter()
+            .any(|value| value.r#type().is_mem_ref() || value.r#type().is_unranked_mem_ref())
+    };
+    let has_branches = op
+        .regions()
+        .any(|region| region.first_block().is_some_and(|block| block.next_in_region().is_some()));
+    match op.kind() {
+        "memref.alloc" | "memref.dealloc" | "memref.realloc" | crate::hop::MATMUL => true,
+        "func.return" => has_memref(op.inputs()),
+        "func.call" | "func.call_indirect" => has_memref(op.outputs()),
+        kind => has_branches || !context().is_registered_operation(kind),
+    }
+}
+
+/// The names of the functions whose temporaries can be freed. The others get a warning.
+fn freeable(module: &Module) -> HashSet<String> {
+    let with_tensors: Vec<Op> =
+        functions(module).into_iter().filter(|function| occur_in(*function)).collect();
+    let mut kept: HashSet<String> = HashSet::new();
+    loop {
+        let takes_foreign_tensor = |op: &Op| {
+            op.string("callee").is_some_and(|callee| kept.contains(&callee))
+                && op.outputs().iter().any(is_tensor)
+        };
+        let obstacle = |function: &Op| {
+            Some((
+                *function,
+                function
+                    .descendants()
+                    .into_iter()
+                    .find(|op| manages_memory(op) || takes_foreign_tensor(op))?,
+            ))
+        };
+        let found: Vec<(Op, Op)> = with_tensors
+            .iter()
+            .filter(|function| !kept.contains(&name(function)))
+            .filter_map(obstacle)
+            .collect();
+        if found.is_empty() {
+            return with_tensors.iter().map(name).filter(|name| !kept.contains(name)).collect();
+        }
+        for (function, op) in found {
+            let message = format!(
+                "the tensors of '{}' are never freed, since it also has this '{}'",
+                name(&function),
+                op.kind()
+            );
+            report_at(op, Severity::Warning, message);
+            kept.insert(name(&function));
+        }
+    }
+}
+
+pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
+    let freeable = freeable(module);
+    upstream(module, BUFFERIZE)?;
+    let mut hidden = std::collections::HashMap::new();
+    for function in
+        functions(module).into_iter().filter(|function| !freeable.contains(&name(function)))
+    {
+        let Some(ty) = function.get("function_type") else { continue };
+        let stand_in = Builder::before(function)
+            .op("func.func", &[])
+            .with("sym_name", attribute::string(&name(&function)));
+        stand_in
+            .with("sym_visibility", attribute::string("private"))
+            .with("function_type", ty)
+            .region(None)
+            .finish();
+        hidden.insert(name(&function), raw::duplicate(function));
+        raw::erase(function);
+    }
+    let outcome = upstream(module, "buffer-deallocation-pipeline,convert-bufferization-to-memref");
+    for stand_in in module.root().entry(0).into_iter().flat_map(ops).collect::<Vec<_>>() {
+        if let Some(function) = hidden.remove(&name(&stand_in)) {
+            Builder::before(stand_in).insert(function);
+            raw::erase(stand_in);
+        }
+    }
+    outcome
+}
