@@ -105,6 +105,14 @@ fn version(library: &Library) -> String {
         .into()
 }
 
+fn version_in_name(path: &Path) -> String {
+    let file = std::fs::canonicalize(path).unwrap_or(path.into());
+    file.to_string_lossy()
+        .rsplit_once(".so.")
+        .map(|(_, version)| version.into())
+        .unwrap_or_default()
+}
+
 impl Peers {
     /// Looks in `directory` and its `lib`, and then where the system does. It sets variables that
     /// the environment lacks, so no other thread may be running.
@@ -126,7 +134,12 @@ impl Peers {
                     Ok(library) => {
                         // It stays loaded, since its threads may outlive any handle.
                         let library = Box::leak(Box::new(library));
-                        return Some(Peer { name, kind, version: version(library), library });
+                        let version = if name == "libxsmm" {
+                            version_in_name(&path)
+                        } else {
+                            version(library)
+                        };
+                        return Some(Peer { name, kind, version, library });
                     }
                     Err(error) if path.exists() => reason = format!("cannot be loaded: {error}"),
                     Err(_) => {}

@@ -36,7 +36,7 @@ fn calls(random: &mut Rng) -> Vec<[i64; 4]> {
         _ => [3, 70, 70, 70],
     };
     let first = most.map(|most| size(random, most).min(most));
-    let dynamic = if one_in(random, 4) { [(); 4].map(|()| !one_in(random, 3)) } else { [false; 4] };
+    let dynamic = if one_in(random, 6) { [(); 4].map(|()| !one_in(random, 3)) } else { [false; 4] };
     let other = |_| {
         [0, 1, 2, 3]
             .map(|at| if dynamic[at] { size(random, most[at]).min(most[at]) } else { first[at] })

@@ -83,7 +83,7 @@ impl Band<'_> {
         let (known, schedule) = self.text(&numbering);
         let named = numbering.0.iter().enumerate();
         let names = named.map(|(number, var)| (format!("v{number}"), (*var).into())).collect();
-        with_context(|context| {
+        with_context(MAX_OPERATIONS, |context| {
             let known = Set::read_from_str(context, &known)?;
             let schedule = UnionMap::read_from_str(context, &schedule)?;
             let ast = ffi::build_ast(known, schedule).ok_or_else(too_complex)?;

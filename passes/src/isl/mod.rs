@@ -31,14 +31,14 @@ thread_local! {
     static CONTEXT: (Context, AtomicBool) = (ffi::quiet_context(), AtomicBool::new(false));
 }
 
-fn with_context<T>(action: impl FnOnce(&Context) -> T) -> T {
+fn with_context<T>(operations: u64, action: impl FnOnce(&Context) -> T) -> T {
     CONTEXT.with(|(context, is_interrupted)| {
         context.reset_error();
         context.reset_operations();
         context.set_max_operations(if is_interrupted.load(Ordering::SeqCst) {
             1
         } else {
-            MAX_OPERATIONS
+            operations
         });
         action(context)
     })

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use isl_rs::{DimType, Set, Val};
 
-use super::{Clause, IslResult, Numbering, matrix, with_context};
+use super::{Clause, IslResult, MAX_OPERATIONS, Numbering, matrix, with_context};
 use crate::ir::{Affine, Var};
 
 /// The least and greatest values of an expression; `None` where there is no known bound.
@@ -23,6 +23,9 @@ impl Range {
     }
 }
 
+/// A range only ever serves to simplify, so a hard one is not worth waiting for.
+const MAX_RANGE_OPERATIONS: u64 = 20_000;
+
 const MAX_CACHED: usize = 1 << 16;
 
 type Cache<T> = RefCell<HashMap<String, T>>;
@@ -35,7 +38,7 @@ thread_local! {
 fn cached<T: Copy>(
     cache: &Cache<T>,
     set: String,
-    fallback: T,
+    (fallback, operations): (T, u64),
     solve: fn(Set) -> IslResult<T>,
 ) -> T {
     let mut cache = cache.borrow_mut();
@@ -43,7 +46,8 @@ fn cached<T: Copy>(
         cache.clear();
     }
     *cache.entry(set).or_insert_with_key(|set| {
-        with_context(|context| Set::read_from_str(context, set).and_then(solve)).unwrap_or(fallback)
+        with_context(operations, |context| Set::read_from_str(context, set).and_then(solve))
+            .unwrap_or(fallback)
     })
 }
 
@@ -60,14 +64,14 @@ fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
 /// Whether the clauses may all hold at once.
 pub fn feasible(clauses: &[&Clause]) -> bool {
     let set = matrix::superset(&Affine::default(), clauses);
-    FEASIBLE.with(|cache| cached(cache, set, true, |set| Ok(!set.is_empty()?)))
+    FEASIBLE.with(|cache| cached(cache, set, (true, MAX_OPERATIONS), |set| Ok(!set.is_empty()?)))
 }
 
 /// The values that `expr` takes where the clauses hold.
 pub fn range(expr: &Affine, clauses: &[&Clause]) -> Range {
     let set = matrix::superset(expr, clauses);
     RANGES.with(|cache| {
-        cached(cache, set, Range::default(), |set| {
+        cached(cache, set, (Range::default(), MAX_RANGE_OPERATIONS), |set| {
             let min = integer(&set.copy()?.dim_min_val(0)?)?;
             Ok(Range { min, max: integer(&set.dim_max_val(0)?)? })
         })
@@ -85,7 +89,7 @@ pub fn sample(vars: &[Var], clauses: &[&Clause]) -> Option<Vec<i64>> {
         let coordinate = |at| integer(&point.get_coordinate_val(DimType::Out, at as i32)?);
         (0..vars.len()).map(coordinate).collect::<IslResult<Option<Vec<i64>>>>()
     };
-    with_context(solve).ok().flatten()
+    with_context(MAX_OPERATIONS, solve).ok().flatten()
 }
 
 /// The value, unless it is infinite, undefined or too large for index arithmetic.
