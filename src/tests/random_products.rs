@@ -206,9 +206,14 @@ fn random_products_match_the_reference() {
                 case.options.threads
             );
         }
-        // BLIS's tile may conflict with the one that a schedule gives, and the error says so.
+        // A schedule's tile may conflict with BLIS's, and a very skewed one may be past the limit.
+        let is_scheduled =
+            case.attributes.iter().any(|attribute| attribute.starts_with("schedule"));
+        let is_refusal = |text: String| {
+            is_scheduled && (text.contains("conflicts with BLIS's") || text.contains("too complex"))
+        };
         match outcome {
-            Err(error) if !error.to_string().contains("conflicts with BLIS's") => {
+            Err(error) if !is_refusal(error.to_string()) => {
                 faults.push(format!("seed {seed}: {error:#}"))
             }
             _ => {}

@@ -294,6 +294,15 @@ impl<'a> Walk<'a> {
         if !is_inner && packing != Packing::Block && problem.operand_bytes()[side] > TLB_REACH {
             cost.stalls += 0.6 * (self.blocks[other] - 1.0) * source_lines * revisit;
         }
+        // A large block that passes between the prefetch of a strided panel and its use pushes out its pages.
+        if !is_inner
+            && packing != Packing::Block
+            && packing != Packing::Once
+            && !problem.runs_along_k(side)
+            && (self.blocks[other] > 1.0 || self.bytes(self.block[other]) > 0.55 * room)
+        {
+            cost.stalls += self.blocks[other] * source_lines * NEW_STREAM[0];
+        }
         // Nothing prefetches for the outer operand's copy.
         if !is_inner && packing == Packing::Block {
             cost.packing += 0.5 * first_touch + packed_lines * revisit;
@@ -308,8 +317,9 @@ impl<'a> Walk<'a> {
         }
         let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
         let revisit = distance(problem, bytes * 2.0);
-        // Each line is read, and written back.
-        cost.distant += 2.0 * lines * (self.first_touch + (self.depth_blocks - 1.0) * revisit);
+        // Each line is read and written back, which goes faster on several rows at once.
+        let rate = 2.0 + 1.0 / self.tile[0].min(MAX_STREAMS) as f64;
+        cost.distant += rate * lines * (self.first_touch + (self.depth_blocks - 1.0) * revisit);
         if bytes > problem.machine.caches[0].bytes as f64 / 2.0 {
             // The inner tile loop runs along C's rows, or down them and starts on new ones each time.
             let along = usize::from(c.major != Major::Column);

@@ -148,5 +148,5 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     }
     let least = chains.max(4);
     let leaves_no_rest = |ku: &i64| tiles.kc % ku == 0 && problem.k % ku == 0;
-    [least, least + 1, least - 1].into_iter().find(leaves_no_rest).unwrap_or(least)
+    [least, least + 1].into_iter().find(leaves_no_rest).unwrap_or(least)
 }
