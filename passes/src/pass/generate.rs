@@ -11,7 +11,7 @@ use crate::ir::{Reduction, Role, Stmt, Value, Var};
 use crate::machine::Machine;
 use crate::model;
 use crate::primitives::{reschedule, simplify};
-use crate::product::{Batching, Extent, Factor, Major, Operand, Product, Request};
+use crate::product::{Batching, Extent, Factor, Major, Operand, Product, Request, Resident};
 
 /// The kernel takes A, B and C, each transposed if it is column-major. Each run-time factor
 /// follows, alpha first, with an index that is 0 if the factor is zero, 1 if it is one, and else 2.
@@ -84,10 +84,14 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
         reschedule(&mut kernel, i, 3, &schedule::given(time, request.tiles.ku, vars))?;
         schedule::demote_long_register_loops(&mut kernel);
     } else if is_blocked {
-        // Only `-hopt-auto` or the user may turn packing off.
+        // Only `-hopt-auto` or the user may turn packing off. Nor may prefetches follow, so the
+        // tiles go along C's rows, where the hardware sees them coming.
+        let along_rows = if product.c.major == Major::Column { Resident::A } else { Resident::B };
+        let has_blocks = request.tiles.mc.or(request.tiles.nc).is_some();
+        let resident = request.resident.or((!has_blocks).then_some(along_rows));
         let plan = model::plan(
             product,
-            &Request { packing: packing.map(Some), ..request.clone() },
+            &Request { packing: packing.map(Some), resident, ..request.clone() },
             machine,
         );
         packing = plan.packing;
