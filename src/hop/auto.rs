@@ -21,7 +21,9 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
             && matmul.variants.is_empty()
             && request.schedule.is_none()
         {
-            request.packing[1].get_or_insert(Packing::Once);
+            // A B that is best read where it lies has nothing to gain from a copy.
+            let is_packed = model::plan(product, &request, machine).packing[1] != Packing::Never;
+            request.packing[1] = request.packing[1].or(is_packed.then_some(Packing::Once));
         }
         let variants = if matmul.variants.is_empty() {
             model::variants(product, &request, machine, options.threads)

@@ -87,7 +87,9 @@ pub fn estimate(problem: &Problem<'_>, plan: &Plan) -> Cost {
         walk.add_distant_input(side, &mut cost);
     }
     let each_line = L2_BANDWIDTH * (32.0 / problem.machine.isa.vector_bytes() as f64).min(1.0);
-    cost.stalls = cost.stalls.max(from_l2 * each_line - cost.arithmetic);
+    // While lanes are summed after each block of k, nothing is loaded.
+    let overlap = if problem.axis == Axis::K { 0.75 } else { 1.0 };
+    cost.stalls = cost.stalls.max(from_l2 * each_line - overlap * cost.arithmetic);
     walk.add_output(&mut cost);
     cost
 }
