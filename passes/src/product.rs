@@ -102,6 +102,22 @@ impl Product {
         }
     }
 
+    /// A dense product whose A, B or C is column-major where `is_column_major` says so.
+    pub fn with_layouts(
+        element: Scalar,
+        sizes: [Extent; 3],
+        is_column_major: [bool; 3],
+    ) -> Product {
+        let (product, [m, n, k]) = (Product::dense(element, sizes), sizes);
+        let lay = |at: usize, operand: Operand, sizes: [Extent; 2]| match is_column_major[at] {
+            true => Operand::new(operand.element, Batching::Absent, sizes, [Some(1), sizes[0]]),
+            false => operand,
+        };
+        let (a, b, c) =
+            (lay(0, product.a, [m, k]), lay(1, product.b, [k, n]), lay(2, product.c, [m, n]));
+        Product { a, b, c, ..product }
+    }
+
     /// The same work, written as `C' = B' A'`.
     pub fn transposed(&self) -> Product {
         let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
@@ -197,8 +213,8 @@ pub struct Request {
     pub vectorize: Option<Axis>,
     /// For A and for B.
     pub packing: [Option<Packing>; 2],
-    /// The greatest M and N that the kernel is called with.
-    pub up_to: [Extent; 2],
+    /// The greatest M, N and K that the kernel is called with.
+    pub up_to: [Extent; 3],
 }
 
 impl Request {
@@ -209,7 +225,7 @@ impl Request {
             resident: self.resident.map(Resident::other),
             vectorize: self.vectorize.map(Axis::transposed),
             packing: [self.packing[1], self.packing[0]],
-            up_to: [self.up_to[1], self.up_to[0]],
+            up_to: [self.up_to[1], self.up_to[0], self.up_to[2]],
         }
     }
 }

@@ -16,7 +16,7 @@ const PACK: [&str; 2] = ["hopt.pack_a", "hopt.pack_b"];
 /// The tile attributes that `-hopt-auto` wrote, as opposed to the user.
 const CHOSEN: &str = "hopt.chosen";
 const VARIANTS: &str = "hopt.variants";
-const BOUNDS: [&str; 2] = ["max_M", "max_N"];
+const BOUNDS: [&str; 3] = ["max_M", "max_N", "max_K"];
 const OTHER_NAMES: [&str; 9] =
     ["schedule", "alpha", "beta", RESIDENT, VECTORIZE, PACK[0], PACK[1], CHOSEN, VARIANTS];
 
@@ -155,16 +155,16 @@ pub(super) fn read(op: Op) -> Result<(Request, Vec<Request>), String> {
     }
     let malformed = || {
         format!(
-            "attribute '{VARIANTS}' must list at most {MAX_VARIANTS} dictionaries, each with a positive max_M or max_N"
+            "attribute '{VARIANTS}' must list at most {MAX_VARIANTS} dictionaries, each with a positive max_M, max_N or max_K"
         )
     };
     let listed = op.get(VARIANTS).map_or(Some(Vec::new()), attribute::as_array);
     let variant = |entries: Attribute| {
         let entry = |name: &str| attribute::entry(entries, name);
-        let [m, n] = BOUNDS.map(|name| read_tile(&entry, name));
-        let variant = Request { up_to: [m?, n?], ..read_request(&entry)? };
+        let [m, n, k] = BOUNDS.map(|name| read_tile(&entry, name));
+        let variant = Request { up_to: [m?, n?, k?], ..read_request(&entry)? };
         match variant.packing[1] {
-            _ if variant.up_to == [None; 2] => Err(malformed()),
+            _ if variant.up_to == [None; 3] => Err(malformed()),
             Some(Packing::Once) => Err("cannot pack B once in a variant".into()),
             _ => Ok(variant),
         }
@@ -196,7 +196,7 @@ fn read_request(op: Entries<'_>) -> Result<Request, String> {
         resident: read_choice(op, RESIDENT, &Resident::ALL, Resident::name)?,
         vectorize: read_choice(op, VECTORIZE, &Axis::ALL, Axis::name)?,
         packing: [a?, b?],
-        up_to: [None; 2],
+        up_to: [None; 3],
     })
 }
 
@@ -251,8 +251,12 @@ pub fn write_plan(matmul: &Matmul, plan: &Plan, variants: &[Request]) {
         .filter(|(name, _)| TILE_NAMES.contains(name))
         .map(|(name, _)| attribute::string(name))
         .collect();
-    let variants: Vec<Attribute> =
-        variants.iter().map(|variant| attribute::dictionary(&entries(variant))).collect();
+    let listed = matmul.op.get(VARIANTS).and_then(attribute::as_array).unwrap_or_default();
+    let variant = |(at, variant): (usize, &Request)| match variant.schedule {
+        Some(_) => listed[at],
+        None => attribute::dictionary(&entries(variant)),
+    };
+    let variants: Vec<Attribute> = variants.iter().enumerate().map(variant).collect();
     let lists =
         [(CHOSEN, chosen), (VARIANTS, variants)].into_iter().filter(|(_, list)| !list.is_empty());
     for (name, value) in

@@ -28,7 +28,14 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
         let variants = if matmul.variants.is_empty() {
             model::variants(product, &request, machine, options.threads)
         } else {
-            Vec::new()
+            let complete = |given: &Request| match given.schedule {
+                Some(_) => given.clone(),
+                None => {
+                    let plan = model::bounded(product, given, machine, options.threads);
+                    Request { up_to: given.up_to, ..plan.request() }
+                }
+            };
+            matmul.variants.iter().map(complete).collect()
         };
         let alone = model::plan(product, &request, machine);
         let plan = model::for_threads(alone, product, &request, machine, options.threads);
@@ -76,7 +83,7 @@ fn explanation(
     };
     text += &lines(request);
     for variant in variants {
-        let bounds = ["M", "N"]
+        let bounds = ["M", "N", "K"]
             .into_iter()
             .zip(variant.up_to)
             .filter_map(|(name, most)| Some(format!("{name} <= {}", most?)));

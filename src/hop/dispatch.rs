@@ -1,17 +1,17 @@
 //! The function that picks one of a product's kernels by the sizes of a call.
 
 use hopt_passes::ir::{Affine, Var};
-use hopt_passes::product::{Extent, Major, Product};
+use hopt_passes::product::{Batching, Extent, Major, Operand, Product};
 
 use crate::mlir::{Builder, OpExt, Type, affine, arguments, attribute, raw};
 
-/// Defines `name`, which calls the first of `kernels` whose bounds on M and N hold. The last has none.
+/// Defines `name`, which calls the first of `kernels` whose bounds on M, N and K hold. The last has none.
 pub fn define(
     at: Builder,
     name: &str,
     inputs: &[Type],
     product: &Product,
-    kernels: &[(String, [Extent; 2])],
+    kernels: &[(String, [Extent; 3])],
 ) {
     let function = at
         .function(name, inputs)
@@ -20,11 +20,12 @@ pub fn define(
         .build(&[]);
     let (top, operands) =
         (Builder::inside(function, 0), arguments(function.entry(0).expect("it has a body")));
-    let first_axis = usize::from(product.batch.is_some());
-    let sizes = [0, 1].map(|side| {
-        top.dim(operands[2], first_axis + (side ^ usize::from(product.c.major == Major::Column)))
-    });
-    let symbols = [Var(0), Var(1)];
+    let size = |at: usize, operand: Operand, side: usize| {
+        let first_axis = usize::from(operand.batching != Batching::Absent);
+        top.dim(operands[at], first_axis + (side ^ usize::from(operand.major == Major::Column)))
+    };
+    let sizes = [size(2, product.c, 0), size(2, product.c, 1), size(0, product.a, 1)];
+    let symbols = [Var(0), Var(1), Var(2)];
     let mut open = vec![top];
     for (kernel, up_to) in kernels {
         let mut inside = *open.last().expect("it starts with one");

@@ -45,8 +45,8 @@ pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(
 
 /// All the kernels of one product.
 struct Kernels {
-    /// Each with the greatest M and N that it takes. The last takes any.
-    variants: Vec<(Kernel, [Extent; 2])>,
+    /// Each with the greatest M, N and K that it takes. The last takes any.
+    variants: Vec<(Kernel, [Extent; 3])>,
     given: GivenTile,
     /// Packs B ahead of the calls.
     packer: Option<Kernel>,

@@ -12,8 +12,18 @@ unsafe extern "C" {
     fn isl_ctx_set_max_operations(context: usize, most: c_ulong);
     fn isl_ast_build_from_context(set: usize) -> usize;
     fn isl_ast_build_node_from_schedule_map(build: usize, schedule: usize) -> usize;
+    fn isl_version() -> *const std::ffi::c_char;
     fn isl_ast_build_free(build: usize) -> usize;
     fn isl_ast_node_get_type(node: usize) -> c_int;
+}
+
+/// A build outside ISL's repository does not know its release.
+pub fn version() -> String {
+    // SAFETY: ISL returns a string literal.
+    unsafe { std::ffi::CStr::from_ptr(isl_version()) }
+        .to_string_lossy()
+        .trim()
+        .replace("UNKNOWN", "bundled")
 }
 
 /// A context that returns its errors without printing them.

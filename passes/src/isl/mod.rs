@@ -11,7 +11,7 @@ mod query;
 
 pub(crate) use codegen::too_complex;
 pub use codegen::{Band, Generated};
-pub use ffi::Interrupt;
+pub use ffi::{Interrupt, version};
 pub use query::{Range, feasible, range, sample};
 
 use std::fmt::Write;

@@ -24,7 +24,7 @@ use problem::Problem;
 pub use explain::explain;
 pub use problem::ASSUMED_SIZE;
 pub use sharing::for_threads;
-pub use variants::variants;
+pub use variants::{bounded, variants};
 
 /// Every choice that turns a product into loops.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -36,7 +36,16 @@ impl<'a> Problem<'a> {
         };
         let sizes = [size(product.m, request.up_to[0]), size(product.n, request.up_to[1])];
         let (lanes, bytes) = (machine.lanes(product.c.element), product.c.element.bytes());
-        Problem { product, request, machine, axis, sizes, k: size(product.k, None), lanes, bytes }
+        Problem {
+            product,
+            request,
+            machine,
+            axis,
+            sizes,
+            k: size(product.k, request.up_to[2]),
+            lanes,
+            bytes,
+        }
     }
 
     pub fn operand(&self, side: usize) -> Operand {

@@ -58,7 +58,7 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
         body = repeat(batch, &kernel.buffer(c.buffer).shape[0], Role::Block.into(), body);
     }
     // With nothing to add, A and B are not read, and C is still scaled.
-    let conditions = alpha.when_not_zero().into_iter().chain([depth - 1]).collect();
+    let conditions = alpha.when_not_zero().into_iter().chain([&depth - 1]).collect();
     let sum = match beta {
         Scaling::One if alpha.when_not_zero().is_none() => body,
         _ => vec![Stmt::If(Branch {
@@ -70,7 +70,7 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
     let bounds = request
         .up_to
         .iter()
-        .zip(&c.sizes)
+        .zip(c.sizes.iter().chain([&depth]))
         .filter_map(|(most, size)| Some(Affine::from((*most)?) - size));
     // The later passes learn the bounds from this guard.
     let bounds: Vec<Affine> = bounds.collect();

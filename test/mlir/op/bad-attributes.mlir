@@ -97,7 +97,7 @@ func.func @factor(%A: memref<9x9xf32>, %B: memref<9x9xf32>, %C: memref<9x9xf32>)
 // -----
 
 func.func @variant_without_bound(%A: memref<9x9xf32>, %B: memref<9x9xf32>, %C: memref<9x9xf32>) {
-  // expected-error @+1 {{each with a positive max_M or max_N}}
+  // expected-error @+1 {{each with a positive max_M, max_N or max_K}}
   hop.matmul %A, %B, %C {hopt.variants = [{M_R = 2}]} : (memref<9x9xf32>, memref<9x9xf32>, memref<9x9xf32>)
   return
 }

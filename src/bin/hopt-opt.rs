@@ -1,3 +1,0 @@
-fn main() -> std::process::ExitCode {
-    hopt::cli::main(hopt::cli::opt::main)
-}
