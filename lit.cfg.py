@@ -22,7 +22,15 @@ config.test_exec_root = str(target / "lit")
 config.environment["PATH"] = os.pathsep.join(
     [str(target / "release"), str(llvm / "bin"), os.environ["PATH"]]
 )
-config.substitutions += [("%root", str(root)), ("%llvm_lib", str(llvm / "lib"))]
+config.environment["XDG_CACHE_HOME"] = str(target / "lit" / "cache")
+config.substitutions += [
+    ("%root", str(root)),
+    ("%release", str(target / "release")),
+    ("%llvm_lib", str(llvm / "lib")),
+    ("%netlib", f"/usr/lib/{platform.machine()}-linux-gnu/blas"),
+    # The one that sees Debian's NumPy.
+    ("%python", "/usr/bin/python3"),
+]
 
 if platform.machine() == "x86_64":
     config.available_features.add("x86_64")

@@ -16,12 +16,12 @@ fi
 
 set -x
 cargo fmt --all --check
-shellcheck scripts/*.sh .ci/run
+shellcheck scripts/*.sh .ci/run .cargo/toolchain
 "$target/python/bin/ruff" check --no-cache .
 "$target/python/bin/ruff" format --no-cache --check .
-"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py
+"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py
 cargo clippy --release --locked --all-targets -- -D warnings
 
-cargo build --release --locked
+cargo build --release --locked --bins --examples
 cargo test --release --locked
 "$target/python/bin/lit" --succinct --verbose test/mlir

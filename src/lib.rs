@@ -1,23 +1,35 @@
-//! hopt: all that touches MLIR, LLVM, files or the terminal. The optimizer is [`hopt_passes`].
+//! hopt compiles matrix products to library-speed code, planned for their shape and for this CPU.
 //!
-//! - [`source`] parses text into a module, and [`hop`] checks the products in it.
-//! - [`pipeline`] runs passes. [`kernel`] carries a function to the loop IR and back for them.
-//! - [`jit`] compiles a lowered module, and [`run`] feeds, times and checks it.
-//! - [`cli`] and [`bench`] are the commands.
+//! ```
+//! let kernel = hopt::Matmul::<f32>::new(2, 2, 3).beta(0.0).compile()?;
+//! let (a, b) = ([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [1.0, 0.0, 0.0, 1.0, 1.0, 1.0]);
+//! let mut c = [0.0; 4];
+//! kernel.run(&a, &b, &mut c)?;
+//! assert_eq!(c, [4.0, 5.0, 10.0, 11.0]);
+//! # Ok::<(), hopt::Error>(())
+//! ```
+//!
+//! This crate has all that touches MLIR, LLVM, files or the terminal. The optimizer is
+//! [`hopt_passes`].
 
 #![deny(unsafe_code)]
 
-pub mod bench;
+mod api;
+mod bench;
+mod build;
+#[doc(hidden)]
 pub mod cli;
-pub mod diagnostic;
-pub mod hop;
+mod diagnostic;
+mod hop;
 #[allow(unsafe_code)]
-pub mod jit;
-pub mod kernel;
-pub mod mlir;
-pub mod pipeline;
-pub mod run;
-pub mod source;
-pub mod target;
+mod jit;
+mod kernel;
+mod mlir;
+mod pipeline;
+mod run;
+mod source;
+mod target;
 #[cfg(test)]
 mod tests;
+
+pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};

@@ -67,6 +67,29 @@ pub fn named(name: &str) -> Result<Machine, String> {
     })
 }
 
+/// The first part of the target's triple.
+pub fn architecture(isa: Isa) -> &'static str {
+    isa.triple().split('-').next().unwrap_or_default()
+}
+
+/// The CPU whose code runs on every other of the same architecture.
+pub fn baseline(isa: Isa) -> Machine {
+    Machine::closest("", if isa == Isa::Neon { isa } else { Isa::Sse2 })
+}
+
+/// The baseline of a triple such as `aarch64-linux-gnu`.
+pub fn of_triple(triple: &str) -> Result<Machine, String> {
+    let mut parts = triple.split('-');
+    let isa = match parts.next() {
+        Some("x86_64" | "amd64") => Some(Isa::Sse2),
+        Some("aarch64" | "arm64") => Some(Isa::Neon),
+        _ => None,
+    };
+    isa.filter(|_| parts.all(|part| ["unknown", "pc", "linux", "gnu"].contains(&part)))
+        .map(baseline)
+        .ok_or("the targets are x86_64-linux-gnu and aarch64-linux-gnu".into())
+}
+
 /// The CPU that earlier passes compiled the module for.
 pub fn recorded(module: &Module) -> Result<Option<Machine>, Failed> {
     let root = module.root();

@@ -334,6 +334,26 @@ fn old_xsmm_way<'a>(library: &Library, operands: &'a Operands) -> Option<Repeat<
     Some(Box::new(move |calls| (0..calls).for_each(|_| unsafe { kernel(b, a, c) })))
 }
 
+/// The GEMM of a library that `hopt build --blas` wrote.
+pub(super) fn built_blas<'a>(path: &Path, operands: &'a Operands) -> Result<Contender<'a>> {
+    let library = unsafe { Library::new(std::path::absolute(path)?) };
+    let library =
+        Box::leak(Box::new(library.with_context(|| format!("cannot load '{}'", path.display()))?));
+    let mut ways = match operands.element {
+        Scalar::F64 => blas_ways(library, 'd', 1.0_f64, operands),
+        _ => blas_ways(library, 's', 1.0_f32, operands),
+    };
+    ways.truncate(1);
+    anyhow::ensure!(!ways.is_empty(), "'{}' has no sgemm_ or dgemm_", path.display());
+    Ok(Contender {
+        name: "hopt BLAS".into(),
+        kind: Kind::Hopt,
+        operands,
+        compile_seconds: None,
+        ways,
+    })
+}
+
 /// The routine `product(A, B, C)` of a library that was compiled for these operands.
 pub(super) fn plain_routine<'a>(path: &Path, operands: &'a Operands) -> Result<Repeat<'a>> {
     let library = Box::leak(Box::new(unsafe { Library::new(path) }?));

@@ -6,7 +6,7 @@ use hopt_passes::ir::Scalar;
 use super::Bench;
 use super::generated::Recipe;
 use super::operands::Operands;
-use super::race::Race;
+use super::race::{Kind, Race};
 use super::report::Report;
 use super::shape::Shape;
 
@@ -82,6 +82,8 @@ pub struct Variants {
     pub packed_once: bool,
     /// A row for each of these lists of attributes.
     pub attributes: Vec<String>,
+    /// A built BLAS, to race against the baselines alone.
+    pub blas: Option<std::path::PathBuf>,
 }
 
 pub fn run(
@@ -90,7 +92,7 @@ pub fn run(
     elements: &[Scalar],
     variants: &Variants,
 ) -> Result<Report> {
-    let mut recipes = vec![Recipe::FASTEST];
+    let mut recipes = Vec::from_iter(variants.blas.is_none().then_some(Recipe::FASTEST));
     recipes.extend(variants.dynamic.then_some(Recipe {
         name: "dynamic",
         is_dynamic: true,
@@ -117,7 +119,12 @@ pub fn run(
             .iter()
             .map(|recipe| recipe.contender(bench, &operands))
             .collect::<Result<_>>()?;
-        contenders.extend(bench.peers.contenders(&operands));
+        let mut peers = bench.peers.contenders(&operands);
+        if let Some(path) = &variants.blas {
+            contenders.push(super::peers::built_blas(path, &operands)?);
+            peers.retain(|peer| peer.kind == Kind::Baseline);
+        }
+        contenders.extend(peers);
         let title = format!("[{}/{}] {shape} {element}", at + 1, cases.len());
         report.add(bench, group, &Race { title, contenders })?;
     }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    hopt::cli::main(hopt::cli::hopt::main)
+    hopt::cli::main()
 }

@@ -51,6 +51,9 @@ pub struct Flags {
     /// Also run a kernel with these attributes, such as 'K_C = 256, M_R = 4'; may be repeated
     #[arg(long, value_name = "LIST")]
     attributes: Vec<String>,
+    /// Race a library from `hopt build --blas`, in place of a kernel for each shape
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["paper", "layouts"])]
+    blas: Option<PathBuf>,
     #[command(flatten)]
     target: TargetFlags,
     /// The least number of rounds in each race
@@ -140,6 +143,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         dynamic: flags.dynamic,
         packed_once: flags.packed_once,
         attributes: flags.attributes.clone(),
+        blas: flags.blas.clone(),
     };
     let report = match (flags.paper, flags.layouts) {
         (true, _) => paper::steps(&bench, shape, &flags.types),

@@ -1,19 +1,42 @@
 //! `hopt`: the commands for end users.
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
-use super::bench;
+use super::{bench, build, info, output};
 
-/// Matrix products at library speed.
+/// Compiles matrix products and other dense operators to library-speed code.
 #[derive(Parser)]
 #[command(name = "hopt", version)]
+#[command(after_help = "Example:\n  hopt build --matmul 128x768x3072 --type f32 -o libmatmul.so")]
 enum Command {
+    Build(build::Flags),
     Bench(bench::Flags),
+    Info(info::Flags),
+    /// Prints a script that completes the flags of hopt, hopt-opt or hopt-run in a shell
+    #[command(after_help = "Example:\n  source <(hopt completions bash)")]
+    Completions {
+        shell: Shell,
+        #[arg(default_value = "hopt", value_parser = ["hopt", "hopt-opt", "hopt-run"])]
+        program: String,
+    },
 }
 
 pub fn main() -> Result<()> {
     match Command::try_parse()? {
+        Command::Build(flags) => build::run(&flags),
         Command::Bench(flags) => bench::run(&flags),
+        Command::Info(flags) => info::run(&flags),
+        Command::Completions { shell, program } => {
+            let mut command = match program.as_str() {
+                "hopt-opt" => super::opt::command(),
+                "hopt-run" => super::run::command(),
+                _ => Command::command(),
+            };
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command, program, &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
     }
 }

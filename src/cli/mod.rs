@@ -1,10 +1,12 @@
 //! The three commands, and what they share: mlir-opt's style of flags, and how they end.
 
 mod bench;
-pub mod hopt;
-pub mod opt;
+mod build;
+mod hopt;
+mod info;
+mod opt;
 pub mod output;
-pub mod run;
+mod run;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -14,9 +16,6 @@ use hopt_passes::machine::Machine;
 
 use crate::diagnostic::{self, Failed};
 use crate::{pipeline, target};
-
-/// MLIR recurses on nested input. This is many times what the deepest allowed input takes.
-const STACK_BYTES: usize = 64 << 20;
 
 /// The status for a fault in hopt itself, as in `sysexits.h`.
 const INTERNAL_ERROR: u8 = 70;
@@ -45,15 +44,22 @@ impl TargetFlags {
     }
 }
 
-/// Runs a command, and turns its outcome into messages and an exit status.
-pub fn main(command: fn() -> Result<()>) -> ExitCode {
+/// Runs the command that the program's name stands for, and turns its outcome into messages and an
+/// exit status.
+pub fn main() -> ExitCode {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let command: fn() -> Result<()> = match program.file_name().and_then(|name| name.to_str()) {
+        Some("hopt-opt") => opt::main,
+        Some("hopt-run") => run::main,
+        _ => hopt::main,
+    };
     crate::jit::process::exit_on_closed_pipe();
     let work = move || {
         let outcome = command();
         diagnostic::take().iter().for_each(|each| output::note(&format!("{each}\n")));
         outcome
     };
-    let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
+    let worker = std::thread::Builder::new().stack_size(crate::mlir::STACK_BYTES).spawn(work);
     let error = match worker.map(std::thread::JoinHandle::join) {
         Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => error,

@@ -66,9 +66,17 @@ struct Flags {
 fn pass_help() -> String {
     let lines = Own::TABLE.iter().map(|(_, flag, help)| format!("  -{flag:<22}{help}\n"));
     format!(
-        "Passes, which run in the order given:\n{}  -NAME[=OPTIONS]        Any of MLIR's own, as 'mlir-opt --help' lists them",
+        "Passes, which run in the order given:\n{}  -NAME[=OPTIONS]        Any of MLIR's own, as 'mlir-opt --help' lists them\n\nExample:\n  hopt-opt -hopt-all kernel.mlir -o fast.mlir",
         lines.collect::<String>()
     )
+}
+
+/// The flags, with hopt's passes among them, for a shell to complete.
+pub fn command() -> clap::Command {
+    let pass = |(_, flag, help): &(Own, &'static str, &'static str)| {
+        clap::Arg::new(*flag).long(*flag).help(*help).action(clap::ArgAction::SetTrue)
+    };
+    Flags::command().args(Own::TABLE.iter().map(pass))
 }
 
 /// clap does not keep the order of different flags, so the passes are taken out first.

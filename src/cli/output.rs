@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.
 pub fn note(text: &str) {
@@ -25,7 +26,31 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     if path == Path::new("-") {
         return print(text);
     }
-    replace(path, text.as_bytes()).with_context(|| format!("cannot write '{}'", path.display()))
+    write_together(&[(path, text.as_bytes())])
+}
+
+/// Replaces none of the files until all are written in full.
+pub fn write_together(files: &[(&Path, &[u8])]) -> Result<()> {
+    let complaint = |path: &Path| format!("cannot write '{}'", path.display());
+    let mut drafts = Vec::new();
+    for (path, bytes) in files {
+        drafts.extend(draft(path, bytes).with_context(|| complaint(path))?);
+    }
+    for (draft, target) in drafts {
+        draft.persist(&target).with_context(|| complaint(&target))?;
+    }
+    Ok(())
+}
+
+/// Refuses to write over an input, or twice to one file.
+pub fn check_distinct<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let mut seen = Vec::new();
+    for path in paths.into_iter().filter(|path| path.as_os_str() != "-") {
+        let file = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        anyhow::ensure!(!seen.contains(&file), "'{}' is named for two files", path.display());
+        seen.push(file);
+    }
+    Ok(())
 }
 
 /// Fails early where [`write`] is bound to fail.
@@ -40,11 +65,12 @@ pub fn check_writable(path: &Path) -> Result<()> {
     check().with_context(|| format!("cannot write '{}'", path.display()))
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+/// A temporary file with the bytes, and the path that it is to replace.
+fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, PathBuf)>> {
     let existing = fs::metadata(path).ok();
     // A device or a pipe cannot be replaced, and a dangling link has no contents to lose.
     if existing.as_ref().map_or(path.is_symlink(), |metadata| !metadata.is_file()) {
-        return fs::write(path, bytes);
+        return fs::write(path, bytes).map(|()| None);
     }
     let target =
         if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
@@ -57,6 +83,5 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     if let Some(metadata) = existing {
         draft.as_file().set_permissions(metadata.permissions())?;
     }
-    draft.persist(target)?;
-    Ok(())
+    Ok(Some((draft, target)))
 }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 
 use super::{TargetFlags, llvm_style_arguments, output};
 use crate::diagnostic::{self, Severity};
 use crate::jit::{self, Program, Returned, process};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Module, Op, OpExt, Type, arguments, ops, raw};
+use crate::mlir::{Module, Op, OpExt, Type, arguments, raw};
 use crate::run::memory::{Array, Call, Placement};
 use crate::run::{self, median, watch};
 use crate::source::Source;
@@ -19,6 +19,7 @@ use crate::{pipeline, target};
 /// Compiles a module and runs it, lowering whatever is not yet lowered. Flags take one dash or two.
 #[derive(Parser)]
 #[command(name = "hopt-run", version, args_override_self = true)]
+#[command(after_help = "Example:\n  hopt-opt -hopt-all kernel.mlir | hopt-run -reps=20 --verify")]
 struct Flags {
     /// The file to read, or - for standard input
     #[arg(default_value = "-")]
@@ -49,6 +50,10 @@ struct Flags {
     print_asm: bool,
     #[command(flatten)]
     target: TargetFlags,
+}
+
+pub fn command() -> clap::Command {
+    Flags::command()
 }
 
 pub fn main() -> Result<()> {
@@ -134,8 +139,7 @@ fn scientific(value: f64) -> String {
 
 fn entry_inputs(module: &Module, entry: &str) -> Result<Vec<Type>> {
     let is_defined = |op: &Op| op.is("llvm.func") && op.entry(0).is_some();
-    let functions: Vec<Op> =
-        module.root().entry(0).into_iter().flat_map(ops).filter(is_defined).collect();
+    let functions: Vec<Op> = module.top_level().filter(is_defined).collect();
     let Some(function) =
         functions.iter().find(|op| op.string("sym_name").as_deref() == Some(entry))
     else {

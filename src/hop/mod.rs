@@ -7,12 +7,16 @@ mod dispatch;
 mod operands;
 pub mod outline;
 pub mod raise;
+pub mod text;
+pub mod usage;
 pub mod weights;
 
 use hopt_passes::product::{Product, Request};
 
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::{Module, Op, OpExt};
+
+pub use operands::MAX_SIZE;
 
 pub const MATMUL: &str = "hop.matmul";
 

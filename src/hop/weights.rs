@@ -2,8 +2,8 @@
 //! before the loops around its product.
 
 use crate::mlir::{
-    BlockLike, Builder, Op, OpExt, OperationLike, Type, Value, attribute, context, definition, ops,
-    raw, types,
+    BlockLike, Builder, Op, OpExt, OperationLike, Type, Value, attribute, definition, ops, raw,
+    types,
 };
 
 /// The first that is not reserved, so that a program's own constructors may multiply.
@@ -90,7 +90,7 @@ impl Packer<'_> {
                 .value(self.packed)
         };
         // The list of constructors can name only a function of LLVM's dialect.
-        let ty = Type::parse(context(), "!llvm.func<void ()>").expect("hopt's own types parse");
+        let ty = types::parse("!llvm.func<void ()>");
         let function =
             (at_module.op("llvm.func", &[]).with("sym_name", attribute::string(&constructor)))
                 .with("function_type", attribute::of_type(ty))

@@ -11,7 +11,7 @@ use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
 
-use super::{Options, check, take_message};
+use super::{Options, check, take_buffer, take_message};
 use crate::diagnostic::Failed;
 use crate::mlir::Module;
 
@@ -19,12 +19,14 @@ use crate::mlir::Module;
 pub enum Output {
     Assembly,
     Object,
+    /// LLVM IR, as text.
+    Ir,
 }
 
 /// An LLVM module, and the machine that it is for.
 pub struct Unit {
-    pub context: LLVMContextRef,
-    pub module: LLVMModuleRef,
+    pub(super) context: LLVMContextRef,
+    pub(super) module: LLVMModuleRef,
     machine: LLVMTargetMachineRef,
     level: u8,
 }
@@ -106,6 +108,9 @@ impl Unit {
         let kind = match output {
             Output::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
             Output::Object => LLVMCodeGenFileType::LLVMObjectFile,
+            Output::Ir => {
+                return Ok(unsafe { take_message(LLVMPrintModuleToString(self.module)) }.into());
+            }
         };
         unsafe {
             let (mut message, mut buffer) = (null_mut(), null_mut());
@@ -119,13 +124,7 @@ impl Unit {
             {
                 bail!(take_message(message));
             }
-            let bytes = std::slice::from_raw_parts(
-                LLVMGetBufferStart(buffer).cast(),
-                LLVMGetBufferSize(buffer),
-            )
-            .to_vec();
-            LLVMDisposeMemoryBuffer(buffer);
-            Ok(bytes)
+            Ok(take_buffer(buffer))
         }
     }
 }

@@ -34,33 +34,21 @@ pub struct Hooks {
     pub leave: unsafe extern "C" fn(usize),
 }
 
-struct Writer<'a> {
+/// Adds functions to a module.
+pub(super) struct Writer<'a> {
     unit: &'a Unit,
-    builder: LLVMBuilderRef,
-    word: LLVMTypeRef,
-    pointer: LLVMTypeRef,
-    void: LLVMTypeRef,
+    pub builder: LLVMBuilderRef,
+    pub word: LLVMTypeRef,
+    pub pointer: LLVMTypeRef,
+    pub void: LLVMTypeRef,
 }
 
 /// Leaves the glue as the module's only public functions. Returns the entry's number of
 /// parameters, and its result.
 pub fn add(unit: &Unit, entry: &str, hooks: Option<&Hooks>) -> Result<(usize, Returned)> {
     unsafe {
-        let context = unit.context;
-        let writer = Writer {
-            unit,
-            builder: LLVMCreateBuilderInContext(context),
-            word: LLVMInt64TypeInContext(context),
-            pointer: LLVMPointerTypeInContext(context, 0),
-            void: LLVMVoidTypeInContext(context),
-        };
-        let mut function = LLVMGetFirstFunction(unit.module);
-        while !function.is_null() {
-            if LLVMIsDeclaration(function) == 0 {
-                LLVMSetLinkage(function, LLVMLinkage::LLVMInternalLinkage);
-            }
-            function = LLVMGetNextFunction(function);
-        }
+        let writer = Writer::new(unit);
+        unit.internalize();
         let mut target = writer.defined(entry);
         for (name, parameters, tag) in hooks.iter().flat_map(|hooks| &hooks.kernels) {
             if let Some((kernel, hooks)) = writer
@@ -80,7 +68,30 @@ pub fn add(unit: &Unit, entry: &str, hooks: Option<&Hooks>) -> Result<(usize, Re
 }
 
 impl Writer<'_> {
-    unsafe fn defined(&self, name: &str) -> Option<LLVMValueRef> {
+    pub fn new(unit: &Unit) -> Writer<'_> {
+        let context = unit.context;
+        unsafe {
+            Writer {
+                unit,
+                builder: LLVMCreateBuilderInContext(context),
+                word: LLVMInt64TypeInContext(context),
+                pointer: LLVMPointerTypeInContext(context, 0),
+                void: LLVMVoidTypeInContext(context),
+            }
+        }
+    }
+
+    pub unsafe fn finish(&self, result: LLVMValueRef) {
+        unsafe {
+            if LLVMTypeOf(result) == self.void {
+                LLVMBuildRetVoid(self.builder)
+            } else {
+                LLVMBuildRet(self.builder, result)
+            };
+        }
+    }
+
+    pub unsafe fn defined(&self, name: &str) -> Option<LLVMValueRef> {
         let function =
             unsafe { LLVMGetNamedFunction(self.unit.module, CString::new(name).ok()?.as_ptr()) };
         (!function.is_null() && unsafe { LLVMIsDeclaration(function) } == 0).then_some(function)
@@ -95,7 +106,7 @@ impl Writer<'_> {
     }
 
     /// Adds a function, and starts on its body.
-    unsafe fn begin(&self, name: &CStr, ty: LLVMTypeRef) -> LLVMValueRef {
+    pub unsafe fn begin(&self, name: &CStr, ty: LLVMTypeRef) -> LLVMValueRef {
         unsafe {
             let function = LLVMAddFunction(self.unit.module, name.as_ptr(), ty);
             LLVMPositionBuilderAtEnd(
@@ -106,7 +117,7 @@ impl Writer<'_> {
         }
     }
 
-    unsafe fn call(
+    pub unsafe fn call(
         &self,
         ty: LLVMTypeRef,
         callee: LLVMValueRef,
@@ -141,7 +152,7 @@ impl Writer<'_> {
         }
     }
 
-    unsafe fn parameters(function: LLVMValueRef) -> Vec<LLVMValueRef> {
+    pub unsafe fn parameters(function: LLVMValueRef) -> Vec<LLVMValueRef> {
         unsafe { (0..LLVMCountParams(function)).map(|at| LLVMGetParam(function, at)).collect() }
     }
 
@@ -207,17 +218,13 @@ impl Writer<'_> {
                 address(hooks.leave as usize),
                 &mut [token],
             );
-            if LLVMTypeOf(result) == self.void {
-                LLVMBuildRetVoid(self.builder)
-            } else {
-                LLVMBuildRet(self.builder, result)
-            };
+            self.finish(result);
             watched
         }
     }
 
     /// Defines a function that calls the constructors or destructors in `list`, and removes the list.
-    unsafe fn call_listed(&self, name: &CStr, list: &CStr) {
+    pub unsafe fn call_listed(&self, name: &CStr, list: &CStr) {
         unsafe {
             let ty = self.function_type(self.void, &mut []);
             self.begin(name, ty);
@@ -228,7 +235,7 @@ impl Writer<'_> {
                     .map(|at| LLVMGetOperand(entries, at as u32))
                     .collect();
                 entries.sort_by_key(|entry| LLVMConstIntGetZExtValue(LLVMGetOperand(*entry, 0)));
-                if name == FINISH {
+                if list == c"llvm.global_dtors" {
                     entries.reverse();
                 }
                 entries

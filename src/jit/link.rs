@@ -4,14 +4,13 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
 use std::ptr::null_mut;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use llvm_sys::core::*;
-use llvm_sys::object::*;
 use llvm_sys::orc2::lljit::*;
 use llvm_sys::orc2::*;
+use object::{Object, ObjectSymbol};
 
-use super::{Options, check, take_message};
+use super::{Options, check, memory_buffer};
 
 unsafe extern "C" {
     fn hopt_runtime_lookup(name: *const c_char) -> *mut c_void;
@@ -49,44 +48,21 @@ fn resolve(name: &CStr, libraries: &[&Library]) -> Option<usize> {
         .or_else(system)
 }
 
-unsafe fn memory_buffer(bytes: &[u8]) -> llvm_sys::prelude::LLVMMemoryBufferRef {
-    unsafe {
-        LLVMCreateMemoryBufferWithMemoryRangeCopy(
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            c"program".as_ptr(),
-        )
-    }
+/// The symbols that an object file needs from elsewhere, but for the weak ones.
+pub fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
+    let file = object::File::parse(object)?;
+    let needed = file.symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
+    let mut names: Vec<CString> =
+        needed.map(|symbol| Ok(CString::new(symbol.name_bytes()?)?)).collect::<Result<_>>()?;
+    names.retain(|name| !name.is_empty() && name.as_c_str() != c"_GLOBAL_OFFSET_TABLE_");
+    Ok(names)
 }
 
-fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
-    unsafe {
-        let (buffer, mut message) = (memory_buffer(object), null_mut());
-        let binary = LLVMCreateBinary(buffer, null_mut(), &raw mut message);
-        if binary.is_null() {
-            bail!(take_message(message));
-        }
-        let (symbols, section) =
-            (LLVMObjectFileCopySymbolIterator(binary), LLVMObjectFileCopySectionIterator(binary));
-        // The first symbol is the name of the source file, which has no section either.
-        LLVMMoveToNextSymbol(symbols);
-        let mut names = Vec::new();
-        while LLVMObjectFileIsSymbolIteratorAtEnd(binary, symbols) == 0 {
-            LLVMMoveToContainingSection(section, symbols);
-            if LLVMObjectFileIsSectionIteratorAtEnd(binary, section) != 0
-                && LLVMGetSymbolSize(symbols) == 0
-            {
-                names.push(CStr::from_ptr(LLVMGetSymbolName(symbols)).to_owned());
-            }
-            LLVMMoveToNextSymbol(symbols);
-        }
-        LLVMDisposeSectionIterator(section);
-        LLVMDisposeSymbolIterator(symbols);
-        LLVMDisposeBinary(binary);
-        LLVMDisposeMemoryBuffer(buffer);
-        names.retain(|name| name.as_c_str() != c"_GLOBAL_OFFSET_TABLE_");
-        Ok(names)
-    }
+/// Whether libc or libm defines the symbol.
+pub fn is_in_c_library(name: &CStr) -> bool {
+    let libraries =
+        SYSTEM_LIBRARIES[..2].iter().filter_map(|file| unsafe { Library::new(file) }.ok());
+    libraries.into_iter().any(|library| find(&library, name).is_some())
 }
 
 /// Linked code.

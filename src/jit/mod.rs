@@ -1,4 +1,4 @@
-//! Compiles a module in the LLVM dialect to machine code, and runs it in this process.
+//! Compiles a module in the LLVM dialect to machine code, for this process or for a library.
 //!
 //! This module and those in it call LLVM's C API, with handles that LLVM has just returned or that
 //! a wrapper here owns. MLIR's own execution engine is not used, because it takes the CPU from the
@@ -6,6 +6,7 @@
 
 mod compile;
 mod glue;
+mod library;
 mod link;
 pub mod process;
 
@@ -14,11 +15,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hopt_passes::machine::Machine;
+use llvm_sys::prelude::LLVMMemoryBufferRef;
 
 use crate::mlir::Module;
-use compile::Unit;
 
+pub use compile::{Output, Unit};
 pub use glue::{Hooks, Returned};
+pub use link::{is_in_c_library, undefined_symbols};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -43,6 +46,28 @@ unsafe fn take_message(message: *mut c_char) -> String {
     let text = unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned();
     unsafe { llvm_sys::core::LLVMDisposeMessage(message) };
     text
+}
+
+/// Copies a buffer of LLVM's, and frees it.
+unsafe fn take_buffer(buffer: LLVMMemoryBufferRef) -> Vec<u8> {
+    use llvm_sys::core::{LLVMDisposeMemoryBuffer, LLVMGetBufferSize, LLVMGetBufferStart};
+    unsafe {
+        let (start, size) = (LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+        let bytes = std::slice::from_raw_parts(start.cast(), size).to_vec();
+        LLVMDisposeMemoryBuffer(buffer);
+        bytes
+    }
+}
+
+unsafe fn memory_buffer(bytes: &[u8]) -> LLVMMemoryBufferRef {
+    use llvm_sys::core::LLVMCreateMemoryBufferWithMemoryRangeCopy as copy;
+    unsafe { copy(bytes.as_ptr().cast(), bytes.len(), c"program".as_ptr()) }
+}
+
+pub fn llvm_version() -> String {
+    let [mut major, mut minor, mut patch] = [0; 3];
+    unsafe { llvm_sys::core::LLVMGetVersion(&raw mut major, &raw mut minor, &raw mut patch) };
+    format!("{major}.{minor}.{patch}")
 }
 
 unsafe fn check(error: llvm_sys::error::LLVMErrorRef) -> Result<()> {
@@ -81,8 +106,9 @@ pub struct Program {
     _image: link::Image,
 }
 
-// The code is immutable, and kernels are reentrant.
+// The code is immutable, kernels are reentrant, and LLVM's JIT may be freed on any thread.
 unsafe impl Sync for Program {}
+unsafe impl Send for Program {}
 
 impl Program {
     /// The host must be able to run code for `options.machine`.

@@ -107,3 +107,8 @@ pub fn as_integers(attribute: Attribute) -> Option<Vec<i64>> {
 pub fn entry(dictionary: Attribute, name: &str) -> Option<Attribute> {
     DictionaryAttribute::try_from(dictionary).ok()?.element_by_name(name)
 }
+
+pub fn as_segments(attribute: Attribute) -> Option<Vec<usize>> {
+    let array = DenseI32ArrayAttribute::try_from(attribute).ok()?;
+    (0..array.len()).map(|at| usize::try_from(array.element(at).ok()?).ok()).collect()
+}

@@ -70,6 +70,19 @@ impl Builder {
         self.op("func.call", operands).with("callee", attribute::symbol(callee)).build(&[])
     }
 
+    /// The cell that an `!llvm.ptr` points at, as a memref of rank 0.
+    pub fn pointee(self, pointer: Value, element: Type) -> Value {
+        let ty = types::parse("!llvm.struct<(ptr, ptr, i64)>");
+        let insert = |descriptor, field: i64| {
+            (self.op("llvm.insertvalue", &[descriptor, pointer]))
+                .with("position", attribute::integers(&[field]))
+                .value(ty)
+        };
+        let descriptor = [0, 1].into_iter().fold(self.op("llvm.mlir.zero", &[]).value(ty), insert);
+        self.op("builtin.unrealized_conversion_cast", &[descriptor])
+            .value(types::MemRef::dense(element, &[]))
+    }
+
     /// A private function without results, whose body is still to be added.
     pub fn function(self, name: &str, inputs: &[Type]) -> Draft {
         (self.op("func.func", &[]).with("sym_name", attribute::string(name)))

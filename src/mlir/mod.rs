@@ -18,6 +18,9 @@ use melior::ir::{BlockRef, OperationRef};
 pub use build::{Builder, Draft};
 pub use raw::{Module, context};
 
+/// MLIR recurses on nested input. This is many times what the deepest allowed input takes.
+pub const STACK_BYTES: usize = 64 << 20;
+
 pub type Op = OperationRef<'static, 'static>;
 pub type Block = BlockRef<'static, 'static>;
 pub type Value = melior::ir::Value<'static, 'static>;
@@ -27,6 +30,16 @@ pub type Location = melior::ir::Location<'static>;
 
 pub fn ops(block: Block) -> impl Iterator<Item = Op> {
     std::iter::successors(block.first_operation(), |op| op.next_in_block())
+}
+
+impl Module {
+    pub fn top_level(&self) -> impl Iterator<Item = Op> + use<> {
+        self.root().entry(0).into_iter().flat_map(ops)
+    }
+
+    pub fn symbols(&self) -> std::collections::HashMap<String, Op> {
+        self.top_level().filter_map(|op| Some((op.string("sym_name")?, op))).collect()
+    }
 }
 
 pub fn arguments(block: Block) -> Vec<Value> {

@@ -8,6 +8,15 @@ use melior::ir::r#type::{FunctionType, IntegerType, MemRefType};
 use super::raw::{self, DYNAMIC};
 use super::{Attribute, Type, TypeLike, context};
 
+/// A type of a dialect for which the C API has no constructor.
+pub fn parse(text: &str) -> Type {
+    Type::parse(context(), text).expect("hopt's own types parse")
+}
+
+pub fn pointer() -> Type {
+    parse("!llvm.ptr")
+}
+
 pub fn index() -> Type {
     Type::index(context())
 }

@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{
-    narrow_floats, negative_strides, run_upstream, signature, support, tensors, threads, upstream,
-};
+use super::{narrow_floats, negative_strides, run_upstream, signature, support, threads, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Builder, Module, Op, OpExt, ValueLike, attribute, ops, raw};
@@ -58,29 +56,22 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 }
 
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
-    if tensors::occur_in(module.root()) {
-        tensors::bufferize(module)?;
-    }
+    super::bufferize(module)?;
     hop::outline::run(module, machine, &|_, _| Ok(()))?;
     target::record(module, machine);
     signature::record(module);
-    kernel::all(module).into_iter().for_each(move_small_buffers_to_stack);
-    let kernels = kernel::all(module).into_iter();
-    let may_run_backward: HashSet<_> = kernels
-        .filter(|function| negative_strides::may_occur_in(*function))
+    let kernels = kernel::all(module);
+    kernels.iter().copied().for_each(move_small_buffers_to_stack);
+    let may_run_backward: HashSet<_> = (kernels.iter())
+        .filter(|function| negative_strides::may_occur_in(**function))
         .map(|function| function.string("sym_name"))
         .collect();
-    let has_teams = kernel::all(module)
-        .into_iter()
-        .flat_map(OpExt::descendants)
-        .any(|op| op.kind().ends_with(".parallel"));
+    let in_kernels: HashSet<&str> =
+        kernels.into_iter().flat_map(OpExt::descendants).map(OpExt::kind).collect();
+    let has_teams = in_kernels.iter().any(|kind| kind.ends_with(".parallel"));
     support::lower_assertions(module);
     // By default, each strided access would take more stack in every iteration.
-    if kernel::all(module)
-        .into_iter()
-        .flat_map(OpExt::descendants)
-        .any(|op| op.kind().starts_with("vector.transfer_"))
-    {
+    if in_kernels.iter().any(|kind| kind.starts_with("vector.transfer_")) {
         upstream(module, "convert-vector-to-scf{full-unroll}")?;
     }
     let mut present = kinds(module);

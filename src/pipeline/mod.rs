@@ -23,6 +23,7 @@ use crate::{kernel, target};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
+pub use tensors::LEAKS;
 
 pub const MAX_THREADS: i64 = 1024;
 
@@ -104,6 +105,11 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         signature::record(module);
     }
     Ok(())
+}
+
+/// Leaves no tensor in the module.
+pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
+    if tensors::occur_in(module.root()) { tensors::bufferize(module) } else { Ok(()) }
 }
 
 fn raise(module: &mut Module) -> Result<(), Failed> {

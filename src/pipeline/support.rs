@@ -3,29 +3,18 @@
 //! The routines are in `runtime/support.mlir`. They are copied into each module that calls them,
 //! so lowered code needs libc alone.
 
-use std::collections::HashMap;
-
-use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, context, ops, raw, types};
+use crate::mlir::{Builder, Module, Op, OpExt, attribute, raw, types};
 
 const SUPPORT: &str = include_str!("../../runtime/support.mlir");
-
-fn symbols(module: &Module) -> HashMap<String, Op> {
-    let top = module.root().entry(0).into_iter().flat_map(ops);
-    top.filter_map(|op| Some((op.string("sym_name")?, op))).collect()
-}
-
-fn parse_type(text: &str) -> Type {
-    Type::parse(context(), text).expect("hopt's own types parse")
-}
 
 /// Upstream would print the message on standard output, and abort.
 pub fn lower_assertions(module: &Module) {
     let root = module.root();
-    let (taken, at_end) = (symbols(module), Builder::inside(root, 0));
+    let (taken, at_end) = (module.symbols(), Builder::inside(root, 0));
     let mut names = (0..)
         .map(|number| format!("hopt_message_{number}"))
         .filter(|name| !taken.contains_key(name));
-    let in_order = root.entry(0).into_iter().flat_map(ops).filter(|op| !op.is("builtin.module"));
+    let in_order = module.top_level().filter(|op| !op.is("builtin.module"));
     let assertions: Vec<Op> =
         in_order.flat_map(|function| function.find_all("cf.assert")).collect();
     for (assertion, name) in assertions.iter().zip(&mut names) {
@@ -33,7 +22,7 @@ pub fn lower_assertions(module: &Module) {
         (at_end.op("llvm.mlir.global", &[]).with("sym_name", attribute::string(&name)))
             .with(
                 "global_type",
-                attribute::of_type(parse_type(&format!("!llvm.array<{} x i8>", message.len()))),
+                attribute::of_type(types::parse(&format!("!llvm.array<{} x i8>", message.len()))),
             )
             .with("linkage", attribute::parse("#llvm.linkage<private>"))
             .with("constant", attribute::unit())
@@ -44,7 +33,7 @@ pub fn lower_assertions(module: &Module) {
         let text = at
             .op("llvm.mlir.addressof", &[])
             .with("global_name", attribute::symbol(&name))
-            .value(parse_type("!llvm.ptr"));
+            .value(types::pointer());
         let operands =
             [assertion.inputs()[0], text, at.constant(types::integer(64), message.len() as f64)];
         (at.op("llvm.call", &operands)
@@ -61,7 +50,8 @@ pub fn lower_assertions(module: &Module) {
 
 /// Defines the allocation routines that the lowering of memrefs has declared.
 pub fn link(module: &Module) {
-    let declared = symbols(module)
+    let declared = module
+        .symbols()
         .into_iter()
         .filter(|(name, op)| name.starts_with("_mlir_memref_to_llvm_") && op.entry(0).is_none());
     let (mut wanted, declarations): (Vec<String>, Vec<Op>) = declared.unzip();
@@ -75,7 +65,7 @@ pub fn link(module: &Module) {
 /// Copies these symbols, and those that they refer to, unless the module has them.
 fn copy_routines(module: &Module, mut wanted: Vec<String>) {
     let support = Module::parse(SUPPORT).expect("the support routines parse");
-    let (routines, mut present) = (symbols(&support), symbols(module));
+    let (routines, mut present) = (support.symbols(), module.symbols());
     while let Some(name) = wanted.pop() {
         let Some(routine) = routines.get(&name).filter(|_| !present.contains_key(&name)) else {
             continue;

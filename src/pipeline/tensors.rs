@@ -10,22 +10,28 @@ use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, RegionLike, TypeLike, Value, ValueLike,
 };
-use crate::mlir::{attribute, context, ops, raw};
+use crate::mlir::{attribute, context, raw};
 
 const BUFFERIZE: &str = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries \
     function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}";
+
+/// Marks a function whose tensors are never freed.
+pub const LEAKS: &str = "hopt.leaks";
 
 fn is_tensor(value: &Value) -> bool {
     value.r#type().is_tensor()
 }
 
 pub fn occur_in(root: Op) -> bool {
-    root.descendants().iter().any(|op| op.inputs().iter().any(is_tensor))
+    let takes_tensor = |op: &Op| {
+        op.is("func.func")
+            && op.entry(0).is_some_and(|body| crate::mlir::arguments(body).iter().any(is_tensor))
+    };
+    root.descendants().iter().any(|op| op.inputs().iter().any(is_tensor) || takes_tensor(op))
 }
 
 fn functions(module: &Module) -> Vec<Op> {
-    let top = module.root().entry(0).into_iter().flat_map(ops);
-    top.filter(|op| op.is("func.func") && op.entry(0).is_some()).collect()
+    module.top_level().filter(|op| op.is("func.func") && op.entry(0).is_some()).collect()
 }
 
 fn name(function: &Op) -> String {
@@ -84,6 +90,7 @@ fn freeable(module: &Module) -> HashSet<String> {
                 op.kind()
             );
             report_at(op, Severity::Warning, message);
+            raw::set(function, LEAKS, attribute::unit());
             kept.insert(name(&function));
         }
     }
@@ -109,7 +116,7 @@ pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
         raw::erase(function);
     }
     let outcome = upstream(module, "buffer-deallocation-pipeline,convert-bufferization-to-memref");
-    for stand_in in module.root().entry(0).into_iter().flat_map(ops).collect::<Vec<_>>() {
+    for stand_in in module.top_level().collect::<Vec<_>>() {
         if let Some(function) = hidden.remove(&name(&stand_in)) {
             Builder::before(stand_in).insert(function);
             raw::erase(stand_in);

@@ -116,6 +116,7 @@ pub enum Placement {
     /// Its first cell is right after the first page.
     Start,
     /// Its last cell is right before the second page.
+    #[cfg(test)]
     End,
     /// Its base is this many cache lines after the first page.
     Lines(usize),
@@ -126,6 +127,7 @@ pub struct Array {
     pub view: View,
     mapping: (*mut u8, usize),
     /// The lowest cell, and how many there are from it to the highest.
+    #[cfg(test)]
     span: (*mut u8, i64),
 }
 
@@ -164,6 +166,7 @@ impl Array {
         let (bytes, page) = (bytes as usize, unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
         let padding = match placement {
             Placement::Start => 0,
+            #[cfg(test)]
             Placement::End => bytes.next_multiple_of(page) - bytes,
             Placement::Lines(lines) => lines * CACHE_LINE as usize,
         };
@@ -185,6 +188,7 @@ impl Array {
         let array = Array {
             view,
             mapping: (mapping.cast(), usable + 2 * page),
+            #[cfg(test)]
             span: (lowest, cells as i64),
         };
         let opened = unsafe {
@@ -199,6 +203,7 @@ impl Array {
     }
 
     /// The view's cells and all those between them, in the order of their addresses.
+    #[cfg(test)]
     pub fn span(&self) -> View {
         let (base, cells) = self.span;
         View { element: self.view.element, base, offset: 0, sizes: vec![cells], strides: vec![1] }

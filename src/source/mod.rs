@@ -11,9 +11,7 @@ use std::path::Path;
 use anyhow::Context;
 
 use crate::diagnostic::{self, Diagnostic, Failed, Position, Severity};
-use crate::mlir::{Location, Module, OpExt, OperationLike, context, raw};
-
-pub use nesting::MAX_NESTING;
+use crate::mlir::{Location, Module, OpExt, OperationLike, Value, ValueLike, context, raw};
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -158,6 +156,17 @@ impl Source {
         }
         crate::hop::verify(&module)?;
         Ok(module)
+    }
+
+    /// What the text calls argument number `at` of a function. MLIR itself keeps no names.
+    pub fn argument_name(&self, argument: Value, at: usize) -> String {
+        let spelled = || {
+            let position = raw::position(argument.location())?;
+            let line = self.text.lines().nth(position.line.checked_sub(1)?)?;
+            let rest = line.get(position.column.checked_sub(1)?..)?.strip_prefix('%')?;
+            rest.split([':', ' ']).next().filter(|name| name.starts_with(char::is_alphabetic))
+        };
+        spelled().map_or(format!("arg{at}"), String::from)
     }
 
     /// MLIR gives up without a word on a custom form of an op that is defined in IRDL.

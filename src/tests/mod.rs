@@ -1,5 +1,6 @@
 //! Tests that compile and run code. They are in the library so that MLIR is linked only once.
 
+mod api;
 mod case;
 mod known_faults;
 mod random_products;

@@ -1,0 +1,73 @@
+//! `hopt build --blas`: the GEMM routines of BLAS and CBLAS, on generated kernels.
+//!
+//! Their arguments are checked by the code in `runtime/gemm.mlir` and `runtime/xerbla.mlir`.
+
+use anyhow::Result;
+
+use super::Code;
+use super::interface::{Function, Interface, Parameter};
+use crate::pipeline::{self, Own, Step};
+use crate::source::Source;
+
+const XERBLA: &str = include_str!("../../runtime/xerbla.mlir");
+const GEMM: &str = include_str!("../../runtime/gemm.mlir");
+
+/// Each precision's letter, and its type in MLIR and in C.
+const PRECISIONS: [(&str, &str, &str); 2] = [("s", "f32", "float"), ("d", "f64", "double")];
+
+fn routines(letter: &str, real: &str) -> [Function; 2] {
+    let names = "transa transb m n k alpha a lda b ldb beta c ldc";
+    let parameter = |name: &str, is_fortran: bool| {
+        let ty = match name {
+            "transa" | "transb" if is_fortran => "char",
+            "alpha" | "beta" | "a" | "b" | "c" => real,
+            _ => "int",
+        };
+        match is_fortran || ["a", "b", "c"].contains(&name) {
+            true => Parameter {
+                remark: None,
+                ..Parameter::pointer(ty, name == "c", name, String::new())
+            },
+            false => Parameter::value(ty, name),
+        }
+    };
+    let routine = |symbol: String, names: &str, is_fortran: bool, summary: &str| Function {
+        definition: symbol.clone(),
+        symbol,
+        summary: vec![summary.into()],
+        prototype: Some((
+            "void",
+            names.split(' ').map(|name| parameter(name, is_fortran)).collect(),
+        )),
+    };
+    [
+        routine(
+            format!("{letter}gemm_"),
+            names,
+            true,
+            "C = alpha op(A) op(B) + beta C, column-major.",
+        ),
+        routine(
+            format!("cblas_{letter}gemm"),
+            &format!("layout {names}"),
+            false,
+            "The same, with the constants of cblas.h: 101 is row-major, and 111 is not transposed.",
+        ),
+    ]
+}
+
+pub fn compile(options: &pipeline::Options) -> Result<Code> {
+    let instance = |(letter, real, _): (&str, &str, &str)| {
+        let named = GEMM.replace("xgemm", &format!("{letter}gemm"));
+        named.replace("XGEMM", &format!("{}GEMM", letter.to_uppercase())).replace("REAL", real)
+    };
+    let text = XERBLA.to_owned() + &PRECISIONS.map(instance).concat();
+    let mut module = Source { name: "--blas".into(), text }.parse()?;
+    pipeline::run(&mut module, &Step::Own(Own::All), options)?;
+    let functions = PRECISIONS.into_iter().flat_map(|(letter, _, real)| routines(letter, real));
+    Code::lowering(
+        module,
+        Interface { functions: functions.collect(), ..Interface::default() },
+        options,
+    )
+}

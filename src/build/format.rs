@@ -1,0 +1,140 @@
+//! The kinds of file that can be built, and the system's linker.
+
+use std::ffi::OsString;
+use std::io::Cursor;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember};
+use hopt_passes::machine::Isa;
+
+use crate::jit::{self, Output};
+use crate::target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Shared,
+    Static,
+    Object,
+    Assembly,
+    Ir,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Format> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let unversioned =
+            name.trim_end_matches(|letter: char| letter == '.' || letter.is_ascii_digit());
+        Ok(match path.extension().and_then(|extension| extension.to_str()) {
+            _ if unversioned.ends_with(".so") => Format::Shared,
+            Some("a") => Format::Static,
+            Some("o") => Format::Object,
+            Some("s") => Format::Assembly,
+            Some("ll") => Format::Ir,
+            _ => bail!(
+                "'{}' must end in .so, .a, .o, .s or .ll, which says what to build",
+                path.display()
+            ),
+        })
+    }
+
+    pub fn is_binary(self) -> bool {
+        !matches!(self, Format::Assembly | Format::Ir)
+    }
+
+    /// Whether it can be made of several object files.
+    pub fn is_library(self) -> bool {
+        matches!(self, Format::Shared | Format::Static)
+    }
+
+    pub(super) fn output(self) -> Output {
+        match self {
+            Format::Assembly => Output::Assembly,
+            Format::Ir => Output::Ir,
+            _ => Output::Object,
+        }
+    }
+
+    pub(super) fn package(
+        self,
+        mut parts: Vec<Vec<u8>>,
+        needs: &Needs,
+        linker: &Linker,
+    ) -> Result<Vec<u8>> {
+        match self {
+            Format::Shared => linker.link(&parts, needs.has_threads),
+            Format::Static => {
+                let member = |(at, object)| {
+                    NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, format!("hopt{at}.o"))
+                };
+                let members: Vec<_> = parts.iter().enumerate().map(member).collect();
+                let mut archive = Cursor::new(Vec::new());
+                ar_archive_writer::write_archive_to_stream(
+                    &mut archive,
+                    &members,
+                    ArchiveKind::Gnu,
+                    false,
+                    None,
+                )?;
+                Ok(archive.into_inner())
+            }
+            _ => Ok(parts.swap_remove(0)),
+        }
+    }
+}
+
+/// What some object files need from elsewhere.
+#[derive(Default)]
+pub struct Needs {
+    pub has_threads: bool,
+    pub foreign: Vec<String>,
+}
+
+impl Needs {
+    pub fn of(objects: &[Vec<u8>], format: Format) -> Result<Needs> {
+        let mut needs = Needs::default();
+        for object in objects.iter().filter(|_| format.is_binary()) {
+            for symbol in jit::undefined_symbols(object)? {
+                let name = symbol.to_string_lossy();
+                if name.starts_with("__kmpc_") {
+                    needs.has_threads = true;
+                } else if !name.starts_with("hopt.") && !jit::is_in_c_library(&symbol) {
+                    needs.foreign.push(name.into());
+                }
+            }
+        }
+        Ok(needs)
+    }
+}
+
+/// A C compiler's driver, which knows where the target's libc is.
+pub struct Linker(OsString);
+
+impl Linker {
+    pub fn new(given: Option<OsString>, isa: Isa) -> Linker {
+        let architecture = target::architecture(isa);
+        let is_native = architecture == target::architecture(target::host().isa);
+        let usual = if is_native { "cc".into() } else { format!("{architecture}-linux-gnu-gcc") };
+        Linker(given.unwrap_or(usual.into()))
+    }
+
+    fn link(&self, objects: &[Vec<u8>], has_threads: bool) -> Result<Vec<u8>> {
+        let (folder, name) =
+            (tempfile::tempdir().context("cannot make a temporary folder")?, self.0.display());
+        let (library, mut command) = (folder.path().join("library.so"), Command::new(&self.0));
+        command.args(["-shared", "-Wl,--as-needed", "-o"]).arg(&library);
+        for (at, object) in objects.iter().enumerate() {
+            let path = folder.path().join(format!("{at}.o"));
+            std::fs::write(&path, object).context("cannot write a temporary file")?;
+            command.arg(path);
+        }
+        command.arg("-lm").args(has_threads.then_some("-l:libomp.so.5"));
+        let outcome = command.output().with_context(|| {
+            format!("cannot run the linker '{name}'; install it, name another with --linker, or build a .a or .o")
+        })?;
+        let complaint = String::from_utf8_lossy(&outcome.stderr);
+        ensure!(outcome.status.success(), "the linker '{name}' failed:\n{}", complaint.trim_end());
+        std::fs::read(&library).with_context(|| format!("the linker '{name}' wrote no library"))
+    }
+}

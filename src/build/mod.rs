@@ -1,0 +1,102 @@
+//! `hopt build`: turns modules into a file that needs nothing of hopt's beside it.
+
+pub mod blas;
+pub mod exports;
+mod format;
+pub mod interface;
+pub mod product;
+mod variants;
+
+use anyhow::{Result, ensure};
+use hopt_passes::machine::Machine;
+
+use crate::jit::{self, Unit};
+use crate::mlir::Module;
+use crate::pipeline::{self, Own, Step};
+use crate::source::Source;
+use interface::Interface;
+
+pub use format::{Format, Linker};
+
+/// The code for one CPU, before LLVM has optimized it.
+pub struct Code {
+    pub unit: Unit,
+    pub interface: Interface,
+    /// Object files that it calls into.
+    pub objects: Vec<Vec<u8>>,
+}
+
+impl Code {
+    pub fn lowering(
+        mut module: Module,
+        interface: Interface,
+        options: &pipeline::Options,
+    ) -> Result<Code> {
+        pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
+        let unit = Unit::translate(&module, &jit::Options::new(options.machine(&module)?))?;
+        Ok(Code { unit, interface, objects: Vec::new() })
+    }
+
+    /// Applies `-hopt-all` to a module, and exports its public functions.
+    pub fn of_source(source: &Source, options: &pipeline::Options) -> Result<Code> {
+        let mut module = source.parse()?;
+        let public = exports::survey(&module, source);
+        pipeline::bufferize(&mut module)?;
+        pipeline::run(&mut module, &Step::Own(Own::All), options)?;
+        let interface = exports::add(&module, &public)?;
+        ensure!(
+            !interface.functions.is_empty(),
+            "'{}' has no public function to export",
+            source.name
+        );
+        Code::lowering(module, interface, options)
+    }
+}
+
+pub struct Artifact {
+    pub bytes: Vec<u8>,
+    pub header: String,
+    /// The symbols that it needs, and that neither libc, libm nor OpenMP's runtime has.
+    pub foreign_symbols: Vec<String>,
+}
+
+/// Builds one file from what `compile` gives for each of `machines`.
+pub fn run(
+    machines: &[Machine],
+    compile: &mut dyn FnMut(Machine) -> Result<Code>,
+    format: Format,
+    linker: &Linker,
+) -> Result<Artifact> {
+    let mut machines = machines.to_vec();
+    machines.sort_by_key(|machine| machine.isa.vector_bytes());
+    let (mut units, mut objects, mut interface) = (Vec::new(), Vec::new(), Interface::default());
+    for machine in &machines {
+        let code = compile(*machine)?;
+        code.unit.internalize();
+        units.push((*machine, code.unit));
+        objects.extend(code.objects);
+        interface = code.interface;
+    }
+    let whole = if let [(_, only)] = units.as_slice() {
+        interface
+            .symbols()
+            .into_iter()
+            .try_for_each(|(function, symbol)| only.export(function, symbol))?;
+        only.optimize()?;
+        units.remove(0).1
+    } else {
+        // What chooses the variant has to run on any CPU.
+        let baseline = crate::target::baseline(machines[0].isa);
+        let empty = Module::parse("").expect("nothing parses");
+        let whole = Unit::translate(&empty, &jit::Options::new(baseline))?;
+        variants::join(&whole, &units, &interface)?;
+        whole
+    };
+    objects.insert(0, whole.emit(format.output())?);
+    let needs = format::Needs::of(&objects, format)?;
+    Ok(Artifact {
+        header: interface.header(&machines, needs.has_threads),
+        bytes: format.package(objects, &needs, linker)?,
+        foreign_symbols: needs.foreign,
+    })
+}

@@ -1,0 +1,175 @@
+//! `hopt build`: its flags and its files.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hopt_passes::ir::Scalar;
+use hopt_passes::machine::Machine;
+use hopt_passes::product::{Extent, Factor, Product};
+
+use super::output;
+use crate::build::{self, Code, Format, Linker, interface};
+use crate::source::Source;
+use crate::{diagnostic, hop, pipeline, target};
+
+/// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).args(["input", "matmul", "blas"]))]
+#[command(after_help = "Examples:
+  hopt build kernel.mlir -o libkernel.so
+  hopt build --matmul 128x768x3072 --type f32 -o libmatmul.a
+  hopt build --blas --cpu x86-64,haswell,x86-64-v4 -o libhoptblas.so")]
+pub struct Flags {
+    /// The MLIR file to compile
+    input: Option<PathBuf>,
+    /// The file to write: a .so, .a, .o, .s or .ll
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The C header to write [default: the output's name with .h, beside a library or object]
+    #[arg(long, value_name = "FILE")]
+    header: Option<PathBuf>,
+    /// Build sgemm_, dgemm_, cblas_sgemm and cblas_dgemm
+    #[arg(long)]
+    blas: bool,
+    /// The CPUs to compile for, by LLVM's names. With several, the library picks one when it is loaded [default: the host]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = target::named)]
+    cpu: Vec<Machine>,
+    /// The system to compile for: x86_64-linux-gnu or aarch64-linux-gnu
+    #[arg(long, value_name = "TRIPLE", value_parser = target::of_triple)]
+    target: Option<Machine>,
+    /// The threads to share large products among, through OpenMP
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
+    threads: i64,
+    /// The C compiler that links a shared library [default: cc, or the target's gcc]
+    #[arg(long, value_name = "PROGRAM", env = "HOPT_LINKER")]
+    linker: Option<OsString>,
+    /// Print each choice of the model, and its reason, on standard error
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    product: ProductFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "One product")]
+struct ProductFlags {
+    /// Build C = alpha A B + beta C. A size of ? becomes a parameter
+    #[arg(long, value_name = "MxNxK", value_parser = sizes)]
+    matmul: Option<[Extent; 3]>,
+    /// The type of A and B
+    #[arg(long = "type", value_name = "TYPE", default_value = "f32", conflicts_with_all = ["input", "blas"])]
+    #[arg(value_parser = PossibleValuesParser::new(["f64", "f32", "f16", "bf16", "i8", "i32"]).try_map(|name| Scalar::from_name(&name).ok_or("no such type")))]
+    element: Scalar,
+    /// The factor of A B
+    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["input", "blas"])]
+    alpha: f64,
+    /// The factor of C. With 0, C is only written
+    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["input", "blas"])]
+    beta: f64,
+    /// The matrices that are column-major
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = ["A", "B", "C"], conflicts_with_all = ["input", "blas"])]
+    column_major: Vec<String>,
+    /// The function's name
+    #[arg(long, default_value = "matmul", conflicts_with_all = ["input", "blas"])]
+    name: String,
+}
+
+fn sizes(text: &str) -> Result<[Extent; 3], String> {
+    let size = |part: &str| match part {
+        "?" => Some(None),
+        _ => part.parse().ok().filter(|size| (1..=hop::MAX_SIZE).contains(size)).map(Some),
+    };
+    let sizes: Option<Vec<Extent>> = text.split(['x', 'X']).map(size).collect();
+    sizes.and_then(|sizes| sizes.try_into().ok()).ok_or(format!(
+        "a shape is MxNxK, such as 128x768x3072, each size from 1 to {} or ?",
+        hop::MAX_SIZE
+    ))
+}
+
+impl ProductFlags {
+    fn product(&self) -> Option<Product> {
+        let layouts =
+            ["A", "B", "C"].map(|name| self.column_major.iter().any(|given| given == name));
+        let (alpha, beta) = (Factor::Constant(self.alpha), Factor::Constant(self.beta));
+        Some(Product { alpha, beta, ..Product::with_layouts(self.element, self.matmul?, layouts) })
+    }
+}
+
+impl Flags {
+    /// Empty if the input may choose.
+    fn machines(&self) -> Result<Vec<Machine>> {
+        let mut machines: Vec<Machine> = Vec::new();
+        for cpu in &self.cpu {
+            let (first, own) = (self.target.unwrap_or(self.cpu[0]), target::architecture(cpu.isa));
+            let wanted = target::architecture(first.isa);
+            ensure!(own == wanted, "{} is an {own} CPU, but the library is for {wanted}", cpu.name);
+            machines.extend((!machines.contains(cpu)).then_some(*cpu));
+        }
+        machines.extend(self.target.filter(|_| self.cpu.is_empty()));
+        Ok(machines)
+    }
+
+    fn header(&self, format: Format) -> Option<PathBuf> {
+        let mut path = self.output.clone();
+        while format == Format::Shared && path.extension().is_some_and(|last| last != "so") {
+            path.set_extension("");
+        }
+        self.header.clone().or(format.is_binary().then(|| path.with_extension("h")))
+    }
+}
+
+/// A header that hopt did not write is somebody's source code.
+fn check_replaceable(header: &Path) -> Result<()> {
+    let is_foreign =
+        |text: Vec<u8>| !text.is_empty() && !text.starts_with(interface::BANNER.as_bytes());
+    ensure!(
+        !(header.is_file() && std::fs::read(header).is_ok_and(is_foreign)),
+        "'{}' was not written by hopt, so it is not replaced; name another header with --header",
+        header.display()
+    );
+    output::check_writable(header)
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let format = Format::of(&flags.output)?;
+    let header = flags.header(format);
+    output::check_writable(&flags.output)?;
+    output::check_distinct(flags.input.iter().chain([&flags.output]).chain(&header))?;
+    header.iter().try_for_each(|header| check_replaceable(header))?;
+    let source = flags.input.as_deref().map(Source::read).transpose()?;
+    let outcome = compile(flags, source.as_ref(), format);
+    source.iter().for_each(|source| output::note(&source.render(&diagnostic::take())));
+    let artifact = outcome?;
+    if !artifact.foreign_symbols.is_empty() {
+        let symbols = artifact.foreign_symbols.join(", ");
+        output::note(&format!("warning: the program that links this must define {symbols}\n"));
+    }
+    let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
+    output::write_together(
+        &[&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat(),
+    )
+}
+
+fn compile(flags: &Flags, source: Option<&Source>, format: Format) -> Result<build::Artifact> {
+    let mut machines = flags.machines()?;
+    if machines.is_empty() {
+        let recorded = source.filter(|source| source.text.contains("hopt.cpu"));
+        let recorded = recorded.map(|source| target::recorded(&source.parse()?)).transpose()?;
+        machines.push(recorded.flatten().unwrap_or_else(target::host));
+    }
+    let mut compile = |machine| {
+        let options = pipeline::Options {
+            cpu: Some(machine),
+            threads: flags.threads,
+            is_explaining: flags.explain,
+        };
+        match (source, flags.product.product()) {
+            (Some(source), _) => Code::of_source(source, &options),
+            (_, Some(product)) => build::product::compile(&product, &flags.product.name, &options),
+            _ => build::blas::compile(&options),
+        }
+    };
+    build::run(&machines, &mut compile, format, &Linker::new(flags.linker.clone(), machines[0].isa))
+}

@@ -1,0 +1,56 @@
+//! `hopt info`: what a report of a fault or a speed should say about the installation.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use hopt_passes::ir::Scalar;
+
+use super::output;
+use crate::bench::peers::{self, Peers};
+use crate::{jit, target};
+
+/// Prints the versions, the CPU as the machine model sees it, and the libraries that `hopt bench` finds
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hopt info")]
+pub struct Flags {
+    /// Where to look for libraries first [default: where scripts/peers.sh installs them]
+    #[arg(long, value_name = "DIR", env = "HOPT_PEERS")]
+    peers: Option<PathBuf>,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let (host, isa) = (target::host(), target::host().isa);
+    let cache = |level: usize| {
+        format!("{} KiB, {} ways", host.caches[level].bytes >> 10, host.caches[level].ways)
+    };
+    let mut rows = vec![
+        ("hopt", env!("CARGO_PKG_VERSION").into()),
+        ("LLVM, MLIR", jit::llvm_version()),
+        ("ISL", hopt_passes::isl::version()),
+        ("CPU", format!("{}, which reports itself as {}", host.name, jit::host_cpu_name())),
+        (
+            "vectors",
+            format!(
+                "{}: {} registers of {} f32",
+                isa.name(),
+                isa.registers(),
+                host.lanes(Scalar::F32)
+            ),
+        ),
+        (
+            "FMA",
+            format!("{} in each cycle, with a latency of {}", host.fma_ports, host.fma_latency),
+        ),
+        ("L1", cache(0)),
+        ("L2", cache(1)),
+        ("L3", cache(2)),
+    ];
+    let found =
+        Peers::find(flags.peers.clone().or_else(peers::default_directory).as_deref(), &host, 1);
+    let present =
+        found.blas.iter().chain(&found.xsmm).map(|peer| format!("{} {}", peer.name, peer.version));
+    rows.extend(present.chain(found.complaints).map(|peer| ("peer", peer)));
+    output::print(
+        &rows.iter().map(|(name, value)| format!("{name:<12}{value}\n")).collect::<String>(),
+    )
+}
