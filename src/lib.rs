@@ -25,11 +25,18 @@ mod hop;
 mod jit;
 mod kernel;
 mod mlir;
+mod npy;
+mod operator;
 mod pipeline;
 mod run;
 mod source;
 mod target;
 #[cfg(test)]
 mod tests;
+pub mod tune;
 
-pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};
+pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Operator, Output};
+pub use hopt_passes::ir::{Reduction, Scalar, Unary};
+pub use hopt_passes::machine::Machine;
+pub use hopt_passes::{schedule, space, te};
+pub use target::host;

@@ -75,17 +75,6 @@ fn check_scopes(block: &mut Block, bound: &mut Vec<Var>) -> Result<(), Fault> {
     Ok(())
 }
 
-fn apply(kind: Binary, a: f64, b: f64) -> f64 {
-    match kind {
-        Binary::Add => a + b,
-        Binary::Sub => a - b,
-        Binary::Mul => a * b,
-        Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
-        Binary::Max => a.max(b),
-        Binary::Min => a.min(b),
-    }
-}
-
 struct State<'a> {
     kernel: &'a Kernel,
     memory: Vec<Array>,
@@ -169,7 +158,7 @@ impl State<'_> {
             return Err(Fault::BadValue(value));
         }
         self.each_lane(access, |lane, cell| {
-            *cell = kind.map_or(lanes[lane], |kind| apply(kind, *cell, lanes[lane]));
+            *cell = kind.map_or(lanes[lane], |kind| kind.apply(*cell, lanes[lane]));
         })
     }
 
@@ -183,7 +172,10 @@ impl State<'_> {
                     self.block(if holds { &branch.then } else { &branch.otherwise }, &[])?;
                 }
                 Stmt::Let(value, op) => {
-                    let lanes = self.evaluate(op, value.ty.lanes as usize)?;
+                    let mut lanes = self.evaluate(op, value.ty.lanes as usize)?;
+                    if !value.ty.element.is_float() {
+                        lanes.iter_mut().for_each(|lane| *lane = lane.trunc());
+                    }
                     self.set(*value, lanes)?;
                 }
                 Stmt::Store(access, value) => self.write(access, *value, None)?,
@@ -231,13 +223,33 @@ impl State<'_> {
             }
             Op::Binary(kind, a, b) => {
                 let pairs = self.get(*a)?.into_iter().zip(self.get(*b)?);
-                pairs.map(|(a, b)| apply(*kind, a, b)).collect()
+                pairs.map(|(a, b)| kind.apply(a, b)).collect()
             }
-            Op::Widen(value) => self.get(*value)?,
+            Op::Lookup { access, axis, position } => {
+                let (mut access, last) =
+                    (access.clone(), self.memory[access.buffer.0].shape[*axis] - 1);
+                access.index[*axis] = (self.get(*position)?[0] as i64).clamp(0, last).into();
+                self.evaluate(&Op::Load(access), width)?
+            }
+            Op::Index(index) => vec![self.least(std::slice::from_ref(index)) as f64],
+            Op::Unary(kind, value) => {
+                self.get(*value)?.into_iter().map(|x| kind.apply(x)).collect()
+            }
+            Op::Choose(test, values) => {
+                let [a, b, then, otherwise] = values.map(|value| self.get(value));
+                let (a, b, then, otherwise) = (a?, b?, then?, otherwise?);
+                (0..width)
+                    .map(|at| if test.holds(a[at], b[at]) { then[at] } else { otherwise[at] })
+                    .collect()
+            }
+            Op::Assemble(values) => {
+                values.iter().map(|value| Ok(self.get(*value)?[0])).collect::<Result<_, _>>()?
+            }
+            Op::Widen(value) | Op::Convert(value) => self.get(*value)?,
             Op::Broadcast(value) => self.get(*value)?.repeat(width),
             Op::Reduce(kind, value) => {
                 let lanes = self.get(*value)?.into_iter();
-                lanes.reduce(|a, b| apply(kind.binary(), a, b)).into_iter().collect()
+                lanes.reduce(|a, b| kind.binary().apply(a, b)).into_iter().collect()
             }
             Op::Shuffle(a, b, picks) => {
                 let lanes = [self.get(*a)?, self.get(*b)?].concat();

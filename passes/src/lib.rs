@@ -5,6 +5,8 @@
 //! - [`primitives`] are checked rewrites. They know loops and accesses, not matmul.
 //! - [`pass`] has one module for each `-hopt*` flag. A pass chooses where primitives act.
 //! - [`machine`] and [`model`] choose tile sizes for a [`product`].
+//! - [`te`] describes any dense operator, a [`schedule`] turns that into loops, and [`space`] has the
+//!   schedules that are worth trying.
 
 #![deny(unsafe_code)]
 
@@ -18,6 +20,9 @@ pub mod pass;
 pub mod primitives;
 pub mod product;
 mod refusal;
+pub mod schedule;
+pub mod space;
+pub mod te;
 
 pub use refusal::Refusal;
 

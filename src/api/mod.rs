@@ -1,10 +1,12 @@
-//! The safe interface for Rust programs: compile a product, and call it.
+//! The safe interface for Rust programs: compile a product or a tensor expression, and call it.
 
 mod matrix;
+mod operator;
 #[allow(unsafe_code)]
 mod product;
 
 pub use matrix::{Element, Input, Layout, Output};
+pub use operator::Operator;
 pub use product::{Kernel, Matmul};
 
 /// Why a kernel could not be compiled or called.
@@ -17,6 +19,9 @@ pub enum Error {
     /// A slice does not have one element for each of the matrix's.
     #[error("{operand} has {found} elements, but the kernel takes {expected}")]
     Length { operand: char, expected: usize, found: usize },
+    /// The inputs of an [`Operator`] are not those of its DAG.
+    #[error("{0}")]
+    Input(String),
     /// The compiler refused, for the reason given.
     #[error("{0}")]
     Compile(String),

@@ -106,8 +106,7 @@ impl<T: Element> Matmul<T> {
         let product = Product { alpha, beta, ..Product::with_layouts(T::SCALAR, sizes, layouts) };
         let text = hop::text::function(&product, &self.attributes);
         let program = compiling(|| {
-            let options =
-                pipeline::Options { cpu: Some(target::host()), threads, ..Default::default() };
+            let options = pipeline::Options::new(target::host(), threads);
             run::compile(&text, "product", &[Own::All], &options, Vec::new())
         })?;
         Ok(Kernel { description: self.clone(), program })

@@ -21,11 +21,18 @@ fn escape(text: &str) -> String {
     plain.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-fn text(x: f64, y: f64, style: &str, words: &str) -> String {
+pub fn text(x: f64, y: f64, style: &str, words: &str) -> String {
     format!("<text x=\"{x:.1}\" y=\"{y:.1}\" {style}>{}</text>\n", escape(words))
 }
 
-fn line(from: (f64, f64), to: (f64, f64), colour: &str) -> String {
+pub fn open((width, height): (f64, f64)) -> String {
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {height}\" font-family=\"sans-serif\" font-size=\"12\">\n\
+         <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
+    )
+}
+
+pub fn line(from: (f64, f64), to: (f64, f64), colour: &str) -> String {
     format!(
         "<path d=\"M{:.1} {:.1}L{:.1} {:.1}\" stroke=\"{colour}\"/>\n",
         from.0, from.1, to.0, to.1
@@ -54,11 +61,7 @@ pub fn svg(report: &Report, has_others: bool) -> String {
     let x = |value: f64| LEFT + LENGTH * value.min(most) / most;
     let bottom = TOP + PITCH * bars.len() as f64;
 
-    let mut out = format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {}\" font-family=\"sans-serif\" font-size=\"12\">\n\
-         <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n",
-        bottom + 32.0
-    );
+    let mut out = open((WIDTH, bottom + 32.0));
     let over = |baseline: &str| format!("Speed over {baseline}: median and quartiles");
     let title = match report.races.first() {
         _ if !has_ratios => "Share of the FMA peak".into(),

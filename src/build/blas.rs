@@ -16,43 +16,27 @@ const GEMM: &str = include_str!("../../runtime/gemm.mlir");
 const PRECISIONS: [(&str, &str, &str); 2] = [("s", "f32", "float"), ("d", "f64", "double")];
 
 fn routines(letter: &str, real: &str) -> [Function; 2] {
-    let names = "transa transb m n k alpha a lda b ldb beta c ldc";
-    let parameter = |name: &str, is_fortran: bool| {
+    let parameter = |name: &str| {
         let ty = match name {
-            "transa" | "transb" if is_fortran => "char",
+            "transa" | "transb" => "char",
             "alpha" | "beta" | "a" | "b" | "c" => real,
             _ => "int",
         };
-        match is_fortran || ["a", "b", "c"].contains(&name) {
-            true => Parameter {
-                remark: None,
-                ..Parameter::pointer(ty, name == "c", name, String::new())
-            },
-            false => Parameter::value(ty, name),
-        }
+        Parameter { remark: None, ..Parameter::pointer(ty, name == "c", name, String::new()) }
     };
-    let routine = |symbol: String, names: &str, is_fortran: bool, summary: &str| Function {
-        definition: symbol.clone(),
-        symbol,
-        summary: vec![summary.into()],
-        prototype: Some((
-            "void",
-            names.split(' ').map(|name| parameter(name, is_fortran)).collect(),
-        )),
-    };
+    let parameters = "transa transb m n k alpha a lda b ldb beta c ldc".split(' ').map(parameter);
+    let (fortran, c) = (format!("{letter}gemm_"), format!("cblas_{letter}gemm"));
+    let summary =
+        vec![format!("C = alpha op(A) op(B) + beta C, column-major. For {c}, include <cblas.h>.")];
     [
-        routine(
-            format!("{letter}gemm_"),
-            names,
-            true,
-            "C = alpha op(A) op(B) + beta C, column-major.",
-        ),
-        routine(
-            format!("cblas_{letter}gemm"),
-            &format!("layout {names}"),
-            false,
-            "The same, with the constants of cblas.h: 101 is row-major, and 111 is not transposed.",
-        ),
+        Function {
+            definition: fortran.clone(),
+            symbol: fortran,
+            summary,
+            prototype: Some(("void", parameters.collect())),
+        },
+        // A prototype here would conflict with that of cblas.h, which has enumerations in it.
+        Function { definition: c.clone(), symbol: c, summary: Vec::new(), prototype: None },
     ]
 }
 

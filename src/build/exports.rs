@@ -36,23 +36,29 @@ fn c_value(ty: Type) -> Option<&'static str> {
 
 /// What bufferization erases of a public function.
 pub struct Public {
-    name: String,
+    pub name: String,
     /// Each parameter's name, and whether it may be written.
     parameters: Vec<(String, bool)>,
     returns_tensor: Vec<bool>,
 }
 
-fn signature(function: Op) -> (Vec<Type>, Vec<Type>) {
+pub fn signature(function: Op) -> (Vec<Type>, Vec<Type>) {
     let ty = function.get("function_type").and_then(attribute::as_type);
     ty.and_then(types::as_function).unwrap_or_default()
 }
 
+/// It also keeps bufferization from reusing the memory of the tensors that callers pass.
 pub fn survey(module: &Module, source: &Source) -> Vec<Public> {
     let public = |function: Op| {
         let is_public = function.string("sym_visibility").is_none_or(|kind| kind == "public");
         let body = function.entry(0).filter(|_| is_public && function.is("func.func"))?;
-        let parameter =
-            |(at, value)| (source.argument_name(value, at), usage::may_be_written(value));
+        let parameter = |(at, value): (usize, Value)| {
+            let is_tensor = value.r#type().is_tensor();
+            is_tensor.then(|| {
+                raw::set_argument(function, at, "bufferization.writable", attribute::boolean(false))
+            });
+            (source.argument_name(value, at), !is_tensor && usage::may_be_written(value))
+        };
         Some(Public {
             name: function.string("sym_name")?,
             parameters: arguments(body).into_iter().enumerate().map(parameter).collect(),
@@ -133,10 +139,6 @@ struct Wrapper {
     result: Option<Type>,
 }
 
-fn is_row_major(memref: &MemRef, ty: Type) -> bool {
-    MemRef::dense(memref.element, &memref.sizes) == ty
-}
-
 impl Wrapper {
     fn plan(function: Op, public: &Public) -> Result<Wrapper, String> {
         let mut wrapper = Wrapper { parameters: Vec::new(), types: Vec::new(), result: None };
@@ -147,26 +149,31 @@ impl Wrapper {
                 .ok_or(format!("it takes a {}", raw::type_text(*ty)))?;
         }
         for (ty, is_tensor) in results.into_iter().zip(&public.returns_tensor) {
-            let is_static = raw::shape(ty).is_some_and(|(_, sizes)| !sizes.contains(&None));
             let taken = match () {
-                () if *is_tensor && is_static => wrapper.take(ty, "result", true),
+                () if *is_tensor => wrapper.point_at(ty, "result", true).map(drop),
                 () => c_value(ty).and_then(|_| wrapper.result.replace(ty).is_none().then_some(())),
             };
-            taken.ok_or("C can be given one number, and tensors of static shape, as results")?;
+            taken.ok_or("C can be given one number, and tensors, as results; llvm.emit_c_interface gives others")?;
         }
         Ok(wrapper)
     }
 
-    fn take(&mut self, ty: Type, name: &str, is_written: bool) -> Option<()> {
-        let Some(memref) = MemRef::of(ty).filter(|memref| memref.space.is_none()) else {
-            self.parameters.push(Parameter::value(c_value(ty)?, name));
-            self.types.push(ty);
-            return Some(());
-        };
+    fn point_at(&mut self, ty: Type, name: &str, is_written: bool) -> Option<MemRef> {
+        let memref = MemRef::of(ty).filter(|memref| memref.space.is_none())?;
         let element = c_element(&raw::type_text(memref.element))?;
         self.parameters.push(Parameter::pointer(element, is_written, name, raw::type_text(ty)));
         self.types.push(types::pointer());
-        let strides: &[Extent] = if is_row_major(&memref, ty) { &[] } else { &memref.strides };
+        Some(memref)
+    }
+
+    fn take(&mut self, ty: Type, name: &str, is_written: bool) -> Option<()> {
+        if !ty.is_mem_ref() {
+            self.parameters.push(Parameter::value(c_value(ty)?, name));
+            self.types.push(ty);
+            return Some(());
+        }
+        let memref = self.point_at(ty, name, is_written)?;
+        let strides: &[Extent] = if memref.is_row_major(ty) { &[] } else { &memref.strides };
         for (what, extents) in [("size", &memref.sizes[..]), ("stride", strides)] {
             for axis in (0..extents.len()).filter(|axis| extents[*axis].is_none()) {
                 self.parameters.push(Parameter::value("int64_t", &format!("{name}_{what}{axis}")));
@@ -195,7 +202,13 @@ impl Wrapper {
         // Upstream's deallocation has every returned tensor own its memory.
         let is_owned = function.get(crate::pipeline::LEAKS).is_none();
         for array in arrays {
-            at.op("memref.copy", &[array, receive(at, array.r#type(), &mut given)]).finish();
+            let sizes = raw::shape(array.r#type())
+                .into_iter()
+                .flat_map(|(_, sizes)| sizes.into_iter().enumerate());
+            let open =
+                sizes.filter(|(_, size)| size.is_none()).map(|(axis, _)| at.dim(array, axis));
+            let target = receive(at, array.r#type(), &mut given.next().into_iter().chain(open));
+            at.op("memref.copy", &[array, target]).finish();
             is_owned.then(|| at.op("memref.dealloc", &[array]).finish());
         }
         at.op("func.return", &numbers).finish();
@@ -206,7 +219,7 @@ impl Wrapper {
 }
 
 /// The value of type `ty` that the next few parameters stand for.
-fn receive(at: Builder, ty: Type, given: &mut impl Iterator<Item = Value>) -> Value {
+pub fn receive(at: Builder, ty: Type, given: &mut impl Iterator<Item = Value>) -> Value {
     let mut next = || given.next().expect("the parameters were planned from the same types");
     let Some(memref) = MemRef::of(ty) else { return next() };
     let base = at.pointee(next(), memref.element);
@@ -215,7 +228,7 @@ fn receive(at: Builder, ty: Type, given: &mut impl Iterator<Item = Value>) -> Va
         .iter()
         .map(|size| size.map_or_else(&mut next, |size| at.index(size)))
         .collect();
-    let mut stride = |axis: usize| match is_row_major(&memref, ty) {
+    let mut stride = |axis: usize| match memref.is_row_major(ty) {
         true => sizes[axis + 1..].iter().fold(at.index(1), |product, size| {
             at.op("arith.muli", &[product, *size]).value(types::index())
         }),

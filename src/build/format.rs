@@ -109,26 +109,38 @@ impl Needs {
 }
 
 /// A C compiler's driver, which knows where the target's libc is.
-pub struct Linker(OsString);
+pub struct Linker {
+    program: OsString,
+    /// The name with its major version, for a library that has one.
+    soname: Option<String>,
+}
 
 impl Linker {
-    pub fn new(given: Option<OsString>, isa: Isa) -> Linker {
+    pub fn new(given: Option<OsString>, isa: Isa, output: &Path) -> Linker {
         let architecture = target::architecture(isa);
         let is_native = architecture == target::architecture(target::host().isa);
         let usual = if is_native { "cc".into() } else { format!("{architecture}-linux-gnu-gcc") };
-        Linker(given.unwrap_or(usual.into()))
+        let name = output.file_name().unwrap_or_default().to_string_lossy();
+        let major = name
+            .rsplit_once(".so.")
+            .and_then(|(stem, version)| Some(format!("{stem}.so.{}", version.split('.').next()?)));
+        Linker { program: given.unwrap_or(usual.into()), soname: major }
     }
 
     fn link(&self, objects: &[Vec<u8>], has_threads: bool) -> Result<Vec<u8>> {
-        let (folder, name) =
-            (tempfile::tempdir().context("cannot make a temporary folder")?, self.0.display());
-        let (library, mut command) = (folder.path().join("library.so"), Command::new(&self.0));
+        let (folder, name) = (
+            tempfile::tempdir().context("cannot make a temporary folder")?,
+            self.program.display(),
+        );
+        let (library, mut command) =
+            (folder.path().join("library.so"), Command::new(&self.program));
         command.args(["-shared", "-Wl,--as-needed", "-o"]).arg(&library);
         for (at, object) in objects.iter().enumerate() {
             let path = folder.path().join(format!("{at}.o"));
             std::fs::write(&path, object).context("cannot write a temporary file")?;
             command.arg(path);
         }
+        command.args(self.soname.iter().flat_map(|name| ["-Xlinker", "-soname", "-Xlinker", name]));
         command.arg("-lm").args(has_threads.then_some("-l:libomp.so.5"));
         let outcome = command.output().with_context(|| {
             format!("cannot run the linker '{name}'; install it, name another with --linker, or build a .a or .o")

@@ -17,7 +17,8 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast \
     struct switch template this thread_local throw true try typedef typeid typename typeof \
     typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq \
-    linux unix NULL I complex errno std main";
+    linux unix NULL I complex errno std main assert atexit at_quick_exit EOF stdin stdout stderr \
+    signbit isfinite isnormal fpclassify offsetof va_arg NAN INFINITY M_E M_PI FILE";
 
 /// A C identifier that is as close to `name` as can be.
 pub fn identifier(name: &str) -> String {
@@ -107,8 +108,10 @@ impl Function {
 #[derive(Clone, Debug, Default)]
 pub struct Interface {
     pub functions: Vec<Function>,
-    /// The types and constants that the prototypes need.
+    /// The types that the prototypes need.
     pub definitions: BTreeSet<String>,
+    /// The sizes of buffers that callers provide, as macros.
+    pub sizes: Vec<(String, i64)>,
 }
 
 impl Interface {
@@ -123,8 +126,10 @@ impl Interface {
             .map(|machine| format!("{} ({})", machine.name, machine.isa.name()))
             .collect();
         let libraries = if has_threads { "-lm and LLVM's OpenMP runtime, -lomp" } else { "-lm" };
+        let sizes = self.sizes.iter().map(|(name, size)| format!("#define {name} {size}\n"));
         let declarations = self.functions.iter().filter_map(Function::declaration);
-        let parts: Vec<String> = self.definitions.iter().cloned().chain(declarations).collect();
+        let parts: Vec<String> =
+            self.definitions.iter().cloned().chain(sizes).chain(declarations).collect();
         format!(
             "{BANNER} The code is for {}.\n \
              * A static library or an object needs {libraries}.\n \

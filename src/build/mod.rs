@@ -2,6 +2,7 @@
 
 pub mod blas;
 pub mod exports;
+pub mod expression;
 mod format;
 pub mod interface;
 pub mod product;
@@ -42,11 +43,12 @@ impl Code {
         let mut module = source.parse()?;
         let public = exports::survey(&module, source);
         pipeline::bufferize(&mut module)?;
+        pipeline::run(&mut module, &Step::Own(Own::Operators), options)?;
         pipeline::run(&mut module, &Step::Own(Own::All), options)?;
         let interface = exports::add(&module, &public)?;
         ensure!(
             !interface.functions.is_empty(),
-            "'{}' has no public function to export",
+            "'{}' has no public function that can be exported",
             source.name
         );
         Code::lowering(module, interface, options)
@@ -75,7 +77,12 @@ pub fn run(
         code.unit.internalize();
         units.push((*machine, code.unit));
         objects.extend(code.objects);
-        interface = code.interface;
+        let earlier = std::mem::replace(&mut interface, code.interface).sizes;
+        interface
+            .sizes
+            .iter_mut()
+            .zip(earlier)
+            .for_each(|((_, size), (_, other))| *size = other.max(*size));
     }
     let whole = if let [(_, only)] = units.as_slice() {
         interface
@@ -87,7 +94,7 @@ pub fn run(
     } else {
         // What chooses the variant has to run on any CPU.
         let baseline = crate::target::baseline(machines[0].isa);
-        let empty = Module::parse("").expect("nothing parses");
+        let empty = crate::operator::empty_module();
         let whole = Unit::translate(&empty, &jit::Options::new(baseline))?;
         variants::join(&whole, &units, &interface)?;
         whole

@@ -3,11 +3,22 @@
 use anyhow::Result;
 use hopt_passes::product::{Extent, Factor, Major, Product};
 
+use hopt_passes::te::Cells;
+
 use super::{Code, interface};
 use crate::source::Source;
 use crate::{hop, pipeline};
 
 pub fn compile(product: &Product, name: &str, options: &pipeline::Options) -> Result<Code> {
+    for factor in [product.alpha, product.beta] {
+        let (Factor::Constant(value), element) = (factor, product.c.element) else { continue };
+        let stored = Cells::Floats(vec![value]).cast(element).into_floats()[0];
+        let fits = if element.is_float() { stored.is_finite() } else { stored == value };
+        anyhow::ensure!(
+            fits,
+            "alpha and beta must be finite numbers that {element} holds, but one is {value:?}"
+        );
+    }
     let source = Source { name: "--matmul".into(), text: hop::text::function(product, "") };
     let mut code = Code::of_source(&source, options)?;
     let function = &mut code.interface.functions[0];

@@ -9,10 +9,10 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
 
+use super::input::{Input, ScheduleFlags};
 use super::output;
 use crate::build::{self, Code, Format, Linker, interface};
-use crate::source::Source;
-use crate::{diagnostic, hop, pipeline, target};
+use crate::{hop, pipeline, target};
 
 /// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ use crate::{diagnostic, hop, pipeline, target};
   hopt build --matmul 128x768x3072 --type f32 -o libmatmul.a
   hopt build --blas --cpu x86-64,haswell,x86-64-v4 -o libhoptblas.so")]
 pub struct Flags {
-    /// The MLIR file to compile
+    /// The file to compile: MLIR, or a tensor expression (.te)
     input: Option<PathBuf>,
     /// The file to write: a .so, .a, .o, .s or .ll
     #[arg(short, long, value_name = "FILE")]
@@ -30,6 +30,9 @@ pub struct Flags {
     /// The C header to write [default: the output's name with .h, beside a library or object]
     #[arg(long, value_name = "FILE")]
     header: Option<PathBuf>,
+    /// The function's name, for a product or an expression [default: matmul, or the file's stem]
+    #[arg(long, conflicts_with = "blas")]
+    name: Option<String>,
     /// Build sgemm_, dgemm_, cblas_sgemm and cblas_dgemm
     #[arg(long)]
     blas: bool,
@@ -48,6 +51,8 @@ pub struct Flags {
     /// Print each choice of the model, and its reason, on standard error
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    schedules: ScheduleFlags,
     #[command(flatten)]
     product: ProductFlags,
 }
@@ -71,9 +76,6 @@ struct ProductFlags {
     /// The matrices that are column-major
     #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = ["A", "B", "C"], conflicts_with_all = ["input", "blas"])]
     column_major: Vec<String>,
-    /// The function's name
-    #[arg(long, default_value = "matmul", conflicts_with_all = ["input", "blas"])]
-    name: String,
 }
 
 fn sizes(text: &str) -> Result<[Extent; 3], String> {
@@ -138,9 +140,9 @@ pub fn run(flags: &Flags) -> Result<()> {
     output::check_writable(&flags.output)?;
     output::check_distinct(flags.input.iter().chain([&flags.output]).chain(&header))?;
     header.iter().try_for_each(|header| check_replaceable(header))?;
-    let source = flags.input.as_deref().map(Source::read).transpose()?;
-    let outcome = compile(flags, source.as_ref(), format);
-    source.iter().for_each(|source| output::note(&source.render(&diagnostic::take())));
+    let input = flags.input.as_deref().map(Input::read).transpose()?;
+    let outcome = compile(flags, input.as_ref(), format);
+    input.iter().for_each(|input| input.report(()));
     let artifact = outcome?;
     if !artifact.foreign_symbols.is_empty() {
         let symbols = artifact.foreign_symbols.join(", ");
@@ -152,24 +154,34 @@ pub fn run(flags: &Flags) -> Result<()> {
     )
 }
 
-fn compile(flags: &Flags, source: Option<&Source>, format: Format) -> Result<build::Artifact> {
+fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build::Artifact> {
     let mut machines = flags.machines()?;
-    if machines.is_empty() {
-        let recorded = source.filter(|source| source.text.contains("hopt.cpu"));
-        let recorded = recorded.map(|source| target::recorded(&source.parse()?)).transpose()?;
-        machines.push(recorded.flatten().unwrap_or_else(target::host));
+    if let Some(Input::Module(source)) = input.filter(|_| machines.is_empty())
+        && source.text.contains("hopt.cpu")
+    {
+        machines.extend(target::recorded(&source.parse()?)?);
     }
+    machines.extend(machines.is_empty().then(target::host));
+    let stem =
+        flags.input.as_ref().and_then(|input| input.file_stem()).map(|stem| stem.to_string_lossy());
+    let name = flags.name.as_deref().or(stem.as_deref()).unwrap_or("matmul");
     let mut compile = |machine| {
         let options = pipeline::Options {
-            cpu: Some(machine),
-            threads: flags.threads,
             is_explaining: flags.explain,
+            ..pipeline::Options::new(machine, flags.threads)
         };
-        match (source, flags.product.product()) {
-            (Some(source), _) => Code::of_source(source, &options),
-            (_, Some(product)) => build::product::compile(&product, &flags.product.name, &options),
-            _ => build::blas::compile(&options),
+        let options = flags.schedules.apply_to(options)?;
+        match (input, flags.product.product()) {
+            (Some(Input::Module(source)), _) => Code::of_source(source, &options),
+            (Some(Input::Expression(dag)), _) => build::expression::compile(dag, name, &options),
+            (None, Some(product)) => build::product::compile(&product, name, &options),
+            (None, None) => build::blas::compile(&options),
         }
     };
-    build::run(&machines, &mut compile, format, &Linker::new(flags.linker.clone(), machines[0].isa))
+    build::run(
+        &machines,
+        &mut compile,
+        format,
+        &Linker::new(flags.linker.clone(), machines[0].isa, &flags.output),
+    )
 }

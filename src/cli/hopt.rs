@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use super::{bench, build, info, output};
+use super::{bench, build, execute, info, output, tune};
 
 /// Compiles matrix products and other dense operators to library-speed code.
 #[derive(Parser)]
@@ -12,8 +12,13 @@ use super::{bench, build, info, output};
 #[command(after_help = "Example:\n  hopt build --matmul 128x768x3072 --type f32 -o libmatmul.so")]
 enum Command {
     Build(build::Flags),
+    Run(execute::Flags),
+    Tune(tune::Flags),
     Bench(bench::Flags),
     Info(info::Flags),
+    /// Measures the candidates of a tuner, which it reads from standard input
+    #[command(hide = true)]
+    Worker,
     /// Prints a script that completes the flags of hopt, hopt-opt or hopt-run in a shell
     #[command(after_help = "Example:\n  source <(hopt completions bash)")]
     Completions {
@@ -26,6 +31,9 @@ enum Command {
 pub fn main() -> Result<()> {
     match Command::try_parse()? {
         Command::Build(flags) => build::run(&flags),
+        Command::Run(flags) => execute::run(&flags),
+        Command::Tune(flags) => tune::run(&flags),
+        Command::Worker => crate::tune::worker::serve(),
         Command::Bench(flags) => bench::run(&flags),
         Command::Info(flags) => info::run(&flags),
         Command::Completions { shell, program } => {

@@ -2,11 +2,14 @@
 
 mod bench;
 mod build;
+mod execute;
 mod hopt;
 mod info;
+mod input;
 mod opt;
 pub mod output;
 mod run;
+mod tune;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -26,7 +29,7 @@ pub struct TargetFlags {
     /// The CPU to compile for, by LLVM's name [default: the one the module records, or the host]
     #[arg(long, value_name = "NAME", value_parser = target::named)]
     pub cpu: Option<Machine>,
-    /// The threads that -hopt-all and -hopt-parallel share a large product among
+    /// The threads to share large work among, through OpenMP [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
     pub threads: Option<i64>,
     /// Print each choice of the model, and its reason, on standard error
@@ -40,6 +43,7 @@ impl TargetFlags {
             cpu: self.cpu,
             threads: self.threads.unwrap_or(1),
             is_explaining: self.explain,
+            ..pipeline::Options::default()
         }
     }
 }

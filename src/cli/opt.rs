@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser};
 
+use super::input::ScheduleFlags;
 use super::{TargetFlags, flag_name, llvm_style_arguments, output};
 use crate::diagnostic::{self, Failed};
 use crate::mlir::{Module, context};
@@ -61,6 +62,8 @@ struct Flags {
     /// Accepted for mlir-opt's sake; the module is always verified after each pass
     #[arg(long)]
     verify_each: bool,
+    #[command(flatten)]
+    schedules: ScheduleFlags,
 }
 
 fn pass_help() -> String {
@@ -122,6 +125,7 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
 
 struct Driver {
     flags: Flags,
+    options: pipeline::Options,
     steps: Vec<Step>,
     /// Seconds for parsing, for each step, and for printing.
     times: Vec<f64>,
@@ -160,7 +164,7 @@ impl Driver {
         for at in 0..self.steps.len() {
             self.dump(self.flags.mlir_print_ir_before_all, "Before", at, &module);
             self.timed(1 + at, |driver| {
-                pipeline::run(&mut module, &driver.steps[at], &driver.flags.target.options())
+                pipeline::run(&mut module, &driver.steps[at], &driver.options)
             })?;
             self.dump(self.flags.mlir_print_ir_after_all, "After", at, &module);
         }
@@ -201,7 +205,8 @@ pub fn main() -> Result<()> {
     let (flags, steps) = parse_arguments()?;
     context().set_allow_unregistered_dialects(flags.allow_unregistered_dialect);
     let source = Source::read(&flags.input)?;
-    let mut driver = Driver { flags, times: vec![0.0; steps.len() + 2], steps };
+    let options = flags.schedules.apply_to(flags.target.options())?;
+    let mut driver = Driver { flags, options, times: vec![0.0; steps.len() + 2], steps };
     let (texts, outcomes): (Vec<String>, Vec<bool>) = if driver.flags.split_input_file {
         source.split().map(|part| driver.process(&part)).unzip()
     } else {

@@ -1,9 +1,10 @@
 //! Writes results so that a file is never left half written.
 
 use std::fs;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
@@ -84,4 +85,38 @@ fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, Pa
         draft.as_file().set_permissions(metadata.permissions())?;
     }
     Ok(Some((draft, target)))
+}
+
+/// Progress on standard error. A terminal gets one line that changes, and a log one every few seconds.
+#[derive(Default)]
+pub struct StatusLine {
+    last: Option<Instant>,
+}
+
+impl StatusLine {
+    pub fn show(&mut self, text: &str) {
+        let text = text.replace(char::is_control, " ");
+        if std::io::stderr().is_terminal() {
+            note(&format!("\r\x1b[K{text:.78}"));
+        } else if self.last.is_none_or(|last| last.elapsed().as_secs() >= 3) {
+            note(&(text + "\n"));
+        } else {
+            return;
+        }
+        self.last = Some(Instant::now());
+    }
+
+    /// Writes text that stays.
+    pub fn interrupt(&mut self, text: &str) {
+        if self.last.is_some() && std::io::stderr().is_terminal() {
+            note("\r\x1b[K");
+        }
+        note(text);
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        self.interrupt("");
+    }
 }

@@ -171,7 +171,7 @@ fn random_array(at: usize, ty: Type, random: &mut fastrand::Rng) -> Result<Array
     });
     let Some((element, sizes, given, offset)) = layout else {
         bail!(
-            "argument {at} of the entry is {}; only static memrefs of f64, f32, f16, bf16, i8 or i32 can be filled",
+            "argument {at} of the entry is {}; only static memrefs of f64, f32, f16, bf16 or i8 to i64 can be filled",
             raw::type_text(ty)
         );
     };
@@ -187,13 +187,8 @@ fn random_array(at: usize, ty: Type, random: &mut fastrand::Rng) -> Result<Array
         strides[axis] = given[axis].unwrap_or(span);
         span = span.saturating_add(given[axis].map_or(reach(sizes[axis], span), |_| 0));
     }
-    let array = Array::strided(
-        element,
-        &sizes,
-        &strides,
-        offset.unwrap_or(0),
-        Placement::Lines(at * 11 % 64),
-    )?;
+    let array =
+        Array::strided(element, &sizes, &strides, offset.unwrap_or(0), Placement::staggered(at))?;
     array.view.randomize(random);
     Ok(array)
 }

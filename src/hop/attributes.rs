@@ -7,8 +7,9 @@ use hopt_passes::product::{Axis, Factor, Request, Resident, TILE_NAMES, Tiles};
 
 use super::Matmul;
 use super::operands::MAX_SIZE;
+use crate::diagnostic::{Failed, error_at};
 use crate::mlir::affine::{self, Unreadable};
-use crate::mlir::{Attribute, AttributeLike, Op, OpExt, OperationLike, attribute, raw};
+use crate::mlir::{Attribute, AttributeLike, Op, OpExt, OperationLike, attribute, context, raw};
 
 const RESIDENT: &str = "hopt.resident";
 const VECTORIZE: &str = "hopt.vectorize";
@@ -264,6 +265,29 @@ pub fn write_plan(matmul: &Matmul, plan: &Plan, variants: &[Request]) {
     {
         raw::set(matmul.op, name, value);
     }
+}
+
+/// Writes the choices in a list such as `K_C = 256, M_R = 6`. A constant B keeps its own packing.
+pub fn write_listed(op: Op, list: &str, has_constant_b: bool) -> Result<(), Failed> {
+    let parsed = (list.len() < 4096 && !list.contains('\0'))
+        .then(|| Attribute::parse(context(), &format!("{{{list}}}")));
+    let listed = parsed.flatten().ok_or_else(|| {
+        error_at(op, "the log's record for this product is not a list of attributes")
+    })?;
+    let names = TILE_NAMES
+        .into_iter()
+        .chain([RESIDENT, VECTORIZE, PACK[0]])
+        .chain((!has_constant_b).then_some(PACK[1]));
+    names
+        .filter_map(|name| Some((name, attribute::entry(listed, name)?)))
+        .for_each(|(name, value)| raw::set(op, name, value));
+    Ok(())
+}
+
+/// The choices in a list such as `K_C = 256, M_R = 6`.
+pub fn read_listed(list: &str) -> Option<Request> {
+    let listed = Attribute::parse(context(), &format!("{{{list}}}"))?;
+    read_request(&|name| attribute::entry(listed, name)).ok()
 }
 
 /// The sides of the register tile that the user gave in attributes.

@@ -9,9 +9,11 @@ use super::{Matmul, attributes, weights};
 use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{Module, OpExt, ValueLike, raw};
 use crate::pipeline::Options;
+use crate::tune::Workload;
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
     for matmul in Matmul::read_all(module)? {
+        let matmul = with_tuned_attributes(matmul, machine, options)?;
         let (product, mut request) = (&matmul.product, matmul.request.clone());
         let b = matmul.op.inputs()[1];
         let is_static =
@@ -55,6 +57,23 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
         attributes::write_plan(&matmul, &plan, &variants);
     }
     Ok(())
+}
+
+/// A product whose attributes leave every choice open takes those of the log's best record.
+fn with_tuned_attributes(
+    matmul: Matmul,
+    machine: &Machine,
+    options: &Options,
+) -> Result<Matmul, Failed> {
+    let tuned = Workload::of_product(&matmul)
+        .and_then(|workload| options.log.best(&workload.key(), machine, options.threads));
+    let Some(record) = tuned else { return Ok(matmul) };
+    attributes::write_listed(
+        matmul.op,
+        &record.schedule,
+        weights::is_constant(matmul.op.inputs()[1]),
+    )?;
+    Matmul::read(matmul.op)
 }
 
 fn explanation(

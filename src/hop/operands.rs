@@ -49,12 +49,14 @@ fn matrix(name: &str, ty: Type) -> Result<(MemRef, Scalar), String> {
     if let Some(size) = memref.sizes.iter().flatten().find(|size| **size > MAX_SIZE) {
         return Err(format!("has a size of {size} in {name}; the limit is {MAX_SIZE}"));
     }
-    let element = types::as_scalar(memref.element).ok_or_else(|| {
-        format!(
-            "does not support {name}'s element type {}; use f64, f32, f16, bf16 or i8",
-            raw::type_text(memref.element)
-        )
-    })?;
+    let element = types::as_scalar(memref.element)
+        .filter(|element| Scalar::FACTORS.contains(element))
+        .ok_or_else(|| {
+            format!(
+                "does not support {name}'s element type {}; use f64, f32, f16, bf16 or i8",
+                raw::type_text(memref.element)
+            )
+        })?;
     Ok((memref, element))
 }
 

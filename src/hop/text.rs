@@ -30,8 +30,8 @@ pub fn function(product: &Product, attributes: &str) -> String {
         types.push(ty);
     }
     let factor = |(name, factor)| match factor {
+        Factor::Constant(1.0) | Factor::RunTime => None,
         Factor::Constant(value) => Some(format!("{name} = {:#x} : f64", f64::to_bits(value))),
-        Factor::RunTime => None,
     };
     let factors = [("alpha", product.alpha), ("beta", product.beta)].into_iter().filter_map(factor);
     let attributes: Vec<String> =
@@ -42,6 +42,17 @@ pub fn function(product: &Product, attributes: &str) -> String {
         attributes.join(", "),
         types.join(", ")
     )
+}
+
+/// The sizes and the strides of A, B and C, if all are static.
+pub fn layouts(product: &Product) -> Option<Vec<[Vec<i64>; 2]>> {
+    let [m, n, k] = [product.m, product.n, product.k].map(|size| (size, ""));
+    let each = |(operand, sizes): (Operand, [Size; 2])| {
+        let (sizes, strides) = layout(product, operand, sizes);
+        let known = |list: Vec<Size>| list.into_iter().map(|(size, _)| size).collect::<Option<_>>();
+        Some([known(sizes)?, known(strides)?])
+    };
+    [(product.a, [m, k]), (product.b, [k, n]), (product.c, [m, n])].into_iter().map(each).collect()
 }
 
 /// A size, and the value that holds it if it is dynamic.

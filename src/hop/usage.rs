@@ -1,30 +1,25 @@
-//! Whether a function may write to one of its memrefs or tensors.
+//! Whether a function may write to one of its memrefs.
 
 use super::MATMUL;
 use crate::mlir::{Op, OpExt, Value, attribute, raw};
 
-const READERS: [&str; 9] = [
+const READERS: [&str; 7] = [
     "memref.load",
     "memref.dim",
     "affine.load",
     "affine.vector_load",
     "vector.load",
     "vector.transfer_read",
-    "tensor.dim",
-    "tensor.extract",
     "func.return",
 ];
 
-const VIEWS: [&str; 9] = [
+const VIEWS: [&str; 6] = [
     "memref.cast",
     "memref.transpose",
     "memref.subview",
     "memref.collapse_shape",
     "memref.expand_shape",
     "memref.reinterpret_cast",
-    "tensor.extract_slice",
-    "tensor.collapse_shape",
-    "tensor.expand_shape",
 ];
 
 /// How many of a linalg op's operands, from the first on, are its `ins`.

@@ -58,10 +58,10 @@ pub fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
     Ok(names)
 }
 
-/// Whether libc or libm defines the symbol.
+/// Whether libc, libm or the C compiler's own library defines the symbol.
 pub fn is_in_c_library(name: &CStr) -> bool {
     let libraries =
-        SYSTEM_LIBRARIES[..2].iter().filter_map(|file| unsafe { Library::new(file) }.ok());
+        SYSTEM_LIBRARIES[..3].iter().filter_map(|file| unsafe { Library::new(file) }.ok());
     libraries.into_iter().any(|library| find(&library, name).is_some())
 }
 
@@ -69,11 +69,13 @@ pub fn is_in_c_library(name: &CStr) -> bool {
 pub struct Image(LLVMOrcLLJITRef);
 
 impl Image {
-    pub fn load(object: &[u8], options: &Options) -> Result<Image> {
+    pub fn load(objects: &[&[u8]], options: &Options) -> Result<Image> {
         let libraries: Vec<&Library> =
             options.libraries.iter().map(|path| open(path)).collect::<Result<_>>()?;
         let mut imports = Vec::new();
-        for name in undefined_symbols(object)? {
+        let needed: Vec<Vec<CString>> =
+            objects.iter().map(|object| undefined_symbols(object)).collect::<Result<_>>()?;
+        for name in needed.into_iter().flatten().collect::<std::collections::BTreeSet<_>>() {
             let given = options.data.iter().find(|(other, _)| other.as_bytes() == name.to_bytes());
             let address = given.map(|(_, address)| *address).or_else(|| resolve(&name, &libraries)).with_context(|| {
                 format!(
@@ -105,7 +107,9 @@ impl Image {
                     LLVMOrcAbsoluteSymbols(pairs.as_mut_ptr(), pairs.len()),
                 ))?;
             }
-            check(LLVMOrcLLJITAddObjectFile(jit, dylib, memory_buffer(object)))?;
+            objects.iter().try_for_each(|object| {
+                check(LLVMOrcLLJITAddObjectFile(jit, dylib, memory_buffer(object)))
+            })?;
             Ok(image)
         }
     }

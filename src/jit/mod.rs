@@ -117,7 +117,7 @@ impl Program {
         let unit = Unit::translate(module, options)?;
         let (parameters, returned) = glue::add(&unit, entry, options.hooks.as_ref())?;
         unit.optimize()?;
-        let image = link::Image::load(&unit.emit(compile::Output::Object)?, options)?;
+        let image = link::Image::load(&[&unit.emit(compile::Output::Object)?], options)?;
         // `glue` has defined these symbols with these types.
         unsafe {
             let routine = |name| {
@@ -158,5 +158,46 @@ impl Program {
 impl Drop for Program {
     fn drop(&mut self) {
         unsafe { (self.finish)() }
+    }
+}
+
+/// Functions of object files, each of which takes an array of pointers.
+pub struct Routines {
+    entries: Vec<unsafe extern "C" fn(*const *mut u8)>,
+    _image: link::Image,
+}
+
+// As for `Program`.
+unsafe impl Sync for Routines {}
+unsafe impl Send for Routines {}
+
+impl Routines {
+    /// Each object defines its symbol as such a function.
+    pub fn load(objects: &[(&str, &[u8])], options: &Options) -> Result<Routines> {
+        crate::target::check_runnable(&options.machine)?;
+        let image = link::Image::load(
+            &objects.iter().map(|(_, object)| *object).collect::<Vec<_>>(),
+            options,
+        )?;
+        let entry = |(symbol, _): &(&str, &[u8])| {
+            let address = image.address(&std::ffi::CString::new(*symbol)?)?;
+            Ok(unsafe {
+                std::mem::transmute::<usize, unsafe extern "C" fn(*const *mut u8)>(address)
+            })
+        };
+        Ok(Routines { entries: objects.iter().map(entry).collect::<Result<_>>()?, _image: image })
+    }
+
+    /// Something that no other live code has.
+    pub fn identity(&self) -> usize {
+        self.entries.as_ptr() as usize
+    }
+
+    /// # Safety
+    ///
+    /// The pointers must be to the buffers that the routine was compiled for.
+    #[inline]
+    pub unsafe fn call(&self, routine: usize, pointers: &[*mut u8]) {
+        unsafe { self.entries[routine](pointers.as_ptr()) }
     }
 }

@@ -20,6 +20,11 @@ pub fn exit_on_closed_pipe() {
     handle(libc::SIGPIPE, leave);
 }
 
+/// From here on, a write to a closed pipe fails, and the process goes on.
+pub fn ignore_closed_pipes() {
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
 /// From here on, a crash is blamed on the program that is being run.
 pub fn report_crashes() {
     extern "C" fn report(signal: c_int) {

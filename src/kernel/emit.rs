@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hopt_passes::ir::{
-    self, Affine, Binary, Branch, BufferId, Kernel, Loop, Param, Reduction, Stmt, Var, visit,
+    self, Affine, Binary, Branch, BufferId, Kernel, Loop, Param, Reduction, Stmt, Unary, Var, visit,
 };
 use melior::ir::AffineMap;
 
@@ -14,13 +14,22 @@ use crate::mlir::{
 };
 
 /// Each operation's op on floats and on integers.
-pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 5] = [
+pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 7] = [
     (Binary::Add, ["arith.addf", "arith.addi"]),
     (Binary::Sub, ["arith.subf", "arith.subi"]),
     (Binary::Mul, ["arith.mulf", "arith.muli"]),
     (Binary::Max, ["arith.maximumf", "arith.maxsi"]),
     (Binary::Min, ["arith.minimumf", "arith.minsi"]),
+    (Binary::Div, ["arith.divf", "arith.divsi"]),
+    (Binary::Pow, ["math.powf", "math.ipowi"]),
 ];
+
+/// Each comparison's predicate in `arith.cmpf` and in `arith.cmpi`.
+pub(super) const PREDICATES: [[i64; 2]; 3] = [[4, 2], [5, 3], [1, 0]];
+
+pub(super) fn unary_op(function: Unary) -> String {
+    format!("math.{}{}", function.name(), if function == Unary::Abs { "f" } else { "" })
+}
 
 pub(super) fn reduction_kind(kind: Reduction, is_float: bool) -> Attribute {
     let names = [["add", "add"], ["maximumf", "maxsi"], ["minimumf", "minsi"]];
@@ -248,7 +257,14 @@ impl Emitter<'_> {
         }
         let (_, names) = BINARY_OPS[kind as usize];
         let op = at.op(names[usize::from(!is_float)], &[left, self.values[&right]]);
-        if is_float { op.with("fastmath", self.contract).value(ty) } else { op.value(ty) }
+        match kind {
+            _ if !is_float => op.value(ty),
+            // Telling the two zeros apart would take several more instructions.
+            Binary::Max | Binary::Min => {
+                op.with("fastmath", attribute::parse("#arith.fastmath<nsz>")).value(ty)
+            }
+            _ => op.with("fastmath", self.contract).value(ty),
+        }
     }
 
     fn op(&self, at: Builder, result: ir::Type, op: &ir::Op) -> Value {
@@ -260,6 +276,38 @@ impl Emitter<'_> {
             ir::Op::Widen(a) => at
                 .op(if is_float { "arith.extf" } else { "arith.extsi" }, &[self.values[a]])
                 .value(ty),
+            ir::Op::Lookup { access, axis, position } => {
+                self.lookup(at, access, *axis, self.values[position])
+            }
+            ir::Op::Index(index) => {
+                at.op("arith.index_cast", &[self.least(at, std::slice::from_ref(index))]).value(ty)
+            }
+            ir::Op::Unary(function, a) => at.op(&unary_op(*function), &[self.values[a]]).value(ty),
+            ir::Op::Choose(test, all) => {
+                let ([a, b, then, otherwise], kind) = (
+                    all.map(|value| self.values[&value]),
+                    usize::from(!all[0].ty.element.is_float()),
+                );
+                let holds = at.compare(
+                    ["arith.cmpf", "arith.cmpi"][kind],
+                    PREDICATES[*test as usize][kind],
+                    a,
+                    b,
+                );
+                at.op("arith.select", &[holds, then, otherwise]).value(ty)
+            }
+            ir::Op::Convert(a) => {
+                let kinds = [["arith.trunci", "arith.sitofp"], ["arith.fptosi", "arith.truncf"]];
+                at.op(
+                    kinds[usize::from(a.ty.element.is_float())][usize::from(is_float)],
+                    &[self.values[a]],
+                )
+                .value(ty)
+            }
+            ir::Op::Assemble(lanes) => {
+                let lanes: Vec<Value> = lanes.iter().map(|lane| self.values[lane]).collect();
+                at.op("vector.from_elements", &lanes).value(ty)
+            }
             ir::Op::Broadcast(a) => at.op("vector.broadcast", &[self.values[a]]).value(ty),
             ir::Op::Reduce(kind, a) => {
                 let op = at

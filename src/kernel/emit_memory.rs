@@ -92,16 +92,7 @@ impl Emitter<'_> {
         let op = match &access.lanes {
             None => self.mapped(at, "affine.load", &[memref], &access.index),
             Some(lanes) if self.is_strided(access, lanes) => {
-                let (address, mask) = (self.address(at, access), self.optional_mask(at, lanes));
-                let operands =
-                    [&address[..], &[at.constant(types::scalar(element), 0.0)], &mask].concat();
-                let op = at.op("vector.transfer_read", &operands).segments(&[
-                    1,
-                    access.index.len(),
-                    1,
-                    mask.len(),
-                ]);
-                Self::transfer(op, access, lanes)
+                self.transfer_read(at, self.address(at, access), access, lanes)
             }
             Some(lanes) if lanes.active.is_empty() => {
                 self.mapped(at, "affine.vector_load", &[memref], &access.index)
@@ -116,6 +107,33 @@ impl Emitter<'_> {
             }
         };
         op.value(ty)
+    }
+
+    pub fn lookup(&self, at: Builder, access: &Access, axis: usize, position: Value) -> Value {
+        let (buffer, index) = (self.kernel.buffer(access.buffer), types::index());
+        let mut address = self.address(at, access);
+        let position = at.op("arith.index_cast", &[position]).value(index);
+        let last = self.least(at, &[&buffer.shape[axis] - 1]);
+        let raised = at.op("arith.maxsi", &[position, at.index(0)]).value(index);
+        address[1 + axis] = at.op("arith.minsi", &[raised, last]).value(index);
+        let ty = types::of(ir::Type { element: buffer.element, lanes: access.width() });
+        match &access.lanes {
+            None => at.op("memref.load", &address).value(ty),
+            Some(lanes) => self.transfer_read(at, address, access, lanes).value(ty),
+        }
+    }
+
+    fn transfer_read(
+        &self,
+        at: Builder,
+        address: Vec<Value>,
+        access: &Access,
+        lanes: &Lanes,
+    ) -> Draft {
+        let padding = at.constant(types::scalar(self.kernel.buffer(access.buffer).element), 0.0);
+        let mask = self.optional_mask(at, lanes);
+        let op = at.op("vector.transfer_read", &[&address[..], &[padding], &mask].concat());
+        Self::transfer(op.segments(&[1, access.index.len(), 1, mask.len()]), access, lanes)
     }
 
     pub fn store(&self, at: Builder, access: &Access, value: Value) {

@@ -8,10 +8,10 @@ use std::collections::HashMap;
 use hopt_passes::ir::{
     self, Affine, Binary, Block, Branch, BufferId, Carried, Kernel, Loop, Marks,
 };
-use hopt_passes::ir::{Packing, Reduction, Role, Stmt};
+use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
-use super::emit::{BINARY_OPS, reduction_kind};
+use super::emit::{BINARY_OPS, PREDICATES, reduction_kind, unary_op};
 use super::{NAME, PACK, ROLE, UNROLL, VECTORIZE};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
@@ -160,7 +160,8 @@ impl Lifter {
             return Some(());
         }
         match op.kind() {
-            "affine.yield" => {}
+            // A select reads its comparison where it meets it.
+            "affine.yield" | "arith.cmpf" | "arith.cmpi" => {}
             "func.return" if inputs.is_empty() => {}
             "affine.for" | "affine.parallel" => out.push(Stmt::For(self.repeat(op, &inputs)?)),
             "affine.if" if op.outputs().is_empty() => {
@@ -286,13 +287,50 @@ impl Lifter {
                 (!picks.is_empty() && picks.iter().all(|pick| *pick >= 0))
                     .then_some(ir::Op::Shuffle(input(0)?, second, picks))?
             }
-            "arith.select" => {
-                ir::Op::Select { active: self.least(inputs[0])?, first: input(1)?, rest: input(2)? }
+            "arith.select" => match self.least(inputs[0]) {
+                Some(active) => ir::Op::Select { active, first: input(1)?, rest: input(2)? },
+                None => {
+                    let (test, [a, b]) = comparison(mlir::definition(inputs[0])?)?;
+                    ir::Op::Choose(test, [self.value(a)?, self.value(b)?, input(1)?, input(2)?])
+                }
+            },
+            "arith.trunci" | "arith.sitofp" | "arith.fptosi" | "arith.truncf" => {
+                ir::Op::Convert(input(0)?)
             }
-            kind => {
-                let (kind, _) = BINARY_OPS.iter().find(|(_, names)| names.contains(&kind))?;
-                ir::Op::Binary(*kind, input(0)?, input(1)?)
+            "arith.index_cast" if op.outputs()[0].r#type() == types::integer(64) => {
+                ir::Op::Index(self.indices(inputs)?.pop()?)
             }
+            "vector.from_elements" => {
+                ir::Op::Assemble((0..inputs.len()).map(input).collect::<Option<_>>()?)
+            }
+            kind => match as_unary(kind) {
+                Some(function) => ir::Op::Unary(function, input(0)?),
+                None => ir::Op::Binary(as_binary(kind)?, input(0)?, input(1)?),
+            },
         })
     }
+}
+
+pub fn as_unary(kind: &str) -> Option<Unary> {
+    Unary::ALL.into_iter().find(|function| kind.starts_with("math.") && unary_op(*function) == kind)
+}
+
+pub fn as_binary(kind: &str) -> Option<Binary> {
+    BINARY_OPS
+        .iter()
+        .find(|(_, names)| names.contains(&kind) && kind != "math.ipowi")
+        .map(|(kind, _)| *kind)
+}
+
+/// An ordered or signed comparison, and its sides.
+pub fn comparison(op: Op) -> Option<(Comparison, [Value; 2])> {
+    /// Greater, and at least, for floats and for integers.
+    const MIRRORED: [[i64; 2]; 2] = [[2, 4], [3, 5]];
+    let kind = ["arith.cmpf", "arith.cmpi"].iter().position(|kind| op.is(kind))?;
+    let (predicate, [a, b]) =
+        (attribute::as_integer(op.get("predicate")?)?, op.inputs().try_into().ok()?);
+    let among = |table: &[[i64; 2]]| {
+        table.iter().position(|row| row[kind] == predicate).map(|at| Comparison::ALL[at])
+    };
+    among(&PREDICATES).map(|test| (test, [a, b])).or(among(&MIRRORED).map(|test| (test, [b, a])))
 }

@@ -15,7 +15,7 @@ use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, raw};
 
 pub use description::Description;
 pub use emit::emit;
-pub use lift::lift;
+pub use lift::{as_binary, as_unary, comparison, lift};
 
 /// Marks a function as one that the passes may rewrite.
 pub const KERNEL: &str = "hopt.kernel";

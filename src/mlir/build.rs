@@ -5,6 +5,7 @@ use melior::ir::{Identifier, Operation, Region};
 
 use super::{
     Attribute, Block, BlockLike, Location, Op, OpExt, OperationLike, RegionLike, Type, Value,
+    ValueLike,
 };
 use super::{attribute, context, types};
 
@@ -63,7 +64,7 @@ impl Builder {
     pub fn compare(self, kind: &str, predicate: i64, left: Value, right: Value) -> Value {
         self.op(kind, &[left, right])
             .with("predicate", attribute::integer(predicate))
-            .value(types::integer(1))
+            .value(types::with_element(left.r#type(), types::integer(1)))
     }
 
     pub fn call(self, callee: &str, operands: &[Value]) -> Op {

@@ -16,8 +16,8 @@ use super::{Attribute, AttributeLike, Block, Location, Op, Type, TypeLike, Value
 use crate::diagnostic::{self, Diagnostic, Position, Severity};
 
 /// The dialects whose ops hopt builds. The parser and the passes load the others as they need them.
-const BUILT_DIALECTS: [&str; 8] =
-    ["affine", "arith", "cf", "func", "llvm", "memref", "scf", "vector"];
+const BUILT_DIALECTS: [&str; 9] =
+    ["affine", "arith", "cf", "func", "llvm", "math", "memref", "scf", "vector"];
 
 thread_local! {
     static CONTEXT: Context = new_context();
@@ -264,6 +264,11 @@ pub fn replace_uses(old: Value, new: Value) {
 
 pub fn set(op: Op, name: &str, value: Attribute) {
     unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
+}
+
+/// `function` must be a `func.func` with more than `at` arguments.
+pub fn set_argument(function: Op, at: usize, name: &str, value: Attribute) {
+    unsafe { mlirFuncSetArgAttr(function.to_raw(), at as isize, string_ref(name), value.to_raw()) }
 }
 
 pub fn set_operands(op: Op, operands: &[Value]) {

@@ -31,8 +31,7 @@ pub fn scalar(element: Scalar) -> Type {
         Scalar::BF16 => Type::bfloat16(context()),
         Scalar::F32 => Type::float32(context()),
         Scalar::F64 => Type::float64(context()),
-        Scalar::I8 => integer(8),
-        Scalar::I32 => integer(32),
+        _ => integer(8 * element.bytes() as u32),
     }
 }
 
@@ -42,6 +41,14 @@ pub fn as_scalar(ty: Type) -> Option<Scalar> {
 
 pub fn vector(lanes: i64, element: Type) -> Type {
     Type::vector(&[lanes as u64], element)
+}
+
+/// `ty`, which is a scalar or a vector, with another element type.
+pub fn with_element(ty: Type, element: Type) -> Type {
+    match raw::shape(ty).as_ref().map(|(_, sizes)| sizes.as_slice()) {
+        Some([Some(lanes)]) => vector(*lanes, element),
+        _ => element,
+    }
 }
 
 pub fn of(ty: ir::Type) -> Type {
@@ -106,6 +113,11 @@ impl MemRef {
             &marked(&self.strides),
         );
         MemRefType::new(self.element, &marked(&self.sizes), Some(layout.into()), self.space).into()
+    }
+
+    /// Whether `ty`, which this was read from, has no layout of its own.
+    pub fn is_row_major(&self, ty: Type) -> bool {
+        MemRef::dense(self.element, &self.sizes) == ty
     }
 
     /// A row-major memref.

@@ -8,7 +8,9 @@ use hopt_passes::machine::{Isa, Machine};
 use super::{narrow_floats, negative_strides, run_upstream, signature, support, threads, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Module, Op, OpExt, ValueLike, attribute, ops, raw};
+use crate::mlir::{
+    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, context, ops, raw,
+};
 use crate::{hop, kernel, target};
 
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
@@ -60,8 +62,10 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     hop::outline::run(module, machine, &|_, _| Ok(()))?;
     target::record(module, machine);
     signature::record(module);
+    module.root().find_all("memref.copy").into_iter().for_each(copy_by_loops);
     let kernels = kernel::all(module);
     kernels.iter().copied().for_each(move_small_buffers_to_stack);
+    kernels.iter().copied().for_each(super::math::expand);
     let may_run_backward: HashSet<_> = (kernels.iter())
         .filter(|function| negative_strides::may_occur_in(**function))
         .map(|function| function.string("sym_name"))
@@ -125,6 +129,25 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     set_target(&all, machine);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())
+}
+
+/// Upstream would call a routine of its runner for a copy that is not one run of bytes.
+fn copy_by_loops(copy: Op) {
+    let views = copy.inputs();
+    let is_dense = |view: &Value| {
+        MemRef::of(view.r#type()).is_some_and(|memref| memref.is_row_major(view.r#type()))
+    };
+    let shapes: Option<Vec<_>> = views.iter().map(|view| raw::shape(view.r#type())).collect();
+    let Some(shapes) = shapes.filter(|_| !views.iter().all(is_dense)) else { return };
+    context().get_or_load_dialect("linalg");
+    let loops = Builder::before(copy)
+        .op("linalg.copy", &views)
+        .segments(&[1, 1])
+        .region(Some(&[shapes[0].0; 2]))
+        .build(&[]);
+    let cells = arguments(loops.entry(0).expect("it has a body"));
+    Builder::inside(loops, 0).op("linalg.yield", &cells[..1]).finish();
+    raw::erase(copy);
 }
 
 /// LLVM takes the features from the host unless a function names both its CPU and its features.

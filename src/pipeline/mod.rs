@@ -2,6 +2,7 @@
 
 pub mod deadline;
 mod lower;
+mod math;
 mod narrow_floats;
 mod negative_strides;
 mod signature;
@@ -9,6 +10,8 @@ mod steps;
 mod support;
 mod tensors;
 mod threads;
+
+use std::sync::Arc;
 
 use hopt_passes::Refusal;
 use hopt_passes::ir::Kernel;
@@ -19,6 +22,8 @@ use hopt_passes::pass::{self, Remarks};
 use crate::diagnostic::{Failed, Severity, error_at, report_at};
 use crate::hop;
 use crate::mlir::{Module, Op, OpExt, OperationLike, raw};
+use crate::operator::{self, Given, Printing};
+use crate::tune::Log;
 use crate::{kernel, target};
 
 pub use signature::signature;
@@ -28,22 +33,38 @@ pub use tensors::LEAKS;
 pub const MAX_THREADS: i64 = 1024;
 
 /// What the command line says for all passes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// `None` for the CPU that the module records, or else the host.
     pub cpu: Option<Machine>,
     pub threads: i64,
     /// Whether the model gives its choices and their reasons in remarks.
     pub is_explaining: bool,
+    /// What tuning has found.
+    pub log: Arc<Log>,
+    /// The user's, for every tensor expression.
+    pub schedule: Option<Arc<Given>>,
+    pub printing: Printing,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { cpu: None, threads: 1, is_explaining: false }
+        Options {
+            cpu: None,
+            threads: 1,
+            is_explaining: false,
+            log: Arc::default(),
+            schedule: None,
+            printing: Printing::default(),
+        }
     }
 }
 
 impl Options {
+    pub fn new(machine: Machine, threads: i64) -> Options {
+        Options { cpu: Some(machine), threads, ..Options::default() }
+    }
+
     pub fn machine(&self, module: &Module) -> Result<Machine, Failed> {
         Ok(self.cpu.or(target::recorded(module)?).unwrap_or_else(target::host))
     }
@@ -77,6 +98,10 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         rewrite_kernels(module, own, |_, kernel| pass(kernel, &machine))
     };
     match own {
+        Own::Operators => {
+            prepare_linalg(module)?;
+            operator::linalg::run(module, &machine, options)?;
+        }
         Own::Raise => raise(module)?,
         Own::Auto => hop::auto::run(module, &machine, options)?,
         Own::Hopt => hop::outline::run(module, &machine, &|_, _| Ok(()))?,
@@ -110,6 +135,15 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
 /// Leaves no tensor in the module.
 pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
     if tensors::occur_in(module.root()) { tensors::bufferize(module) } else { Ok(()) }
+}
+
+/// Gives every linalg op memrefs and, where it has any, its indexing maps and its body.
+pub fn prepare_linalg(module: &mut Module) -> Result<(), Failed> {
+    if module.root().descendants().iter().any(|op| op.kind().starts_with("linalg.")) {
+        bufferize(module)?;
+        upstream(module, "linalg-generalize-named-ops")?;
+    }
+    Ok(())
 }
 
 fn raise(module: &mut Module) -> Result<(), Failed> {

@@ -3,13 +3,13 @@
 
 use hopt_passes::ir::Scalar;
 
-use crate::mlir::{
-    BlockLike, Builder, Op, OpExt, OperationLike, RegionLike, Type, Value, ValueLike,
-};
+use crate::mlir::types::with_element;
+use crate::mlir::{BlockLike, Builder, Op, OpExt, OperationLike, RegionLike, Value, ValueLike};
 use crate::mlir::{arguments, attribute, raw, types};
 
 /// The ops that pass a value on, whatever its bits mean.
-const MOVES: [&str; 12] = [
+const MOVES: [&str; 13] = [
+    "llvm.bitcast",
     "llvm.load",
     "llvm.store",
     "llvm.intr.masked.load",
@@ -23,14 +23,6 @@ const MOVES: [&str; 12] = [
     "llvm.mlir.poison",
     "llvm.mlir.undef",
 ];
-
-/// `ty`, which is a scalar or a vector, with another element type.
-fn with_element(ty: Type, element: Type) -> Type {
-    match raw::shape(ty).as_ref().map(|(_, sizes)| sizes.as_slice()) {
-        Some([Some(lanes)]) => types::vector(*lanes, element),
-        _ => element,
-    }
-}
 
 /// Does nothing to a function that computes on them in any other way than widening to f32.
 pub fn treat_as_integers(function: Op, narrow: Scalar) {

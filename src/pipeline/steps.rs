@@ -5,6 +5,7 @@ use crate::mlir::raw;
 /// One of hopt's passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Own {
+    Operators,
     Raise,
     Auto,
     Hopt,
@@ -22,6 +23,11 @@ pub enum Own {
 impl Own {
     /// Each pass, its flag, and its line of `--help`.
     pub const TABLE: &[(Own, &str, &str)] = &[
+        (
+            Own::Operators,
+            "hopt-operators",
+            "Fuse and schedule runs of linalg ops as tensor expressions",
+        ),
         (Own::Raise, "hopt-raise", "Turn linalg's matrix products into hop.matmul"),
         (Own::Auto, "hopt-auto", "Write the missing attributes from the machine model"),
         (Own::Hopt, "hopt", "Turn hop.matmul into an affine nest, through ISL"),
@@ -32,7 +38,7 @@ impl Own {
         (Own::Prefetch, "hopt-prefetch", "Prefetch C and the next panels"),
         (Own::Parallel, "hopt-parallel", "Share a large product among --threads, through OpenMP"),
         (Own::Blis, "hopt-blis", "Call BLIS's micro-kernel for the inner three loops"),
-        (Own::All, "hopt-all", "The fastest pipeline: all of the above but -hopt-blis"),
+        (Own::All, "hopt-all", "The fastest pipeline: -hopt-raise to -hopt-parallel"),
         (Own::Lower, "convert-std-to-llvm", "Lower everything to the LLVM dialect"),
     ];
 

@@ -7,6 +7,8 @@ use half::{bf16, f16};
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::CACHE_LINE;
 
+use hopt_passes::te::Data;
+
 use crate::jit::Program;
 
 /// A memref's fields. Its cells must be readable and writable for as long as it is used.
@@ -78,7 +80,9 @@ impl View {
                     Scalar::F32 => cell.cast::<f32>().read_unaligned().into(),
                     Scalar::F64 => cell.cast::<f64>().read_unaligned(),
                     Scalar::I8 => cell.cast::<i8>().read_unaligned().into(),
+                    Scalar::I16 => cell.cast::<i16>().read_unaligned().into(),
                     Scalar::I32 => cell.cast::<i32>().read_unaligned().into(),
+                    Scalar::I64 => cell.cast::<i64>().read_unaligned() as f64,
                 }
             });
         });
@@ -94,7 +98,9 @@ impl View {
                 Scalar::F32 => cell.cast::<f32>().write_unaligned(next() as f32),
                 Scalar::F64 => cell.cast::<f64>().write_unaligned(next()),
                 Scalar::I8 => cell.cast::<i8>().write_unaligned(next() as i8),
+                Scalar::I16 => cell.cast::<i16>().write_unaligned(next() as i16),
                 Scalar::I32 => cell.cast::<i32>().write_unaligned(next() as i32),
+                Scalar::I64 => cell.cast::<i64>().write_unaligned(next() as i64),
             }
         });
     }
@@ -104,7 +110,7 @@ impl View {
     pub fn randomize(&self, random: &mut fastrand::Rng) {
         self.fill(|| match self.element {
             Scalar::F64 => random.f64() * 2.0 - 1.0,
-            Scalar::I8 | Scalar::I32 => random.i8(..).into(),
+            _ if !self.element.is_float() => random.i8(..).into(),
             _ => f64::from(random.i8(-16..=16)) / 16.0,
         });
     }
@@ -122,12 +128,18 @@ pub enum Placement {
     Lines(usize),
 }
 
+impl Placement {
+    /// For array number `at` of a call, so that the arrays start on different sets of a cache.
+    pub fn staggered(at: usize) -> Placement {
+        Placement::Lines(at * 11 % 64)
+    }
+}
+
 /// A view that owns its memory, which starts as zeros. Pages that are never touched cost nothing.
 pub struct Array {
     pub view: View,
     mapping: (*mut u8, usize),
     /// The lowest cell, and how many there are from it to the highest.
-    #[cfg(test)]
     span: (*mut u8, i64),
 }
 
@@ -188,7 +200,6 @@ impl Array {
         let array = Array {
             view,
             mapping: (mapping.cast(), usable + 2 * page),
-            #[cfg(test)]
             span: (lowest, cells as i64),
         };
         let opened = unsafe {
@@ -200,6 +211,35 @@ impl Array {
         };
         ensure!(opened == 0, "out of memory: an argument takes {bytes} bytes");
         Ok(array)
+    }
+
+    /// A row-major array of these cells.
+    pub fn of(data: &Data, placement: Placement) -> Result<Array> {
+        let mut array = Array::dense(data.element, &data.shape, placement)?;
+        array.bytes_mut().copy_from_slice(&data.bytes);
+        Ok(array)
+    }
+
+    /// All from the lowest cell to the highest.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let (lowest, cells) = self.span;
+        unsafe {
+            std::slice::from_raw_parts_mut(lowest, (cells * self.view.element.bytes()) as usize)
+        }
+    }
+
+    /// The cells of a row-major array.
+    pub fn data(&mut self) -> Data {
+        Data {
+            element: self.view.element,
+            shape: self.view.sizes.clone(),
+            bytes: self.bytes_mut().into(),
+        }
+    }
+
+    /// Asks for huge pages, which spare the TLB on a large array that is read again and again.
+    pub fn prefer_huge_pages(&self) {
+        unsafe { libc::madvise(self.mapping.0.cast(), self.mapping.1, libc::MADV_HUGEPAGE) };
     }
 
     /// The view's cells and all those between them, in the order of their addresses.
@@ -225,11 +265,32 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// The arrays must have the types that the entry declares. The bits of its scalars follow them.
     pub fn new(program: &'a Program, arrays: &'a [Array], scalars: &[u64]) -> Result<Call<'a>> {
-        let words: Vec<u64> = arrays
-            .iter()
-            .flat_map(|array| array.view.words())
-            .chain(scalars.iter().copied())
-            .collect();
+        Call::of_words(
+            program,
+            arrays
+                .iter()
+                .flat_map(|array| array.view.words())
+                .chain(scalars.iter().copied())
+                .collect(),
+        )
+    }
+
+    /// The same for an entry that takes each array as a pointer or, if `is_memref`, as a memref of rank 0.
+    pub fn of_pointers(
+        program: &'a Program,
+        arrays: &'a [Array],
+        is_memref: bool,
+    ) -> Result<Call<'a>> {
+        let starts = arrays.iter().map(|array| array.view.start() as u64);
+        Call::of_words(
+            program,
+            starts
+                .flat_map(|start| [start, start, 0].into_iter().take(if is_memref { 3 } else { 1 }))
+                .collect(),
+        )
+    }
+
+    fn of_words(program: &'a Program, words: Vec<u64>) -> Result<Call<'a>> {
         ensure!(
             words.len() == program.parameters,
             "the entry's parameters are not those of its recorded signature"

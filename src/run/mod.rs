@@ -1,5 +1,6 @@
 //! Runs compiled programs: data for their arguments, timing, and checks against a reference.
 
+pub mod callable;
 #[allow(unsafe_code)]
 pub mod memory;
 pub mod reference;
@@ -39,6 +40,19 @@ pub fn compile(
         Ok((module, machine))
     })?;
     Program::compile(&module, entry, &jit::Options { data, ..jit::Options::new(machine) })
+}
+
+/// Refuses work that the machine's memory cannot hold, before the system ends the process for it.
+pub fn check_memory(bytes: i64) -> Result<()> {
+    let total = std::fs::read_to_string("/proc/meminfo")
+        .ok()
+        .and_then(|text| text.split_whitespace().nth(1)?.parse::<i64>().ok());
+    anyhow::ensure!(
+        total.is_none_or(|kib| bytes >> 10 <= kib),
+        "out of memory: this needs about {} MiB",
+        bytes >> 20
+    );
+    Ok(())
 }
 
 pub fn median(values: &[f64]) -> f64 {

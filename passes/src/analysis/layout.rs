@@ -18,6 +18,10 @@ pub struct Digit {
 pub struct Layout(pub Vec<Digit>);
 
 impl Layout {
+    pub fn row_major(rank: usize) -> Layout {
+        Layout((0..rank).map(|axis| Digit { axis, stride: 1 }).collect())
+    }
+
     /// The layout that `site` walks front to back, as its loops run.
     pub fn read_in_order_by(site: &Site<'_>) -> Layout {
         let index = &site.access.index;

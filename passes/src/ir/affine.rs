@@ -153,7 +153,7 @@ impl Affine {
     }
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
+pub(crate) fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
@@ -249,5 +249,21 @@ impl Mul<i64> for Var {
 
     fn mul(self, scale: i64) -> Affine {
         Affine::from(self) * scale
+    }
+}
+
+impl<T: Into<Affine>> Add<T> for Var {
+    type Output = Affine;
+
+    fn add(self, other: T) -> Affine {
+        Affine::from(self) + other
+    }
+}
+
+impl<T: Into<Affine>> Sub<T> for Var {
+    type Output = Affine;
+
+    fn sub(self, other: T) -> Affine {
+        Affine::from(self) - other
     }
 }

@@ -5,16 +5,18 @@
 //! and value is defined once in a kernel.
 
 mod affine;
+mod arithmetic;
 mod kernel;
 mod stmt;
 mod types;
 mod walk;
 
+pub(crate) use affine::gcd;
 pub use affine::{Affine, Atom, Var};
+pub use arithmetic::{Binary, Comparison, Reduction, Unary};
 pub use kernel::{Buffer, BufferId, Kernel, Packing, Param, Storage};
 pub use stmt::{
-    Access, Binary, Block, Branch, Call, Carried, Lanes, Locality, Loop, Marks, Op, Reduction,
-    Role, Stmt, Window,
+    Access, Block, Branch, Call, Carried, Lanes, Locality, Loop, Marks, Op, Role, Stmt, Window,
 };
 pub use types::{Number, Scalar, Type, Value};
 pub use walk::{Place, count, loops, rename_values, substitute, visit, visit_mut};

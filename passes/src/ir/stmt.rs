@@ -1,6 +1,6 @@
 //! Statements, and the accesses and operations in them.
 
-use super::{Affine, BufferId, Number, Scalar, Value, Var};
+use super::{Affine, Binary, BufferId, Comparison, Number, Reduction, Unary, Value, Var};
 
 pub type Block = Vec<Stmt>;
 
@@ -135,7 +135,22 @@ pub enum Op {
     Constant(Number),
     /// Lanes that are not active read as zero.
     Load(Access),
+    /// A load at `axis` of which stands a value, clamped to the buffer. The kernel never writes that.
+    Lookup {
+        access: Access,
+        axis: usize,
+        position: Value,
+    },
+    /// The value of an index, as an `i64`.
+    Index(Affine),
+    Unary(Unary, Value),
     Binary(Binary, Value, Value),
+    /// The third value if the first two compare so, and else the fourth.
+    Choose(Comparison, [Value; 4]),
+    /// Any change of type but widening. A float must fit the integer that it becomes.
+    Convert(Value),
+    /// A vector of these scalars.
+    Assemble(Vec<Value>),
     /// Widens to the result's element type. Integers are signed.
     Widen(Value),
     Broadcast(Value),
@@ -149,47 +164,6 @@ pub enum Op {
         first: Value,
         rest: Value,
     },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Max,
-    Min,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    Add,
-    Max,
-    Min,
-}
-
-impl Reduction {
-    pub const ALL: [Reduction; 3] = [Self::Add, Self::Max, Self::Min];
-
-    pub fn binary(self) -> Binary {
-        match self {
-            Self::Add => Binary::Add,
-            Self::Max => Binary::Max,
-            Self::Min => Binary::Min,
-        }
-    }
-
-    pub fn identity(self, element: Scalar) -> Number {
-        let (least, greatest) = match element {
-            Scalar::I8 => (i8::MIN.into(), i8::MAX.into()),
-            Scalar::I32 => (i32::MIN.into(), i32::MAX.into()),
-            _ => (f64::NEG_INFINITY, f64::INFINITY),
-        };
-        Number::from(match self {
-            Self::Add => 0.0,
-            Self::Max => least,
-            Self::Min => greatest,
-        })
-    }
 }
 
 /// One element of a buffer, or a run of them that starts there.

@@ -9,11 +9,18 @@ pub enum Scalar {
     F32,
     F64,
     I8,
+    I16,
     I32,
+    I64,
 }
 
 impl Scalar {
-    pub const ALL: [Scalar; 6] = [Self::F16, Self::BF16, Self::F32, Self::F64, Self::I8, Self::I32];
+    pub const ALL: [Scalar; 8] =
+        [Self::F16, Self::BF16, Self::F32, Self::F64, Self::I8, Self::I16, Self::I32, Self::I64];
+
+    /// The types that a product's A and B may have.
+    pub const FACTORS: [Scalar; 6] =
+        [Self::F16, Self::BF16, Self::F32, Self::F64, Self::I8, Self::I32];
 
     /// The type's name in MLIR.
     pub fn name(self) -> &'static str {
@@ -23,7 +30,9 @@ impl Scalar {
             Self::F32 => "f32",
             Self::F64 => "f64",
             Self::I8 => "i8",
+            Self::I16 => "i16",
             Self::I32 => "i32",
+            Self::I64 => "i64",
         }
     }
 
@@ -34,14 +43,25 @@ impl Scalar {
     pub fn bytes(self) -> i64 {
         match self {
             Self::I8 => 1,
-            Self::F16 | Self::BF16 => 2,
+            Self::F16 | Self::BF16 | Self::I16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::I64 => 8,
         }
     }
 
     pub fn is_float(self) -> bool {
-        !matches!(self, Self::I8 | Self::I32)
+        !matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// The type in which arithmetic on this one is done.
+    pub fn arithmetic(self) -> Scalar {
+        if self.is_float() { self.accumulator() } else { self }
+    }
+
+    /// The least and the greatest value.
+    pub fn limits(self) -> (f64, f64) {
+        let half = 2.0_f64.powi(8 * self.bytes() as i32 - 1);
+        if self.is_float() { (f64::NEG_INFINITY, f64::INFINITY) } else { (-half, half - 1.0) }
     }
 
     /// The type in which products of this type are summed.
@@ -49,7 +69,8 @@ impl Scalar {
         match self {
             Self::F16 | Self::BF16 | Self::F32 => Self::F32,
             Self::F64 => Self::F64,
-            Self::I8 | Self::I32 => Self::I32,
+            Self::I8 | Self::I16 | Self::I32 => Self::I32,
+            Self::I64 => Self::I64,
         }
     }
 }
@@ -89,7 +110,7 @@ pub struct Value {
     pub ty: Type,
 }
 
-/// A constant of any [`Scalar`] type, all of which fit in an `f64`. It compares by its bits.
+/// A constant of any [`Scalar`] type, as far as it fits in an `f64`. It compares by its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Number(u64);
 

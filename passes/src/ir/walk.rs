@@ -51,7 +51,7 @@ impl Stmt {
     /// Every access of this statement, those of prefetches and calls included.
     pub fn accesses_mut(&mut self) -> Vec<&mut Access> {
         match self {
-            Stmt::Let(_, Op::Load(access))
+            Stmt::Let(_, Op::Load(access) | Op::Lookup { access, .. })
             | Stmt::Store(access, _)
             | Stmt::Update(access, ..)
             | Stmt::Prefetch(access, _) => vec![access],
@@ -68,6 +68,7 @@ impl Stmt {
             Stmt::For(inner) => inner.lower.iter_mut().chain(&mut inner.upper).collect(),
             Stmt::If(branch) => branch.conditions.iter_mut().collect(),
             Stmt::Let(_, Op::Select { active, .. }) => active.iter_mut().collect(),
+            Stmt::Let(_, Op::Index(index)) => vec![index],
             Stmt::Call(call) => [&mut call.left, &mut call.right, &mut call.output]
                 .into_iter()
                 .flat_map(|window| {
@@ -112,8 +113,11 @@ impl Stmt {
             Stmt::Call(call) => vec![&mut call.scale],
             Stmt::If(_) | Stmt::Prefetch(..) => Vec::new(),
             Stmt::Let(_, op) => match op {
-                Op::Constant(_) | Op::Load(_) => Vec::new(),
-                Op::Widen(a) | Op::Broadcast(a) | Op::Reduce(_, a) => vec![a],
+                Op::Constant(_) | Op::Load(_) | Op::Index(_) => Vec::new(),
+                Op::Widen(a) | Op::Convert(a) | Op::Broadcast(a) => vec![a],
+                Op::Unary(_, a) | Op::Reduce(_, a) | Op::Lookup { position: a, .. } => vec![a],
+                Op::Choose(_, values) => values.iter_mut().collect(),
+                Op::Assemble(values) => values.iter_mut().collect(),
                 Op::Binary(_, a, b) | Op::Shuffle(a, b, _) => vec![a, b],
                 Op::Select { first, rest, .. } => vec![first, rest],
             },

@@ -14,7 +14,12 @@ use crate::primitives::{
 };
 
 /// The micro-kernels load this many bytes past the end of a panel, and do not use them.
-const OVERREAD_BYTES: i64 = 1024;
+pub(crate) const OVERREAD_BYTES: i64 = 1024;
+
+/// The shim in `runtime/blis.c`.
+pub(crate) fn callee(element: Scalar) -> &'static str {
+    if element == Scalar::F64 { "hopt_blis_dgemm" } else { "hopt_blis_sgemm" }
+}
 
 /// The sides of the register tile that the user asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -89,7 +94,7 @@ fn replace_tiles(kernel: &mut Kernel, machine: &Machine, given: GivenTile) -> Re
         let nest = Nest::at(kernel, depth)?;
         let left = pack_panels(kernel, &nest, 0, sizes[0])?;
         let right = pack_panels(kernel, &nest, 1, sizes[1])?;
-        let callee = if element == Scalar::F64 { "hopt_blis_dgemm" } else { "hopt_blis_sgemm" };
+        let callee = callee(element);
         let [row, column] = nest.points;
         tensorize(kernel, &MicroKernel { callee, depth, row, column, left, right })?;
     }
@@ -188,13 +193,17 @@ fn pack_panels(
     let staging =
         Staging { source: input.buffer, layout: &layout, fill, max_bytes: MAX_PACKED_BYTES };
     let packed = pack(kernel, around, &staging)?.buffer;
+    allow_overreads(kernel, packed, OVERREAD_BYTES);
+    Ok(packed)
+}
 
+/// Makes a local buffer of panels safe for a routine that reads whole panels, and some bytes more.
+pub(crate) fn allow_overreads(kernel: &mut Kernel, packed: BufferId, bytes: i64) {
     let buffer = &mut kernel.buffers[packed.0];
     let outermost = buffer.shape[0].as_constant().unwrap_or(1);
     let step = buffer.bytes().unwrap_or(outermost) / outermost;
-    buffer.shape[0] = (outermost + (OVERREAD_BYTES + step - 1) / step).into();
+    buffer.shape[0] = (outermost + (bytes + step - 1) / step).into();
     // An edge panel is multiplied whole. What it holds past the edge must be harmless to compute on.
     let clearing = Scaling::Zero.whole(kernel, packed);
     kernel.body.splice(0..0, clearing);
-    Ok(packed)
 }

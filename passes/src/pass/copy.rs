@@ -37,7 +37,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     Ok(remarks)
 }
 
-pub(super) fn sites_of(kernel: &Kernel, buffer: BufferId) -> Vec<Site<'_>> {
+pub(crate) fn sites_of(kernel: &Kernel, buffer: BufferId) -> Vec<Site<'_>> {
     let mut all = sites(kernel, &kernel.body, &Facts::of(kernel));
     all.retain(|site| site.buffer() == buffer);
     all
@@ -107,7 +107,7 @@ fn pack_operand(
 
 /// The order in which to copy. Where the packed rows are pieces of the source's rows, that is the
 /// source's own order, which the hardware prefetches. A transposition goes panel by panel.
-pub(super) fn source_order(layout: &Layout, rank: usize) -> Layout {
+pub(crate) fn source_order(layout: &Layout, rank: usize) -> Layout {
     let mut digits = layout.0.clone();
     if digits.last().is_some_and(|digit| digit.axis + 1 == rank) {
         digits.sort_by_key(|digit| digit.axis);

@@ -5,7 +5,7 @@
 
 pub mod blis;
 pub mod copy;
-mod copy_loops;
+pub(crate) mod copy_loops;
 pub mod generate;
 pub mod pack_ahead;
 pub mod parallel;
@@ -36,7 +36,7 @@ fn loops_with(kernel: &Kernel, role: Role) -> Vec<Var> {
 }
 
 /// The loops around the loop over `var`, from the outside in.
-fn loops_around(kernel: &Kernel, var: Var) -> Vec<&Loop> {
+pub(crate) fn loops_around(kernel: &Kernel, var: Var) -> Vec<&Loop> {
     kernel.enclosing_loops(&kernel.place(var))
 }
 

@@ -1,6 +1,6 @@
 //! `-hopt-scalrep`: keeps the tile of C in registers across k, and loads each operand once.
 
-use super::{Remarks, is_innermost, loops_with};
+use super::{Remarks, is_innermost, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
@@ -24,11 +24,19 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let mut reason = "no loop updates it".to_owned();
     let mut has_acted = false;
     for run in runs(kernel) {
-        let (start, chains) = accumulation(kernel, run[0], machine);
+        let (mut start, chains) = accumulation(kernel, run[0], machine);
+        // Registers that start from memory can be handed on to the sums around this one.
+        let around = loops_around(kernel, run[0]).into_iter().rev();
+        let outer: Vec<Var> =
+            around.take_while(|each| each.is(Role::Depth)).map(|each| each.var).collect();
+        if !outer.is_empty() {
+            start = Start::Memory;
+        }
         let mut results = vec![promote(kernel, &run, start, chains)];
         if results[0].is_err() && run.len() > 1 {
             results = run.iter().map(|var| promote(kernel, &[*var], start, chains)).collect();
         }
+        _ = outer.into_iter().try_for_each(|var| promote(kernel, &[var], start, 1).map(drop));
         for result in results {
             match result {
                 Ok(_) => has_acted = true,

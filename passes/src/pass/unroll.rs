@@ -72,14 +72,14 @@ fn make_sides_constant(kernel: &mut Kernel) {
 }
 
 /// Passes on a limit, and otherwise says whether the rewrite was made.
-fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
+pub(crate) fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
     match result {
         Err(limit @ Refusal::Limit(_)) => Err(limit),
         other => Ok(other.is_ok()),
     }
 }
 
-pub(super) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
+pub(crate) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
     make_sides_constant(kernel);
     // The operands of the inner loop all stay in registers, so it has to be the shorter one.
     for var in loops_with(kernel, Role::Register) {

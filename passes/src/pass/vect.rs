@@ -80,20 +80,20 @@ fn candidates(kernel: &Kernel, innermost: Var) -> Vec<Var> {
     nest.into_iter().map(|each| each.var).collect()
 }
 
-fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<(), Refusal> {
-    let target = kernel.get(var);
-    let mut lanes = i64::MAX;
+/// The lanes that the loop's widest values fit in a vector, or fewer if the loop is short.
+pub(crate) fn width(kernel: &Kernel, var: Var, machine: &Machine) -> i64 {
+    let (target, mut lanes) = (kernel.get(var), i64::MAX);
     visit(&target.body, &mut |stmt| {
-        lanes = stmt
-            .defined()
-            .iter()
-            .map(|value| machine.lanes(value.ty.element))
-            .fold(lanes, i64::min);
+        let values = stmt.defined().into_iter().chain(stmt.operands());
+        lanes = values.map(|value| machine.lanes(value.ty.element)).fold(lanes, i64::min);
     });
     let most = Facts::around(kernel, var).max_trips(target);
-    let width = most
-        .filter(|most| *most < lanes)
-        .map_or(lanes, |most| (most as u64).next_power_of_two() as i64);
+    most.filter(|most| *most < lanes).map_or(lanes, |most| (most as u64).next_power_of_two() as i64)
+}
+
+fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<(), Refusal> {
+    let (target, width) = (kernel.get(var), width(kernel, var, machine));
+    let most = Facts::around(kernel, var).max_trips(target);
     let is_register = target.is(Role::Register);
     let depth = enclosing(kernel, var, Role::Depth).filter(|_| is_register);
     let has_several_starts = target.lower.len() > 1;

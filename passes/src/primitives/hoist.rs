@@ -33,6 +33,7 @@ fn take_invariants(inner: &mut Loop, facts: &Facts) -> Block {
     let (invariant, rest) = std::mem::take(&mut inner.body).into_iter().partition(|stmt| {
         let can_move = match stmt {
             Stmt::Let(_, Op::Load(access)) => always_runs && !written.contains(&access.buffer),
+            Stmt::Let(_, Op::Lookup { .. }) if !always_runs => false,
             Stmt::Let(..) => stmt.operands().iter().all(|operand| !varying.contains(operand)),
             _ => false,
         } && !stmt.uses(inner.var);

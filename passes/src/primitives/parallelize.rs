@@ -42,8 +42,8 @@ pub fn parallelize(kernel: &mut Kernel, var: Var, threads: i64) -> Result<Var, R
 
 /// The local buffers that are used only inside the loop, and that each iteration fills for itself.
 ///
-/// Only [`super::pack`] makes local buffers, and it fills one before each run of the loop that it
-/// is for, or in that loop's first iteration.
+/// [`super::pack`] fills its buffer before each run of the loop that it is for, or in that loop's
+/// first iteration. A stage of a schedule fills its own before its readers run.
 fn scratch_buffers(kernel: &Kernel, var: Var) -> Vec<BufferId> {
     let all = sites(kernel, &kernel.body, &Facts::of(kernel));
     let later = [Affine::from(var) - &kernel.get(var).lower[0] - 1];

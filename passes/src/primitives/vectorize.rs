@@ -13,7 +13,7 @@ use crate::ir::{Reduction, Stmt, Value, Var, substitute};
 pub enum Tail {
     /// Every iteration is masked. [`super::simplify`] drops the masks that are always full.
     Mask,
-    /// A masked copy of the loop follows it.
+    /// A masked copy of the loop follows it, or a scalar one if it loads lane by lane.
     Peel,
 }
 
@@ -28,27 +28,36 @@ pub fn vectorize(
     if width < 2 {
         return Err(Refusal::Invalid(format!("a vector cannot have {width} lanes")));
     }
-    let mut vectorized = vector_loop(kernel, var, width)?;
+    let is_whole = kernel.get(var).constant_trips().is_some_and(|trips| trips % width == 0);
+    let mut vectorized = vector_loop(kernel, var, width, is_whole || tail == Tail::Peel)?;
     check_order(kernel, var, Reordering::Lockstep(Some(width)))?;
     let mut rests = Vec::new();
     if tail == Tail::Peel {
         rests = peel(kernel, var, width)?;
-        vectorized = vector_loop(kernel, var, width)?;
+        vectorized = vector_loop(kernel, var, width, true)?;
     }
     *kernel.get_mut(var) = vectorized;
     for rest in &rests {
-        let masked = vector_loop(kernel, *rest, width)?;
-        *kernel.get_mut(*rest) = Loop { marks: Marks { unroll: None, ..masked.marks }, ..masked };
+        let last = vector_loop(kernel, *rest, width, false).unwrap_or(kernel.get(*rest).clone());
+        let marks = Marks { unroll: None, vectorize: false, ..last.marks };
+        *kernel.get_mut(*rest) = Loop { marks, ..last };
     }
     Ok(rests)
 }
 
-fn vector_loop(kernel: &Kernel, var: Var, width: i64) -> Result<Loop, Refusal> {
+fn vector_loop(kernel: &Kernel, var: Var, width: i64, is_full: bool) -> Result<Loop, Refusal> {
     let target = kernel.get(var);
     let first = single_lower_bound(target)? + var * width;
     let active = target.upper.iter().map(|upper| upper - var).collect();
-    let mut widener =
-        Widener { kernel, var, width, active, vectors: HashMap::new(), products: HashMap::new() };
+    let mut widener = Widener {
+        kernel,
+        var,
+        width,
+        active,
+        is_full,
+        vectors: HashMap::new(),
+        products: HashMap::new(),
+    };
     let mut body = widener.block(&target.body)?;
     substitute(&mut body, &|other| (other == var).then(|| first.clone()));
     let upper = target.spans().iter().map(|span| span.ceil_div(width)).collect();
@@ -60,6 +69,8 @@ struct Widener<'a> {
     var: Var,
     width: i64,
     active: Vec<Affine>,
+    /// Whether every lane is always active.
+    is_full: bool,
     /// The values that differ between lanes, each with its vector. The others stay scalars.
     vectors: HashMap<Value, Value>,
     /// The factors of each product.
@@ -116,6 +127,24 @@ impl Widener<'_> {
                 ));
             }
             Stmt::Call(_) => return Err(Refusal::unsupported("the loop holds a call")),
+            Stmt::Let(_, Op::Lookup { position, .. }) if self.varies(position) => {
+                return Err(Refusal::unsupported("each lane would look up a place of its own"));
+            }
+            Stmt::Let(value, Op::Lookup { access, axis, position }) if access.uses(self.var) => {
+                let access = self.access(access)?;
+                Stmt::Let(
+                    self.declare(*value),
+                    Op::Lookup { access, axis: *axis, position: *position },
+                )
+            }
+            Stmt::Let(value, Op::Index(index)) if index.uses(self.var) => {
+                self.lane_by_lane(*value, stmt, out)
+            }
+            Stmt::Let(value, Op::Load(access))
+                if self.is_full && access.uses(self.var) && self.access(access).is_err() =>
+            {
+                self.lane_by_lane(*value, stmt, out)
+            }
             Stmt::Let(value, Op::Load(access)) if access.uses(self.var) => {
                 Stmt::Let(self.declare(*value), Op::Load(self.access(access)?))
             }
@@ -142,6 +171,18 @@ impl Widener<'_> {
         };
         out.push(widened);
         Ok(())
+    }
+
+    /// `stmt` defines `value` from indices alone.
+    fn lane_by_lane(&mut self, value: Value, stmt: &Stmt, out: &mut Block) -> Stmt {
+        let lane = |lane: i64| {
+            let (mut copy, renames) = self.kernel.duplicate(&vec![stmt.clone()]);
+            substitute(&mut copy, &|other| (other == self.var).then(|| other + lane));
+            out.extend(copy);
+            renames[&value]
+        };
+        let lanes = (0..self.width).map(lane).collect();
+        Stmt::Let(self.declare(value), Op::Assemble(lanes))
     }
 
     fn repeat(&mut self, inner: &Loop, out: &mut Block) -> Result<Stmt, Refusal> {

@@ -1,6 +1,9 @@
 /* Gives A a leading dimension that is too small. */
 #include "libhoptblas.h"
 
+void cblas_dgemm(int, int, int, int, int, int, double, const double *, int, const double *, int, double,
+                 double *, int);
+
 int main(int count, char **arguments) {
   double a[4] = {0}, c[4], one = 1;
   int two = 2, small = 1;

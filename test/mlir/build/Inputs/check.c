@@ -36,6 +36,9 @@ int main(void) {
     for (int k = 0; k < 9; k++) sum += x[at / 9 * 9 + k] * x[k * 9 + at % 9];
     wrong += y[at] != sum;
   }
+
+  evens(x, 20, 10, y);
+  for (int at = 0; at < 10; at++) wrong += x[at] != at - 6 || y[at] != 2 * x[2 * at];
   printf("%d wrong\n", wrong);
   return wrong != 0;
 }

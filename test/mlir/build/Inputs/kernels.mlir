@@ -17,3 +17,10 @@ func.func @square(%A: tensor<9x9xf32>) -> tensor<9x9xf32> {
   %C = linalg.matmul ins(%A, %A : tensor<9x9xf32>, tensor<9x9xf32>) outs(%zero : tensor<9x9xf32>) -> tensor<9x9xf32>
   return %C : tensor<9x9xf32>
 }
+
+// Its input must survive, and the copy of a strided view must need no runtime.
+func.func @evens(%x: tensor<?xf32>, %count: index) -> tensor<?xf32> {
+  %twice = arith.addf %x, %x : tensor<?xf32>
+  %evens = tensor.extract_slice %twice[0] [%count] [2] : tensor<?xf32> to tensor<?xf32>
+  return %evens : tensor<?xf32>
+}

@@ -1,0 +1,170 @@
+//! Turns the formula for one cell into statements of the loop IR.
+
+use crate::ir::{
+    Access, Affine, Binary, Block, Branch, Comparison, Kernel, Op, Scalar, Stmt, Value,
+};
+use crate::te::{Dag, Expr, TensorId, interval};
+
+pub struct Writer<'a> {
+    pub kernel: &'a Kernel,
+    pub dag: &'a Dag,
+    /// Of each variable, by its number.
+    pub extents: &'a [i64],
+    pub access: &'a dyn Fn(TensorId, &[Affine]) -> Access,
+}
+
+/// The outermost condition, if there is one.
+fn first_condition(expr: &mut Expr) -> Option<&mut Expr> {
+    if let Expr::If(..) = expr {
+        Some(expr)
+    } else {
+        expr.operands_mut().iter_mut().find_map(first_condition)
+    }
+}
+
+impl Writer<'_> {
+    /// Computes `expr` as an `element`, and ends with what `finish` makes of that. A branch of the
+    /// loop IR gives no value, so each side of a condition gets the rest of the formula for itself.
+    pub fn block(&self, expr: &Expr, element: Scalar, finish: &dyn Fn(Value) -> Stmt) -> Block {
+        let Some(Expr::If(mut conditions, sides)) =
+            first_condition(&mut expr.clone()).map(|found| found.clone())
+        else {
+            let mut block = Block::new();
+            let inner = match expr {
+                Expr::Cast(target, inner) if *target == element => inner,
+                _ => expr,
+            };
+            let hint = if inner == expr { element.arithmetic() } else { Scalar::F64 };
+            let value = self.value(inner, inner.element(self.dag).unwrap_or(hint), &mut block);
+            let last = finish(self.convert(value, element, &mut block));
+            block.push(last);
+            return block;
+        };
+        let typed = Expr::common_element(&sides[..], self.dag);
+        let side = |side: usize| {
+            let (mut rest, chosen) = (expr.clone(), sides[side].clone());
+            let untyped = typed.filter(|_| chosen.element(self.dag).is_none());
+            *first_condition(&mut rest).expect("it has one") =
+                untyped.map_or(chosen.clone(), |element| chosen.cast(element));
+            self.block(&rest, element, finish)
+        };
+        conditions.retain(|condition| interval::range(condition, self.extents).0 < 0);
+        match () {
+            () if conditions.is_empty() => side(0),
+            () if conditions
+                .iter()
+                .any(|condition| interval::range(condition, self.extents).1 < 0) =>
+            {
+                side(1)
+            }
+            () => vec![Stmt::If(Branch { conditions, then: side(0), otherwise: side(1) })],
+        }
+    }
+
+    fn constant(&self, element: Scalar, value: f64, out: &mut Block) -> Value {
+        self.kernel.define(out, element, Op::Constant(value.into()))
+    }
+
+    /// `element` is the type of `expr`, and so of its constants.
+    fn value(&self, expr: &Expr, element: Scalar, out: &mut Block) -> Value {
+        let own = |all: &[Expr]| Expr::common_element(all, self.dag).unwrap_or(Scalar::F64);
+        let op = match expr {
+            Expr::Constant(number) => Op::Constant(*number),
+            Expr::Index(index) => Op::Index(index.clone()),
+            Expr::Load(tensor, index) | Expr::Lookup { tensor, index, .. } => {
+                let access = (self.access)(*tensor, index);
+                let op = match expr {
+                    Expr::Lookup { axis, position, .. } => Op::Lookup {
+                        access,
+                        axis: *axis,
+                        position: self.value(position, Scalar::I64, out),
+                    },
+                    _ => Op::Load(access),
+                };
+                let loaded = self.kernel.define(out, self.dag[*tensor].element, op);
+                return self.convert(loaded, element, out);
+            }
+            Expr::Unary(function, operand) => {
+                Op::Unary(*function, self.value(operand, element, out))
+            }
+            Expr::Binary(kind, pair) => {
+                let [a, b] = [0, 1].map(|side| self.value(&pair[side], element, out));
+                if *kind == Binary::Div && !element.is_float() {
+                    return self.divide(a, b, out);
+                }
+                Op::Binary(*kind, a, b)
+            }
+            Expr::Cast(target, operand) => match **operand {
+                Expr::Constant(number) if target.is_float() && *target == element => {
+                    Op::Constant(number)
+                }
+                _ => {
+                    let value = self.value(operand, own(expr.operands()), out);
+                    let cast = self.convert(value, *target, out);
+                    return self.convert(cast, element, out);
+                }
+            },
+            Expr::Select(test, all) => {
+                let types = [own(&all[..2]), own(&all[..2]), element, element];
+                Op::Choose(*test, [0, 1, 2, 3].map(|at| self.value(&all[at], types[at], out)))
+            }
+            Expr::If(..) => unreachable!("conditions have become branches"),
+        };
+        self.kernel.define(out, element, op)
+    }
+
+    /// The CPU traps on a divisor of 0, and on -1 under the least integer.
+    fn divide(&self, a: Value, b: Value, out: &mut Block) -> Value {
+        let [zero, one, minus_one] =
+            [0.0, 1.0, -1.0].map(|value| self.constant(a.ty.element, value, out));
+        let mut define = |op| self.kernel.define(out, a.ty, op);
+        let mut unless_trapping = |trapping: Value, safe: Value| {
+            let not_zero = define(Op::Choose(Comparison::Equal, [b, zero, trapping, safe]));
+            define(Op::Choose(Comparison::Equal, [b, minus_one, trapping, not_zero]))
+        };
+        let (divisor, factor) = (unless_trapping(one, b), unless_trapping(b, one));
+        let quotient = define(Op::Binary(Binary::Div, a, divisor));
+        define(Op::Binary(Binary::Mul, quotient, factor))
+    }
+
+    fn convert(&self, value: Value, target: Scalar, out: &mut Block) -> Value {
+        let source = value.ty.element;
+        let is_narrow = |element: Scalar| element.arithmetic() != element;
+        let op = match () {
+            () if source == target => return value,
+            () if (is_narrow(source) || is_narrow(target))
+                && ![source, target].contains(&Scalar::F32) =>
+            {
+                let single = self.convert(value, Scalar::F32, out);
+                return self.convert(single, target, out);
+            }
+            () if source.is_float() && !target.is_float() => {
+                return self.saturate(value, target, out);
+            }
+            () if source.is_float() == target.is_float() && source.bytes() < target.bytes() => {
+                Op::Widen(value)
+            }
+            () => Op::Convert(value),
+        };
+        self.kernel.define(out, target, op)
+    }
+
+    /// A conversion has no meaning outside the integer's range, so it only ever sees 0 there.
+    fn saturate(&self, value: Value, target: Scalar, out: &mut Block) -> Value {
+        let (least, most) = target.limits();
+        let [zero, low, high] =
+            [0.0, least, -least].map(|bound| self.constant(value.ty.element, bound, out));
+        let [least, most] = [least, most].map(|bound| self.constant(target, bound, out));
+        let mut choose =
+            |test, all: [Value; 4]| self.kernel.define(out, all[2].ty, Op::Choose(test, all));
+        let below = choose(Comparison::Less, [value, high, value, zero]);
+        let inside = choose(Comparison::AtMost, [low, value, below, zero]);
+        let converted = self.kernel.define(out, target, Op::Convert(inside));
+        let raised = self.kernel.define(
+            out,
+            target,
+            Op::Choose(Comparison::Less, [value, low, least, converted]),
+        );
+        self.kernel.define(out, target, Op::Choose(Comparison::AtMost, [high, value, most, raised]))
+    }
+}

@@ -1,0 +1,538 @@
+//! What the steps so far have made of a DAG: its stages, their loops, and where each stands.
+
+use super::{Placement, Refused, Step};
+use crate::analysis::{Dependence, Effect, Layout};
+use crate::ir::{Affine, Var};
+use crate::te::{Compute, Dag, Definition, Expr, TensorId, interval};
+use crate::{Refusal, ceil_div};
+
+/// The most loops that one stage may have.
+const MAX_LOOPS: usize = 64;
+
+/// A loop, or one that has been split or fused. A stage's first few are its tensor's axes.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Axis {
+    pub name: String,
+    pub is_reduction: bool,
+    pub is_vectorized: bool,
+    pub is_parallel: bool,
+    /// `i64::MAX` for all of it.
+    pub unroll: Option<i64>,
+}
+
+/// How new loops came from old ones, all by their numbers in the stage.
+#[derive(Clone, Debug)]
+pub(super) enum Relation {
+    /// The parts are `first` and those after it, one more than there are factors.
+    Split {
+        whole: usize,
+        first: usize,
+        factors: Vec<i64>,
+    },
+    Fuse {
+        outer: usize,
+        inner: usize,
+        fused: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// Before the stages that read it, and whole.
+    Root,
+    /// In a loop of another stage.
+    At(TensorId, usize),
+    /// It is an input, is inlined, or is not needed.
+    Nowhere,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    pub tensor: TensorId,
+    /// [`Location::Nowhere`] if it is packed ahead of the calls.
+    pub location: Location,
+    pub is_fused: bool,
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Stage {
+    pub axes: Vec<Axis>,
+    pub relations: Vec<Relation>,
+    /// The loops, from the outside in.
+    pub order: Vec<usize>,
+    /// A point of the reduction counts only where these are at least zero.
+    pub domain: Vec<Affine>,
+    pub location: Location,
+    pub caches: Vec<Cache>,
+    /// A tensor, a loop and a distance.
+    pub prefetches: Vec<(TensorId, usize, i64)>,
+    pub prefetches_all: bool,
+    pub routine: Option<(usize, String)>,
+}
+
+/// New stages are added at the end of its DAG, so it has an order of its own.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub dag: Dag,
+    pub(super) stages: Vec<Stage>,
+    /// The tensors that are computed by loops, each after those that it reads.
+    pub order: Vec<TensorId>,
+}
+
+fn invalid<T>(reason: String) -> Result<T, Refusal> {
+    Err(Refusal::Invalid(reason))
+}
+
+/// That `reader` would not find the cells of `tensor` written.
+pub(super) fn read_too_soon(dag: &Dag, tensor: TensorId, reader: &str) -> Refusal {
+    let buffer = format!("{}, which {reader} reads", dag[tensor].name);
+    Refusal::Illegal(Dependence {
+        buffer,
+        first: Effect::Write,
+        second: Effect::Read,
+        distance: Vec::new(),
+    })
+}
+
+impl Stage {
+    fn new(dag: &Dag, id: TensorId, location: Location) -> Stage {
+        let names = dag[id].compute().map_or(&[][..], |compute| &compute.axes);
+        let axis = |(at, name): (usize, &String)| Axis {
+            name: name.clone(),
+            is_reduction: at >= dag[id].shape.len(),
+            ..Axis::default()
+        };
+        Stage {
+            axes: names.iter().enumerate().map(axis).collect(),
+            relations: Vec::new(),
+            order: (0..names.len()).collect(),
+            domain: Vec::new(),
+            location,
+            caches: Vec::new(),
+            prefetches: Vec::new(),
+            prefetches_all: false,
+            routine: None,
+        }
+    }
+
+    /// The position of a loop in `order`.
+    fn position(&self, name: &str) -> Result<usize, Refusal> {
+        self.order.iter().position(|axis| self.axes[*axis].name == name).ok_or_else(|| {
+            let names: Vec<&str> =
+                self.order.iter().map(|axis| self.axes[*axis].name.as_str()).collect();
+            Refusal::Invalid(format!(
+                "the stage has no loop '{name}'; its loops are {}",
+                names.join(", ")
+            ))
+        })
+    }
+
+    fn find(&self, name: &str) -> Result<usize, Refusal> {
+        Ok(self.order[self.position(name)?])
+    }
+
+    fn axis(&mut self, name: &str) -> Result<&mut Axis, Refusal> {
+        self.find(name).map(|axis| &mut self.axes[axis])
+    }
+}
+
+impl State {
+    pub fn new(dag: &Dag) -> State {
+        let needed = dag.needed();
+        let order: Vec<TensorId> =
+            dag.ids().filter(|id| needed[id.0] && dag[*id].compute().is_some()).collect();
+        let stage = |id| {
+            Stage::new(
+                dag,
+                id,
+                if order.contains(&id) { Location::Root } else { Location::Nowhere },
+            )
+        };
+        State { dag: dag.clone(), stages: dag.ids().map(stage).collect(), order }
+    }
+
+    pub fn after(dag: &Dag, steps: &[Step]) -> Result<State, Refused> {
+        let mut state = State::new(dag);
+        for (step, each) in steps.iter().enumerate() {
+            state.apply(each).map_err(|refusal| Refused {
+                step,
+                text: each.to_string(),
+                refusal,
+            })?;
+        }
+        Ok(state)
+    }
+
+    /// The stages that read a tensor.
+    pub fn readers(&self, tensor: TensorId) -> Vec<TensorId> {
+        let reads = |id: &TensorId| self.dag[*id].reads().iter().any(|(read, _)| *read == tensor);
+        self.order.iter().copied().filter(reads).collect()
+    }
+
+    pub fn caches(&self, stage: TensorId) -> &[Cache] {
+        &self.stages[stage.0].caches
+    }
+
+    pub fn prefetches(&self, stage: TensorId) -> bool {
+        self.stages[stage.0].prefetches_all || !self.stages[stage.0].prefetches.is_empty()
+    }
+
+    fn find(&self, name: &str) -> Result<TensorId, Refusal> {
+        self.order.iter().copied().find(|id| self.dag[*id].name == name).ok_or_else(|| {
+            let names: Vec<&str> =
+                self.order.iter().map(|id| self.dag[*id].name.as_str()).collect();
+            Refusal::Invalid(format!(
+                "there is no stage '{name}'; the stages are {}",
+                names.join(", ")
+            ))
+        })
+    }
+
+    fn stage(&mut self, name: &str) -> Result<&mut Stage, Refusal> {
+        self.find(name).map(|id| &mut self.stages[id.0])
+    }
+
+    fn place(&self, host: &str, axis: &str) -> Result<Location, Refusal> {
+        let host = self.find(host)?;
+        Ok(Location::At(host, self.stages[host.0].find(axis)?))
+    }
+
+    fn operand(&self, stage: &str, name: &str) -> Result<TensorId, Refusal> {
+        let mut read = self.dag[self.find(stage)?].reads().into_iter().map(|(read, _)| read);
+        read.find(|read| self.dag[*read].name == name)
+            .ok_or_else(|| Refusal::Invalid(format!("{stage} does not read '{name}'")))
+    }
+
+    /// Whether a step has marked this loop, or put something in it.
+    fn is_used(&self, id: TensorId, number: usize) -> bool {
+        let (stage, here) = (&self.stages[id.0], Location::At(id, number));
+        let axis = &stage.axes[number];
+        let holds = |other: &Stage| {
+            other.location == here || other.caches.iter().any(|cache| cache.location == here)
+        };
+        axis.is_vectorized
+            || axis.is_parallel
+            || axis.unroll.is_some()
+            || stage.prefetches.iter().any(|(_, at, _)| *at == number)
+            || stage.routine.as_ref().is_some_and(|(at, _)| *at == number)
+            || self.stages.iter().any(holds)
+    }
+
+    /// The position of a loop that may still be split or fused.
+    fn unused(&self, id: TensorId, name: &str) -> Result<usize, Refusal> {
+        let position = self.stages[id.0].position(name)?;
+        if self.is_used(id, self.stages[id.0].order[position]) {
+            return invalid(format!(
+                "an earlier step uses the loop '{name}'; split and fuse first"
+            ));
+        }
+        Ok(position)
+    }
+
+    /// A stage whose formula may still change.
+    fn untouched(&self, name: &str) -> Result<TensorId, Refusal> {
+        let id = self.find(name)?;
+        let stage = &self.stages[id.0];
+        let is_plain =
+            stage.relations.is_empty() && stage.caches.is_empty() && stage.order.is_sorted();
+        if !is_plain || stage.order.iter().any(|axis| self.is_used(id, *axis)) {
+            return invalid(format!(
+                "earlier steps have changed the loops of {name}; this one must come before them"
+            ));
+        }
+        Ok(id)
+    }
+
+    pub fn apply(&mut self, step: &Step) -> Result<(), Refusal> {
+        match step {
+            Step::Split { stage, axis, factors } => self.split(stage, axis, factors)?,
+            Step::Tile { stage, axes } => {
+                axes.iter().try_for_each(|(axis, factor)| self.split(stage, axis, &[*factor]))?;
+                let level = |level| axes.iter().map(move |(axis, _)| format!("{axis}.{level}"));
+                self.reorder(stage, &level(0).chain(level(1)).collect::<Vec<_>>())?;
+            }
+            Step::Fuse { stage, outer, inner } => self.fuse(stage, outer, inner)?,
+            Step::Reorder { stage, axes } => self.reorder(stage, axes)?,
+            Step::Vectorize { stage, axis } => {
+                let stage = self.stage(stage)?;
+                if stage.axes.iter().any(|axis| axis.is_vectorized) {
+                    return invalid("the stage has a vectorized loop already".into());
+                }
+                stage.axis(axis)?.is_vectorized = true;
+            }
+            Step::Unroll { factor: Some(..=0), .. } => {
+                return invalid("a factor must be positive".into());
+            }
+            Step::Unroll { stage, axis, factor } => {
+                self.stage(stage)?.axis(axis)?.unroll = Some(factor.unwrap_or(i64::MAX))
+            }
+            Step::Parallel { stage, axis } => self.stage(stage)?.axis(axis)?.is_parallel = true,
+            Step::ComputeAt { stage, host, axis } => {
+                let (id, location) = (self.intermediate(stage)?, self.place(host, axis)?);
+                self.stages[id.0].location = location;
+            }
+            Step::ComputeInline { stage } => self.inline(stage)?,
+            Step::CacheRead { stage, tensor, placement, layout } => {
+                self.cache_read(stage, tensor, placement, layout.clone())?
+            }
+            Step::CacheWrite { stage } => self.cache_write(stage)?,
+            Step::Rfactor { stage, axis, parts, is_outer } => {
+                self.rfactor(stage, axis, *parts, *is_outer)?
+            }
+            Step::PrefetchAll { stage } => self.stage(stage)?.prefetches_all = true,
+            Step::Prefetch { stage, tensor, axis, distance } => {
+                let (tensor, stage) = (self.operand(stage, tensor)?, self.stage(stage)?);
+                stage.prefetches.push((tensor, stage.find(axis)?, (*distance).clamp(0, 1 << 16)));
+            }
+            Step::Tensorize { stage, axis, routine } => {
+                let stage = self.stage(stage)?;
+                stage.routine = Some((stage.find(axis)?, routine.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn intermediate(&self, name: &str) -> Result<TensorId, Refusal> {
+        let id = self.find(name)?;
+        if self.dag[id].is_output {
+            return invalid(format!(
+                "{name} is an output, so it is computed whole; cache_write gives it a stage that can move"
+            ));
+        }
+        Ok(id)
+    }
+
+    fn split(&mut self, stage: &str, axis: &str, factors: &[i64]) -> Result<(), Refusal> {
+        let id = self.find(stage)?;
+        let (position, stage) = (self.unused(id, axis)?, &mut self.stages[id.0]);
+        if factors.iter().any(|factor| *factor < 1) {
+            return invalid("a factor must be positive".into());
+        }
+        if stage.axes.len() + factors.len() >= 2 * MAX_LOOPS
+            || stage.order.len() + factors.len() > MAX_LOOPS
+        {
+            return Err(Refusal::Limit(format!(
+                "the stage would have more than the limit of {MAX_LOOPS} loops"
+            )));
+        }
+        let (whole, first) = (stage.order[position], stage.axes.len());
+        let is_reduction = stage.axes[whole].is_reduction;
+        stage.axes.extend((0..=factors.len()).map(|part| Axis {
+            name: format!("{axis}.{part}"),
+            is_reduction,
+            ..Axis::default()
+        }));
+        stage.order.splice(position..=position, first..stage.axes.len());
+        stage.relations.push(Relation::Split { whole, first, factors: factors.into() });
+        Ok(())
+    }
+
+    fn fuse(&mut self, stage: &str, outer: &str, inner: &str) -> Result<(), Refusal> {
+        let (id, name) = (self.find(stage)?, format!("{outer}+{inner}"));
+        let (first, second, stage) =
+            (self.unused(id, outer)?, self.unused(id, inner)?, &mut self.stages[id.0]);
+        if second != first + 1 {
+            return invalid(format!(
+                "'{inner}' is not the loop right inside '{outer}'; reorder them first"
+            ));
+        }
+        let (outer, inner, fused) = (stage.order[first], stage.order[second], stage.axes.len());
+        let is_reduction = stage.axes[outer].is_reduction;
+        if is_reduction != stage.axes[inner].is_reduction {
+            return invalid("only one of the two is a loop of the reduction".into());
+        }
+        stage.axes.push(Axis { name, is_reduction, ..Axis::default() });
+        stage.order.splice(first..=second, [fused]);
+        stage.relations.push(Relation::Fuse { outer, inner, fused });
+        Ok(())
+    }
+
+    fn reorder(&mut self, stage: &str, axes: &[String]) -> Result<(), Refusal> {
+        let stage = self.stage(stage)?;
+        let mut positions: Vec<usize> =
+            axes.iter().map(|axis| stage.position(axis)).collect::<Result<_, _>>()?;
+        let moved: Vec<usize> = positions.iter().map(|position| stage.order[*position]).collect();
+        positions.sort_unstable();
+        if positions.windows(2).any(|pair| pair[0] == pair[1]) {
+            return invalid("it names a loop twice".into());
+        }
+        positions.into_iter().zip(moved).for_each(|(position, axis)| stage.order[position] = axis);
+        Ok(())
+    }
+
+    fn cache_read(
+        &mut self,
+        stage: &str,
+        name: &str,
+        placement: &Placement,
+        layout: Option<Layout>,
+    ) -> Result<(), Refusal> {
+        let tensor = self.operand(stage, name)?;
+        let (location, is_fused) = match placement {
+            Placement::Once if self.dag[tensor].definition != Definition::Constant => {
+                return invalid(format!(
+                    "{name} is not declared constant, so it may change from call to call"
+                ));
+            }
+            Placement::Once => (Location::Nowhere, false),
+            Placement::At { place: None, is_fused } => (Location::Root, *is_fused),
+            Placement::At { place: Some((host, axis)), is_fused } => {
+                (self.place(host, axis)?, *is_fused)
+            }
+        };
+        let shape = &self.dag[tensor].shape;
+        let is_padding = |layout: &Layout| {
+            layout.0.iter().any(|digit| digit.stride > shape[digit.axis].max(1024))
+        };
+        if shape.is_empty()
+            || layout.as_ref().is_some_and(|layout| {
+                layout.0.len() > MAX_LOOPS
+                    || !layout.is_valid_for(shape.len())
+                    || is_padding(layout)
+            })
+        {
+            return invalid(format!(
+                "the layout does not fit {name}: each of its {} axes needs distinct strides, one of them 1",
+                shape.len()
+            ));
+        }
+        if self.order.iter().any(|id| self.compute(*id).body.looks_up(tensor)) {
+            return Err(Refusal::Unsupported(format!("{name} is indexed by values")));
+        }
+        let own = self.find(stage)?;
+        let clashes = |id: TensorId, cache: &Cache| {
+            cache.tensor == tensor
+                && (id == own || [cache.location, location].contains(&Location::Nowhere))
+        };
+        if self.dag.ids().any(|id| self.caches(id).iter().any(|cache| clashes(id, cache))) {
+            return invalid(format!("{name} is packed already"));
+        }
+        self.stages[own.0].caches.push(Cache { tensor, location, is_fused, layout });
+        Ok(())
+    }
+
+    pub fn compute(&self, id: TensorId) -> &Compute {
+        self.dag[id].compute().expect("a stage computes its tensor")
+    }
+
+    fn inline(&mut self, name: &str) -> Result<(), Refusal> {
+        let (id, _) = (self.intermediate(name)?, self.untouched(name)?);
+        if self.dag[id].reduction().is_some() {
+            return invalid(format!("{name} is a reduction, which has no formula for one cell"));
+        }
+        let formula = self.compute(id).body.clone();
+        for reader in self.readers(id) {
+            let (stage, extents) = (&self.stages[reader.0], self.dag[reader].extents());
+            if stage.caches.iter().any(|cache| cache.tensor == id)
+                || stage.prefetches.iter().any(|(tensor, ..)| *tensor == id)
+            {
+                return invalid(format!("an earlier step packs or prefetches {name}"));
+            }
+            let element = self.dag[id].element;
+            let typed = if formula.element(&self.dag).is_none() {
+                formula.clone().cast(element)
+            } else {
+                formula.clone()
+            };
+            let body = &mut self.dag[reader].compute_mut().expect("it is a stage").body;
+            body.rewrite(&mut |part| match part {
+                Expr::Load(tensor, index) if *tensor == id => {
+                    *part = typed.at(index).map_indices(|index| interval::simplify(index, &extents))
+                }
+                _ => {}
+            });
+            body.check_size().map_err(Refusal::Limit)?;
+        }
+        self.stages[id.0].location = Location::Nowhere;
+        self.order.retain(|other| *other != id);
+        Ok(())
+    }
+
+    /// Puts a new stage before `id`, and gives `id` a new formula that reads it.
+    fn precede(
+        &mut self,
+        id: TensorId,
+        suffix: &str,
+        shape: &[i64],
+        first: Compute,
+        second: impl FnOnce(TensorId) -> Compute,
+    ) -> TensorId {
+        let name = self.dag.fresh_name(&format!("{}_{suffix}", self.dag[id].name));
+        let added = self.dag.add(&name, self.dag[id].element, shape, Definition::Computed(first));
+        self.dag[id].definition = Definition::Computed(second(added));
+        let renewed = Stage::new(&self.dag, id, self.stages[id.0].location);
+        let domain = std::mem::replace(&mut self.stages[id.0], renewed).domain;
+        self.stages.push(Stage { domain, ..Stage::new(&self.dag, added, Location::Root) });
+        self.order.insert(
+            self.order.iter().position(|other| *other == id).expect("it is a stage"),
+            added,
+        );
+        added
+    }
+
+    fn cache_write(&mut self, name: &str) -> Result<(), Refusal> {
+        let id = self.untouched(name)?;
+        let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
+        let axes = compute.axes[..tensor.shape.len()].into();
+        self.precede(id, "local", &tensor.shape, compute, |local| Compute {
+            axes,
+            reduction: None,
+            body: local.at(tensor.identity()),
+        });
+        Ok(())
+    }
+
+    fn rfactor(
+        &mut self,
+        name: &str,
+        axis: &str,
+        parts: i64,
+        is_outer: bool,
+    ) -> Result<(), Refusal> {
+        let id = self.untouched(name)?;
+        let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
+        let (at, rank) = (self.stages[id.0].find(axis)?, tensor.shape.len());
+        let Some((kind, mut extents)) =
+            compute.reduction.clone().filter(|_| at >= rank && parts > 0)
+        else {
+            return invalid(format!("'{axis}' is not a loop of a reduction"));
+        };
+        if !self.stages[id.0].domain.is_empty() {
+            return Err(Refusal::unsupported("the reduction is a part of another already"));
+        }
+        let extent = extents[at - rank];
+        let terms = ceil_div(extent, parts.min(extent));
+        let parts = if is_outer { ceil_div(extent, terms) } else { parts.min(extent) };
+        if tensor.cells().saturating_mul(parts) > crate::te::MAX_CELLS {
+            return Err(Refusal::Limit(format!(
+                "the partial results are past the limit of {} cells",
+                crate::te::MAX_CELLS
+            )));
+        }
+        extents[at - rank] = terms;
+        let (part, term) = (Var(rank as u32), Var(at as u32 + 1));
+        let mut point: Vec<Affine> = (0..compute.axes.len())
+            .map(|axis| Var((axis + usize::from(axis >= rank)) as u32).into())
+            .collect();
+        point[at] = if is_outer { part * terms + term } else { term * parts + part };
+
+        let mut axes = compute.axes.clone();
+        let mut names = (1..).map(|marks| format!("{axis}{}part", "_".repeat(marks)));
+        axes.insert(
+            rank,
+            names.find(|name| !compute.axes.contains(name)).expect("the names do not end"),
+        );
+        let (shape, outer_axes) = ([&tensor.shape[..], &[parts]].concat(), axes[..=rank].into());
+        let first =
+            Compute { axes, reduction: Some((kind, extents)), body: compute.body.at(&point) };
+        let second = |partial: TensorId| Compute {
+            axes: outer_axes,
+            reduction: Some((kind, vec![parts])),
+            body: partial.at((0..=rank as u32).map(Var)),
+        };
+        let partial = self.precede(id, "partial", &shape, first, second);
+        self.stages[partial.0].domain.push(Affine::from(extent - 1) - &point[at]);
+        Ok(())
+    }
+}

@@ -1,0 +1,445 @@
+//! Estimates the cycles that a schedule takes, from its loops and its accesses.
+//!
+//! The prices are round numbers for a current out-of-order core, and only have to rank schedules.
+//! The terms double as the features of the tuner's learned model.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::traffic::{Stream, misses};
+use crate::ir::{Access, Affine, BufferId};
+use crate::machine::Machine;
+use crate::schedule::{Level, Location, Nest, Nests, Schedule, State};
+use crate::te::{Dag, Definition, TensorId};
+use crate::{Refusal, ceil_div};
+
+// Cycles for each cache line.
+/// Waiting for L2, where the line is part of a long run and where it is not.
+const FROM_L2: [f64; 2] = [0.3, 2.0];
+const L2_BANDWIDTH: f64 = 2.5;
+/// Brought from L3, and from memory.
+const DISTANT: [f64; 2] = [3.0, 7.0];
+/// Packed by the first pass over it, by loops of its own, and with a transposition.
+const COPIED: [f64; 3] = [2.0, 4.5, 7.0];
+/// The bytes in a run that the hardware's prefetchers follow.
+const LONG_RUN: f64 = 512.0;
+/// Starting and joining threads.
+const FORK: f64 = 8000.0;
+
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    pub cycles: f64,
+    pub features: Vec<f64>,
+    /// It is the same for two schedules that differ only in loops that run once.
+    pub fingerprint: u64,
+}
+
+pub fn estimate(
+    dag: &Dag,
+    schedule: &Schedule,
+    machine: &Machine,
+    threads: i64,
+) -> Result<Estimate, Refusal> {
+    let state = State::after(dag, &schedule.steps).map_err(|refused| refused.refusal)?;
+    let (nests, mut hasher) = (Nests::infer(&state)?, DefaultHasher::new());
+    let is_whole = |id: &TensorId| {
+        nests.get(*id).map_or(
+            dag.tensors.get(id.0).is_some_and(|tensor| tensor.compute().is_none()),
+            |nest| nest.around.is_empty(),
+        )
+    };
+    let working_set = state.dag.ids().filter(is_whole).map(|id| state.dag[id].bytes() as f64).sum();
+    let mut costs = Vec::new();
+    for &id in &state.order {
+        let nest = nests.get(id).expect("it is a stage");
+        if nest.chain().filter(|level| level.is_parallel).count() > 1 {
+            return Err(Refusal::unsupported("a parallel loop is inside another"));
+        }
+        let chain = nest.chain().filter(|level| level.extent > 1).collect();
+        let stage = Stage { state: &state, nests: &nests, machine, id, nest, chain, working_set };
+        stage.fingerprint(&mut hasher);
+        costs.push(stage.cost(threads));
+    }
+    costs.sort_by(|a, b| b.cycles.total_cmp(&a.cycles));
+    let cycles: f64 = costs.iter().map(|cost| cost.cycles).sum();
+    let others =
+        [cycles, cycles - costs[0].cycles, costs.get(1).map_or(0.0, |second| second.executions)];
+    let features = costs[0].features.iter().chain(&others).map(|value| value.ln_1p()).collect();
+    Ok(Estimate { cycles, features, fingerprint: hasher.finish() })
+}
+
+struct Cost {
+    cycles: f64,
+    executions: f64,
+    features: Vec<f64>,
+}
+
+/// A load of the formula.
+struct Operand {
+    index: Vec<Affine>,
+    shape: Vec<i64>,
+    bytes: i64,
+    /// How many of the loops are outside its copy, and how it is made: an index into [`COPIED`].
+    copy: Option<(usize, usize)>,
+    is_packed: bool,
+    resident: f64,
+}
+
+struct Stage<'a> {
+    state: &'a State,
+    nests: &'a Nests,
+    machine: &'a Machine,
+    id: TensorId,
+    nest: &'a Nest,
+    /// Without the loops that run once.
+    chain: Vec<&'a Level>,
+    /// The bytes of the tensors that are stored whole.
+    working_set: f64,
+}
+
+fn trips(levels: &[&Level]) -> f64 {
+    levels.iter().map(|level| level.trips).product()
+}
+
+impl Stage<'_> {
+    fn depth(&self, among_all: usize) -> usize {
+        self.nest.chain().take(among_all).filter(|level| level.extent > 1).count()
+    }
+
+    fn fingerprint(&self, hasher: &mut DefaultHasher) {
+        (self.id, self.depth(self.nest.around.len()), self.state.prefetches(self.id)).hash(hasher);
+        for level in &self.chain {
+            let slopes: Vec<_> =
+                self.nest.point.iter().map(|index| index.coefficient(level.var)).collect();
+            (level.extent, level.unroll, level.is_vectorized, level.is_parallel, slopes)
+                .hash(hasher);
+        }
+        for cache in self.state.caches(self.id) {
+            let digits = cache
+                .layout
+                .iter()
+                .flat_map(|layout| &layout.0)
+                .map(|digit| (digit.axis, digit.stride));
+            (
+                cache.tensor,
+                cache.is_fused,
+                self.depth(self.nests.depth_of(self.nest, cache)),
+                Vec::from_iter(digits),
+            )
+                .hash(hasher);
+        }
+    }
+
+    fn operand(&self, id: TensorId, index: &[Affine]) -> Operand {
+        let (tensor, own) = (&self.state.dag[id], self.nests.get(id));
+        let shape = own.map_or(tensor.shape.clone(), |nest| {
+            nest.storage.iter().map(|axis| nest.extents[*axis]).collect()
+        });
+        let bytes =
+            shape.iter().fold(tensor.element.bytes() as f64, |bytes, size| bytes * *size as f64);
+        let resident = match tensor.definition {
+            // A model's weights have been pushed out by its other layers.
+            Definition::Constant if bytes > 16384.0 => {
+                self.machine.caches[2].bytes as f64 * if bytes > 1e6 { 1.0 } else { 0.25 }
+            }
+            _ if own.is_some_and(|nest| !nest.around.is_empty()) => bytes,
+            _ => self.working_set,
+        };
+        let cache = self.state.caches(self.id).iter().find(|cache| cache.tensor == id);
+        let mut operand = Operand {
+            index: self.nests.local_index(id, index),
+            shape,
+            bytes: tensor.element.bytes(),
+            copy: None,
+            is_packed: false,
+            resident,
+        };
+        operand.copy = cache.filter(|cache| cache.location != Location::Nowhere).map(|cache| {
+            let innermost = self
+                .chain
+                .iter()
+                .rfind(|level| operand.index.iter().any(|index| index.uses(level.var)));
+            let is_straight = innermost.is_none_or(|level| operand.runs_along(level));
+            let mut depth = self.depth(self.nests.depth_of(self.nest, cache));
+            if cache.is_fused {
+                depth += self.chain[depth..].iter().take_while(|level| operand.uses(level)).count();
+            }
+            (depth, if is_straight { usize::from(!cache.is_fused) } else { 2 })
+        });
+        operand.is_packed = cache.is_some();
+        if cache.is_some_and(|cache| cache.is_fused)
+            && operand.copy.is_some_and(|(_, kind)| kind == 2)
+        {
+            // It would gather a lane at a time.
+            (operand.copy, operand.is_packed) = (operand.copy.map(|(depth, _)| (depth, 2)), false);
+        }
+        operand
+    }
+
+    /// The cycles for each point with all operands in L1, and the features of the register tile.
+    fn arithmetic(&self, operands: &[Operand], result: &Operand) -> (f64, [f64; 10]) {
+        let (tensor, machine, own) = (&self.state.dag[self.id], self.machine, &self.nest.loops);
+        let lanes = machine.lanes(tensor.element.arithmetic());
+        let start = self.nest.tile_start(lanes);
+        let tile: Vec<&Level> = own
+            .iter()
+            .enumerate()
+            .filter(|(at, level)| level.extent > 1 && (*at >= start || level.is_vectorized))
+            .map(|(_, level)| level)
+            .collect();
+        let outside: Vec<&Level> = own[..start].iter().filter(|level| level.extent > 1).collect();
+        let run = &outside
+            [outside.iter().rposition(|level| !level.is_reduction).map_or(0, |at| at + 1)..];
+        let vector = tile.iter().copied().find(|level| level.is_vectorized);
+        let is_long = |level: &Level| outside.iter().any(|other| other.var == level.var);
+        let steps = |level: &&Level| {
+            if level.is_vectorized { (level.trips / lanes as f64).ceil() } else { level.trips }
+        };
+        let (length, inner) =
+            (run.iter().map(steps).product::<f64>(), outside.last().map_or(1.0, steps));
+        let unroll = outside.last().map_or(1, |level| level.unroll) as f64;
+
+        // The sizes that the tile takes, and how often.
+        let mut pieces = vec![(Vec::new(), 1.0)];
+        for level in &tile {
+            let axis =
+                self.nest.point.iter().position(|index| index.coefficient(level.var) == Some(1));
+            let (side, size) = match axis.map(|axis| tensor.extents()[axis]) {
+                _ if is_long(level) => (lanes, level.extent),
+                size => (level.extent, size.unwrap_or(level.extent)),
+            };
+            let sides = [(side, size / side), (size % side, 1)]
+                .into_iter()
+                .filter(|(side, count)| side * count > 0);
+            pieces = sides
+                .flat_map(|(side, count)| {
+                    pieces.iter().map(move |(piece, times)| {
+                        ([&piece[..], &[side]].concat(), times * count as f64)
+                    })
+                })
+                .collect();
+        }
+        let count = |piece: &[i64], counts: &dyn Fn(&Level) -> bool| {
+            let each = |(level, side): (&&Level, &i64)| {
+                if !counts(level) {
+                    1
+                } else if level.is_vectorized {
+                    ceil_div(*side, lanes)
+                } else {
+                    *side
+                }
+            };
+            tile.iter().zip(piece).map(each).product::<i64>() as f64
+        };
+        let price = |operand: &Operand| match vector.filter(|level| operand.uses(level)) {
+            Some(level) if !operand.is_packed && !operand.runs_along(level) => 1.5 * lanes as f64,
+            Some(level) if !operand.is_packed && operand.straddles(level, lanes) => {
+                1.0 + 1.5 * lanes as f64 * operand.bytes as f64 / 64.0
+            }
+            _ => 1.0,
+        };
+        let (work, has_sum) = (self.nest.body.work().max(1.0), tensor.reduction().is_some());
+        let mut features = [0.0; 10];
+        let (mut cycles, mut cells) = (0.0, 0.0);
+        for (piece, times) in pieces.iter().rev() {
+            let (vectors, sums) =
+                (count(piece, &|_| true), count(piece, &|level| !level.is_reduction));
+            let each: Vec<f64> =
+                operands.iter().map(|operand| count(piece, &|level| operand.uses(level))).collect();
+            let is_masked = tile
+                .iter()
+                .zip(piece)
+                .any(|(level, side)| level.is_vectorized && side % lanes != 0 && *side > 1);
+            let masks = f64::from(is_masked && !machine.isa.has_mask_registers());
+            let loads = operands
+                .iter()
+                .zip(&each)
+                .map(|(operand, count)| count * price(operand))
+                .sum::<f64>()
+                + masks;
+            let held =
+                each.iter().copied().filter(|count| *count < sums).reduce(f64::min).unwrap_or(1.0);
+            let spills = if run.is_empty() {
+                0.0
+            } else {
+                (sums + held + 1.0 + masks - machine.isa.registers() as f64).max(0.0)
+            };
+            let chains = sums
+                * ((machine.fma_latency * machine.fma_ports) as f64 / sums)
+                    .floor()
+                    .clamp(1.0, unroll);
+            let latency = if run.is_empty() || length < 12.0 {
+                0.0
+            } else {
+                (machine.fma_latency as f64 + 0.3) * vectors / chains
+            };
+            let busy = (work * vectors / machine.fma_ports as f64)
+                .max(latency)
+                .max(loads / 2.0)
+                .max((work * vectors + loads + 2.0 / unroll) / 4.0);
+            let folding =
+                if vector.is_some_and(|level| level.is_reduction) { lanes as f64 } else { 0.0 };
+            let stores = sums * (price(result) * if has_sum { 1.5 } else { 0.5 } + folding)
+                + 3.0 * masks * sums.sqrt();
+            let entry = if run.is_empty() { stores } else { (stores + 12.0) / length };
+            let remainder = if inner % unroll == 0.0 { 0.0 } else { 1.0 };
+            cycles += times
+                * (busy + 0.06 * loads + 0.1 / unroll + spills + entry + (1.5 + remainder) / inner);
+            cells += times * piece.iter().product::<i64>() as f64;
+            features = [
+                sums,
+                loads,
+                held,
+                spills,
+                masks,
+                length,
+                inner,
+                unroll,
+                pieces.len() as f64,
+                piece.last().map_or(1.0, |side| *side as f64),
+            ];
+        }
+        // Code takes time to compile, and room in the instruction caches.
+        let code = 1.0 + 2e-5 * pieces.len() as f64 * features[0] * unroll;
+        (code * cycles / cells, features)
+    }
+
+    fn cost(&self, threads: i64) -> Cost {
+        let (machine, chain, rank) =
+            (self.machine, &self.chain, self.state.dag[self.id].shape.len());
+        let mut reads = self.nest.body.reads();
+        reads.sort();
+        reads.dedup();
+        let operands: Vec<Operand> =
+            reads.into_iter().map(|(id, index)| self.operand(id, index)).collect();
+        let result = self.operand(self.id, &self.nest.point[..rank]);
+        let (each_point, tile) = self.arithmetic(&operands, &result);
+        let executions = trips(&chain[..self.depth(self.nest.around.len())]);
+        let arithmetic = each_point * trips(chain) + 4.0 * executions;
+
+        let patches = |operand: &Operand, packed| {
+            Stream::patches(chain, &operand.index, &operand.shape, operand.bytes, packed, machine)
+        };
+        let stream = |(operand, is_written): (&Operand, bool)| {
+            let packed = operand
+                .is_packed
+                .then(|| operand.copy.map_or((0, false), |(depth, _)| (depth, true)));
+            let patches = patches(operand, packed);
+            let resident =
+                operand.copy.map_or(operand.resident, |(depth, _)| patches[depth].lines * 64.0);
+            Stream { patches, resident, is_written }
+        };
+        let streams: Vec<Stream> = operands
+            .iter()
+            .map(|operand| (operand, false))
+            .chain([(&result, true)])
+            .map(stream)
+            .collect();
+        let is_prefetched = self.state.prefetches(self.id);
+        let (mut lines, mut stalls, mut distant) = ([0.0; 3], 0.0, 0.0);
+        for (stream, misses) in streams.iter().zip(misses(chain, &streams, machine)) {
+            let weight = if stream.is_written { 2.0 } else { 1.0 };
+            let is_long = |cache: usize| (misses[cache].run / LONG_RUN).min(1.0);
+            let far = weight
+                * (misses[1].lines * DISTANT[0] + misses[2].lines * (DISTANT[1] - DISTANT[0]));
+            stalls +=
+                weight * misses[0].lines * (FROM_L2[1] + (FROM_L2[0] - FROM_L2[1]) * is_long(0));
+            stalls += far
+                * if is_prefetched {
+                    0.15 + 0.5 * (1.0 - is_long(1))
+                } else {
+                    0.3 + 1.5 * (1.0 - is_long(1))
+                };
+            distant += far;
+            (0..3).for_each(|cache| lines[cache] += weight * misses[cache].lines);
+        }
+        let mut packing = 0.0;
+        for (operand, (depth, kind)) in
+            operands.iter().filter_map(|operand| Some((operand, operand.copy?)))
+        {
+            let source = patches(operand, None)[depth];
+            let beyond = machine.caches[1..]
+                .iter()
+                .filter(|cache| operand.resident > 0.5 * cache.bytes as f64)
+                .count();
+            let fetch = beyond.checked_sub(1).map_or(0.0, |at| DISTANT[at])
+                * (0.4 + 1.2 * (1.0 - (source.run / LONG_RUN).min(1.0)));
+            packing += trips(&chain[..depth]) * (source.lines * (COPIED[kind] + fetch) + 20.0);
+        }
+        let bookkeeping = if is_prefetched { 1.004 } else { 1.0 };
+        let alone = ((arithmetic * bookkeeping + stalls).max(lines[0] * L2_BANDWIDTH) + packing)
+            .max(distant);
+
+        let shared = chain.iter().position(|level| level.is_parallel).filter(|_| threads > 1);
+        let (share, forks) = shared.map_or((1.0, 0.0), |at| {
+            let extent = chain[at].extent;
+            (
+                ceil_div(extent, threads) as f64 / chain[at].trips,
+                if chain[at].stage == self.id { trips(&chain[..at]) } else { 0.0 },
+            )
+        });
+        let blocks = streams
+            .iter()
+            .flat_map(|stream| [1, 2].map(|third| stream.patches[chain.len() * third / 3].lines));
+        let terms = [
+            arithmetic,
+            stalls,
+            packing,
+            distant,
+            executions,
+            share,
+            forks,
+            f64::from(is_prefetched),
+        ];
+        let copies = (0..2).flat_map(|at| {
+            let copy = operands.get(at).and_then(|operand| operand.copy);
+            copy.map_or([0.0; 3], |(depth, kind)| {
+                [streams[at].patches[depth].lines, trips(&chain[..depth]), 1.0 + kind as f64]
+            })
+        });
+        let outer = chain
+            .iter()
+            .rev()
+            .filter(|level| !level.is_vectorized && level.unroll < level.extent)
+            .flat_map(|level| {
+                [
+                    level.trips,
+                    operands
+                        .iter()
+                        .zip([1.0, 2.0])
+                        .filter(|(operand, _)| operand.uses(level))
+                        .map(|(_, bit)| bit)
+                        .sum(),
+                ]
+            });
+        let padded = |values: Vec<f64>, count: usize| {
+            values.into_iter().chain(std::iter::repeat(0.0)).take(count)
+        };
+        let features = terms
+            .into_iter()
+            .chain(tile)
+            .chain(lines)
+            .chain(copies)
+            .chain(padded(blocks.collect(), 6))
+            .chain(padded(outer.collect(), 12));
+        Cost { cycles: alone * share + forks * FORK, executions, features: features.collect() }
+    }
+}
+
+impl Operand {
+    fn uses(&self, level: &Level) -> bool {
+        self.index.iter().any(|index| index.uses(level.var))
+    }
+
+    fn runs_along(&self, level: &Level) -> bool {
+        Access::new(BufferId(0), self.index.clone()).axis_stepped_by(level.var)
+            == self.index.len().checked_sub(1)
+    }
+
+    /// Whether its vectors may start anywhere in a cache line.
+    fn straddles(&self, level: &Level, lanes: i64) -> bool {
+        let (Some(last), Some(size)) = (self.index.last(), self.shape.last()) else { return false };
+        let is_off = (last - level.var).terms().any(|(_, factor)| factor % lanes != 0)
+            || last.constant_term() % lanes != 0;
+        is_off || self.shape.len() > 1 && size % lanes != 0
+    }
+}

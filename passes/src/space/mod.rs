@@ -1,0 +1,20 @@
+//! The schedules that are worth trying for a DAG, and what each is expected to cost.
+//!
+//! A [`Template`] is a schedule with knobs. Users write them, and [`sketches`] derives them by
+//! Ansor's rules (Zheng et al., arXiv 2006.06762). [`estimate`] prices a schedule on a machine, and
+//! [`default_schedules`] turns the knobs until that price stops falling.
+
+mod annotate;
+mod descent;
+mod estimate;
+mod rules;
+mod sketch;
+mod template;
+mod tiling;
+mod traffic;
+
+pub use descent::{default_schedules, descend};
+pub use estimate::{Estimate, estimate};
+pub use rules::RULES;
+pub use sketch::{Outcome, Rule, Sketch, sketches};
+pub use template::{Config, Knob, NONE, Template};

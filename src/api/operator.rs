@@ -1,0 +1,81 @@
+//! Compiles a tensor expression, and calls it.
+
+use hopt_passes::schedule::{Schedule, Target};
+use hopt_passes::te::{Dag, Data};
+
+use super::{Error, compiling};
+use crate::operator::{self, Compiled};
+use crate::run::memory::Placement;
+use crate::target;
+
+/// Machine code for a tensor expression. Like a [`crate::Kernel`], it is `Send` and `Sync`.
+///
+/// ```
+/// use hopt::te::{Cells, Dag, Data};
+/// use hopt::{Operator, Reduction, Scalar, schedule::Schedule};
+///
+/// let mut dag = Dag::default();
+/// let x = dag.input("X", Scalar::F32, &[2, 3]);
+/// let most = dag.reduce("M", [("i", 2)], Reduction::Max, [("k", 3)], |[i], [k]| x.at([i, k]));
+/// dag.output(most);
+///
+/// let operator = Operator::compile(&dag, Some(&Schedule::default().vectorize("M", "k")), 1)?;
+/// let x = Data::new(Scalar::F32, &[2, 3], Cells::Floats(vec![1.0, 5.0, 2.0, -3.0, -1.0, -2.0]));
+/// assert_eq!(operator.run(&[&x])?[0].floats(), [5.0, -1.0]);
+///
+/// let refusal = Operator::compile(&dag, Some(&Schedule::default().parallel("M", "k")), 2);
+/// assert!(refusal.is_err_and(|error| error.to_string().contains("dependence on M")));
+/// # Ok::<(), hopt::Error>(())
+/// ```
+pub struct Operator {
+    code: Compiled,
+    schedule: Schedule,
+}
+
+impl Operator {
+    /// Compiles for this CPU. With no schedule, the machine model chooses one.
+    pub fn compile(
+        dag: &Dag,
+        schedule: Option<&Schedule>,
+        threads: usize,
+    ) -> Result<Operator, Error> {
+        Operator::compile_for(
+            dag,
+            schedule,
+            &Target::new(
+                target::host(),
+                threads.clamp(1, crate::pipeline::MAX_THREADS as usize) as i64,
+            ),
+        )
+    }
+
+    /// The same, for a target with micro-kernels of its own. The process must define their symbols.
+    pub fn compile_for(
+        dag: &Dag,
+        schedule: Option<&Schedule>,
+        target: &Target<'_>,
+    ) -> Result<Operator, Error> {
+        dag.check().map_err(Error::Compile)?;
+        compiling(|| {
+            let (schedule, lowered) = match schedule {
+                Some(given) => (given.clone(), operator::lower(dag, given, target)?),
+                None => operator::by_default(dag, target)?,
+            };
+            Ok(Operator { code: Compiled::new(dag, &lowered, &target.machine)?, schedule })
+        })
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    /// The outputs, from the inputs. Both are in the order of the DAG's tensors, and are copied.
+    pub fn run(&self, inputs: &[&Data]) -> Result<Vec<Data>, Error> {
+        let mut bound = self
+            .code
+            .bind(inputs, Placement::staggered)
+            .map_err(|error| Error::Input(error.to_string()))?;
+        self.code.run(&mut bound);
+        Ok(bound.outputs())
+    }
+}

@@ -1,0 +1,172 @@
+//! `hopt run`: compiles a file and calls it, on arrays from NumPy's files.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+
+use super::input::{self, Input, ScheduleFlags};
+use super::{TargetFlags, output};
+use crate::run::callable::{Arrays, Callable, Expression, Function};
+use crate::{npy, run, target};
+
+/// Compiles a tensor expression (.te) or an MLIR function, and runs it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hopt run examples/conv2d.te --verify --reps 20
+  hopt run examples/softmax.te --input X=x.npy -o out.npz")]
+pub struct Flags {
+    file: PathBuf,
+    /// An input's value; may be repeated. The others get random numbers
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = input::named::<PathBuf>)]
+    inputs: Vec<(String, PathBuf)>,
+    /// Where to write the outputs, each under its name
+    #[arg(short, long, value_name = "FILE.npz")]
+    output: Option<PathBuf>,
+    /// Time this many calls
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    reps: Option<u32>,
+    /// Print the times as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Check the outputs against a plain reference, and exit 1 on a difference
+    #[arg(long)]
+    verify: bool,
+    /// List each fused kernel of a model, with its time and its GFLOPS
+    #[arg(long)]
+    profile: bool,
+    /// The function of an MLIR file [default: the only one, or main]
+    #[arg(short, long, value_name = "FUNCTION")]
+    entry: Option<String>,
+    /// The seed of the random inputs
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten)]
+    schedules: ScheduleFlags,
+}
+
+#[derive(serde::Serialize)]
+struct Times {
+    compile_ms: f64,
+    reps: u32,
+    median_ms: f64,
+    best_ms: f64,
+    gflops: Option<f64>,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    flags.output.iter().try_for_each(|path| output::check_writable(path))?;
+    for path in flags
+        .inputs
+        .iter()
+        .map(|(_, path)| path)
+        .chain([&flags.file])
+        .chain(&flags.schedules.log)
+        .chain(&flags.schedules.schedule)
+    {
+        output::check_distinct(flags.output.iter().chain([path]))?;
+    }
+    let (options, given) =
+        (flags.schedules.apply_to(flags.target.options())?, input::read_arrays(&flags.inputs)?);
+    options.cpu.iter().try_for_each(target::check_runnable)?;
+    let started = Instant::now();
+    let input = Input::read(&flags.file)?;
+    let compile = || -> Result<Box<dyn Callable>> {
+        Ok(match &input {
+            Input::Expression(dag) => Box::new(Expression::new(dag, given, flags.seed, &options)?),
+            Input::Module(source) => Box::new(Function::new(
+                source,
+                flags.entry.as_deref(),
+                given,
+                flags.seed,
+                &options,
+            )?),
+        })
+    };
+    let mut callable = input.report(compile())?;
+    let compile_ms = 1e3 * started.elapsed().as_secs_f64();
+    crate::jit::process::report_crashes();
+    let first = timed(callable.as_mut())?;
+    let outputs = callable.outputs();
+    if flags.verify {
+        verify(&outputs, callable.as_ref())?;
+    }
+    let times: Vec<f64> = flags
+        .reps
+        .map_or(Ok(vec![first]), |reps| (0..reps).map(|_| timed(callable.as_mut())).collect())?;
+    if flags.profile {
+        let table = callable.profile(flags.reps.unwrap_or(10))?;
+        if flags.json { output::note(&table) } else { output::print(&table)? }
+    }
+    match &flags.output {
+        Some(path) if path.extension().is_some_and(|extension| extension == "npy") => {
+            ensure!(
+                outputs.len() == 1,
+                "a .npy file holds one array, but there are {} outputs",
+                outputs.len()
+            );
+            output::write_together(&[(path, &outputs[0].1.to_npy()?)])?;
+        }
+        Some(path) => output::write_together(&[(path, &npy::to_npz(&outputs)?)])?,
+        None if flags.json || flags.reps.is_some() || flags.verify || flags.profile => {}
+        None => output::print(&outputs.iter().map(glimpse).collect::<String>())?,
+    }
+
+    let (median_ms, best_ms) =
+        (run::median(&times), times.iter().copied().fold(f64::INFINITY, f64::min));
+    let gflops = callable.operations().map(|operations| operations / median_ms / 1e6);
+    if flags.json {
+        output::print(
+            &(serde_json::to_string(&Times {
+                compile_ms,
+                reps: times.len() as u32,
+                median_ms,
+                best_ms,
+                gflops,
+            })? + "\n"),
+        )?;
+    } else if flags.reps.is_some() {
+        let rate = gflops.map(|gflops| format!(", {gflops:.1} GFLOPS")).unwrap_or_default();
+        output::print(&format!(
+            "compiled in {compile_ms:.0} ms; median {median_ms:.4} ms, best {best_ms:.4} ms{rate}\n"
+        ))?;
+    }
+    Ok(())
+}
+
+/// In milliseconds.
+fn timed(callable: &mut dyn Callable) -> Result<f64> {
+    let started = Instant::now();
+    callable.call().map(|()| 1e3 * started.elapsed().as_secs_f64().max(1e-9))
+}
+
+fn verify(outputs: &Arrays, callable: &dyn Callable) -> Result<()> {
+    ensure!(
+        !outputs.is_empty(),
+        "there is nothing to verify: the function writes none of its arguments"
+    );
+    for ((name, found), expected) in outputs.iter().zip(callable.reference()?) {
+        if let Some(difference) = found.data.difference(&expected) {
+            bail!("verification failed: in {name}, {difference}");
+        }
+    }
+    output::note("verified: the outputs match the reference\n");
+    Ok(())
+}
+
+fn glimpse((name, array): &(String, npy::Array)) -> String {
+    let cells = array.data.floats();
+    let shown = cells
+        .iter()
+        .take(6)
+        .map(|cell| format!("{}", *cell as f32))
+        .chain((cells.len() > 6).then(|| "...".into()));
+    format!(
+        "{name}: {}{:?} = {}\n",
+        array.kind,
+        array.data.shape,
+        shown.collect::<Vec<_>>().join(", ")
+    )
+}

@@ -1,0 +1,101 @@
+//! The files that `hopt build`, `run` and `tune` take, and the flags that choose schedules for them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use hopt_passes::te::Dag;
+
+use super::output;
+use crate::diagnostic;
+use crate::npy::Array;
+use crate::operator::{self, Given, Printing};
+use crate::pipeline::Options;
+use crate::source::Source;
+use crate::tune::Log;
+
+/// What a file holds, by its extension.
+pub enum Input {
+    Expression(Dag),
+    Module(Source),
+}
+
+impl Input {
+    pub fn read(path: &Path) -> Result<Input> {
+        let source = Source::read(path)?;
+        match path.extension().and_then(|extension| extension.to_str()) {
+            Some("te") => Ok(Input::Expression(quoting(&source, operator::parse(&source))?)),
+            _ => Ok(Input::Module(source)),
+        }
+    }
+
+    /// Prints what has been reported, with the lines of a module that it points at.
+    pub fn report<T>(&self, outcome: T) -> T {
+        if let Input::Module(source) = self { quoting(source, outcome) } else { outcome }
+    }
+}
+
+pub fn quoting<T>(source: &Source, outcome: T) -> T {
+    output::note(&source.render(&diagnostic::take()));
+    outcome
+}
+
+pub fn warn_of_damage(path: &Path, log: &Log) {
+    for line in log.damaged.iter().take(8) {
+        output::note(&format!(
+            "{}:{line}:1: warning: the line is not a whole record, and is skipped\n",
+            path.display()
+        ));
+    }
+}
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct ScheduleFlags {
+    /// A tuning log, whose best record for each workload is applied
+    #[arg(long, value_name = "FILE.jsonl")]
+    pub log: Option<PathBuf>,
+    /// A schedule for the tensor expression, in place of the default
+    #[arg(long, value_name = "FILE", conflicts_with = "log")]
+    pub schedule: Option<PathBuf>,
+    #[command(flatten)]
+    printing: Printing,
+}
+
+impl ScheduleFlags {
+    pub fn apply_to(&self, options: Options) -> Result<Options> {
+        let mut log = Log::default();
+        if let Some(path) = &self.log {
+            log = Log::read(path)?;
+            warn_of_damage(path, &log);
+            let (cpu, threads) =
+                (options.cpu.unwrap_or_else(crate::target::host).name, options.threads);
+            if !log.records.iter().any(|record| record.cpu == cpu && record.threads == threads) {
+                output::note(&format!(
+                    "warning: '{}' has no record for {cpu} with --threads {threads}\n",
+                    path.display()
+                ));
+            }
+        }
+        let schedule = self.schedule.as_deref().map(Given::read).transpose()?.map(Arc::new);
+        Ok(Options { log: Arc::new(log), schedule, printing: self.printing, ..options })
+    }
+}
+
+/// `NAME=VALUE`. A name may have an equals sign in it, if the value has none.
+pub fn named<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+) -> Result<(String, T), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+pub fn read_arrays(given: &[(String, PathBuf)]) -> Result<Vec<(String, Array)>> {
+    let read = |(at, (name, path)): (usize, &(String, PathBuf))| {
+        ensure!(
+            !given[..at].iter().any(|(other, _)| other == name),
+            "the input '{name}' is given twice"
+        );
+        Ok((name.clone(), Array::read(path)?))
+    };
+    given.iter().enumerate().map(read).collect()
+}

@@ -1,0 +1,255 @@
+//! `hopt tune`: its flags, its progress and its report.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hopt_passes::space::{self, Template};
+
+use super::TargetFlags;
+use super::input::{self, Input};
+use super::output::{self, StatusLine};
+use crate::hop::{self, Matmul};
+use crate::source::Source;
+use crate::tune::{
+    self, Budget, LogFile, Progress, Request, Settings, Status, Strategy, Summary, WorkerProcess,
+    Workload,
+};
+use crate::{operator, pipeline, target};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(60);
+
+/// Searches for faster schedules than the default, by measuring them on this machine
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hopt tune examples/conv2d.te --time 60s --log conv.jsonl --plot conv.svg
+  hopt build examples/conv2d.te --log conv.jsonl -o libconv.so")]
+pub struct Flags {
+    /// Tensor expressions (.te) or MLIR files, whose workloads share the budget
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// The log to append to. A search goes on from what it has
+    #[arg(long, value_name = "FILE.jsonl", required_unless_present = "print_sketches")]
+    log: Option<PathBuf>,
+    /// Stop when the log has this many trials of these workloads
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    trials: Option<u32>,
+    /// Stop after this long, such as 90s, 10m or 1h [default: 60s, unless there is --trials]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    time: Option<Duration>,
+    /// A schedule with knobs to search, in place of the sketches
+    #[arg(long, value_name = "FILE")]
+    template: Option<PathBuf>,
+    /// How candidates are chosen
+    #[arg(long, value_name = "HOW", value_enum, default_value_t)]
+    search: Strategy,
+    /// The seed of the candidates that are sampled
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The most time for one candidate
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "10s")]
+    timeout: Duration,
+    /// Draw the best speed after each trial
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Print the templates that would be searched, and tune nothing
+    #[arg(long)]
+    print_sketches: bool,
+    #[command(flatten)]
+    target: TargetFlags,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let seconds = units
+        .into_iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+    let seconds = seconds.filter(|seconds| *seconds > 0.0 && *seconds < 1e8);
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("a time is a positive number and ms, s, m or h".into())
+}
+
+/// The runs of linalg ops, and the products that the model would plan.
+fn module_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
+    let mut module = source.parse()?;
+    pipeline::prepare_linalg(&mut module)?;
+    let runs = operator::linalg::runs(&module, false);
+    let mut found: Vec<(String, Workload)> = runs
+        .iter()
+        .zip(0..)
+        .map(|(run, at)| (format!("operator {at}"), Workload::Expression(run.dag.clone())))
+        .collect();
+    runs.into_iter().for_each(operator::linalg::Run::erase);
+    hop::raise::run(&module);
+    for matmul in Matmul::read_all(&module)? {
+        let [m, n, k] =
+            [matmul.product.m, matmul.product.n, matmul.product.k].map(Option::unwrap_or_default);
+        found.extend(
+            Workload::of_product(&matmul).map(|workload| (format!("matmul {m}x{n}x{k}"), workload)),
+        );
+    }
+    Ok(found)
+}
+
+fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
+    let read = |source: Source| {
+        input::quoting(
+            &source,
+            source.text.parse::<Template>().map_err(|error| operator::report(&source, error)),
+        )
+    };
+    let template =
+        flags.template.as_deref().map(Source::read).transpose()?.map(read).transpose()?;
+    let mut requests: Vec<Request> = Vec::new();
+    for file in &flags.files {
+        let (input, stem) =
+            (Input::read(file)?, file.file_stem().unwrap_or_default().to_string_lossy());
+        let workloads = match &input {
+            Input::Expression(dag) => vec![(stem.to_string(), Workload::Expression(dag.clone()))],
+            Input::Module(source) => input.report(module_workloads(source))?,
+        };
+        ensure!(
+            !workloads.is_empty(),
+            "'{}' has nothing to tune: no linalg op or hop.matmul on static shapes without attributes",
+            file.display()
+        );
+        for (name, workload) in workloads {
+            if let Some(same) = requests.iter_mut().find(|request| request.workload == workload) {
+                same.weight += 1.0;
+                continue;
+            }
+            let derived = || workload.templates(&settings.machine, settings.threads, &space::RULES);
+            requests.push(Request {
+                name,
+                templates: template.clone().map_or_else(derived, |given| vec![given]),
+                workload,
+                weight: 1.0,
+            });
+        }
+    }
+    ensure!(
+        template.is_none() || requests.len() == 1,
+        "a template is for one workload, but there are {}",
+        requests.len()
+    );
+    Ok(requests)
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let (options, started) = (flags.target.options(), Instant::now());
+    let (machine, time) = (
+        options.cpu.unwrap_or_else(target::host),
+        flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)),
+    );
+    let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
+    let mut settings = Settings {
+        machine,
+        threads: options.threads,
+        budget,
+        strategy: flags.search,
+        seed: flags.seed,
+    };
+    let requests = requests(flags, &settings)?;
+    let Some(path) = flags.log.as_ref().filter(|_| !flags.print_sketches) else {
+        let each = |request: &Request| {
+            let template = |template: &Template| {
+                format!(
+                    "# {}, {:.3e} configurations\n{template}\n",
+                    request.name.replace(char::is_control, " "),
+                    template.size()
+                )
+            };
+            request.templates.iter().map(template).collect::<String>()
+        };
+        return output::print(&requests.iter().map(each).collect::<String>());
+    };
+    target::check_runnable(&machine)?;
+    flags.plot.iter().try_for_each(|plot| output::check_writable(plot))?;
+    flags
+        .files
+        .iter()
+        .chain(&flags.template)
+        .try_for_each(|file| output::check_distinct([file, path].into_iter().chain(&flags.plot)))?;
+    let mut log = LogFile::open(path)?;
+    input::warn_of_damage(path, &log.log);
+
+    let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
+    std::os::unix::process::CommandExt::arg0(&mut command, "hopt").arg("worker");
+    crate::jit::process::ignore_closed_pipes();
+    let (mut status, keys) = (
+        StatusLine::default(),
+        Vec::from_iter(requests.iter().map(|request| request.workload.key())),
+    );
+    settings.budget.time = time.map(|time| time.saturating_sub(started.elapsed()));
+    let mut runner = WorkerProcess::new(command, flags.timeout);
+    let summary = tune::tune(requests, &settings, &mut runner, &mut log, &mut |progress| {
+        show(&mut status, progress)
+    });
+    drop(status);
+    let summary = summary?;
+    if let Some(plot) = &flags.plot {
+        let own = log
+            .log
+            .of(&keys[0], &machine, settings.threads)
+            .into_iter()
+            .filter(|_| keys.len() == 1);
+        let points: Vec<Option<f64>> = own.map(|record| record.speedup).collect();
+        output::write(
+            plot,
+            &tune::plot(
+                &flags.files[0].file_name().unwrap_or_default().to_string_lossy(),
+                &summary.curve,
+                &points,
+            ),
+        )?;
+    }
+    output::print(&report(&summary))
+}
+
+fn show(status: &mut StatusLine, progress: &Progress<'_>) {
+    let Progress { record, trials, seconds, speedup, time_left } = progress;
+    if matches!(record.status, Status::Wrong | Status::Crashed) {
+        let what = if record.status == Status::Wrong { "gave a wrong result" } else { "crashed" };
+        status.interrupt(&format!(
+            "warning: trial {trials} of {} {what}, and is never used: {}\nThat is a bug in hopt; please report it with that line of the log.\n",
+            record.name, record.message
+        ));
+    }
+    status.show(&format!(
+        "trial {trials}: best {:.4} ms, {speedup:.3} times the default's speed; {:.0} s left",
+        1e3 * seconds,
+        time_left.as_secs_f64()
+    ));
+}
+
+fn report(summary: &Summary) -> String {
+    let mut text = format!(
+        "{:<40} {:>6} {:>11} {:>11} {:>8} {:>8}\n",
+        "workload", "trials", "default ms", "best ms", "speedup", "GFLOPS"
+    );
+    for (name, operations, default, speedup, trials) in &summary.workloads {
+        let (name, best) = (name.replace(char::is_control, " "), default / speedup);
+        text += &format!(
+            "{name:<40.40} {trials:>6} {:>11.4} {:>11.4} {speedup:>8.3} {:>8.1}\n",
+            1e3 * default,
+            1e3 * best,
+            operations / best / 1e9
+        );
+    }
+    let (trials, seconds) = (summary.records.len(), summary.elapsed.as_secs_f64());
+    let failed = summary.records.iter().filter(|record| record.status != Status::Ok).count();
+    text += &match trials {
+        0 => "No trial was left in the budget.".into(),
+        _ => format!(
+            "{trials} trials in {seconds:.1} s, {:.2} s each; {failed} failed.",
+            seconds / trials as f64
+        ),
+    };
+    text + &summary
+        .rank_correlation
+        .map(|rho| format!(" Rank correlation of predicted and measured speed: {rho:.2}."))
+        .unwrap_or_default()
+        + "\n"
+}

@@ -1,0 +1,90 @@
+//! Machine code for one tensor expression, and calls of it.
+
+use anyhow::{Result, ensure};
+use hopt_passes::analysis::Layout;
+use hopt_passes::ir::Scalar;
+use hopt_passes::machine::Machine;
+use hopt_passes::schedule::{Lowered, packing_dag};
+use hopt_passes::te::{self, Cells, Dag, Data, TensorId};
+
+use crate::jit::{self, Output, Routines};
+use crate::run::memory::{Array, Placement};
+
+/// Numbers on which a wrong result cannot hide in rounding: floats are sixteenths from -1 to 1.
+pub fn random_inputs(dag: &Dag, seed: u64) -> Vec<Data> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let input = |id: TensorId| {
+        let (tensor, scale) = (&dag[id], if dag[id].element.is_float() { 16.0 } else { 1.0 });
+        let cells = (0..tensor.cells()).map(|_| f64::from(random.i8(-16..=16)) / scale);
+        Data::new(tensor.element, &tensor.shape, Cells::Floats(cells.collect()))
+    };
+    dag.inputs().into_iter().map(input).collect()
+}
+
+pub struct Compiled {
+    pub dag: Dag,
+    packed: Vec<(TensorId, Layout)>,
+    code: Routines,
+}
+
+impl Compiled {
+    pub fn new(dag: &Dag, lowered: &Lowered, machine: &Machine) -> Result<Compiled> {
+        let object = super::unit(&lowered.kernel, "entry", machine)?.emit(Output::Object)?;
+        let code = Routines::load(&[("entry", &object)], &jit::Options::new(*machine))?;
+        Ok(Compiled { dag: dag.clone(), packed: lowered.packed.clone(), code })
+    }
+
+    /// Copies the inputs, and packs the constants. Each output starts as bytes that are NaN.
+    pub fn bind(&self, inputs: &[&Data], placement: fn(usize) -> Placement) -> Result<Bound> {
+        let (ids, mut arrays) = (self.dag.inputs(), Vec::new());
+        ensure!(
+            ids.len() == inputs.len(),
+            "the expression takes {} inputs, not {}",
+            ids.len(),
+            inputs.len()
+        );
+        for (id, data) in ids.into_iter().zip(inputs) {
+            let tensor = &self.dag[id];
+            let describe = |element: Scalar, shape: &[i64]| format!("{element}{shape:?}");
+            let (wanted, found) =
+                (describe(tensor.element, &tensor.shape), describe(data.element, &data.shape));
+            ensure!(
+                wanted == found && data.bytes.len() as i64 == tensor.bytes(),
+                "{} must be {wanted}, but is {found}",
+                tensor.name
+            );
+            let layout = self.packed.iter().find(|(packed, _)| *packed == id);
+            let packed = layout
+                .map(|(_, layout)| te::evaluate(&packing_dag(tensor, layout), &[data]).remove(0));
+            arrays.push(Array::of(packed.as_ref().unwrap_or(data), placement(arrays.len()))?);
+        }
+        for id in self.dag.outputs() {
+            let mut output =
+                Array::dense(self.dag[id].element, &self.dag[id].shape, placement(arrays.len()))?;
+            output.bytes_mut().fill(0xff);
+            arrays.push(output);
+        }
+        let pointers = arrays.iter().map(|array| array.view.start()).collect();
+        Ok(Bound { owner: self.code.identity(), inputs: inputs.len(), arrays, pointers })
+    }
+
+    pub fn run(&self, bound: &mut Bound) {
+        assert_eq!(bound.owner, self.code.identity(), "the arguments were made for other code");
+        // SAFETY: `bind` made these arrays for this code.
+        unsafe { self.code.call(0, &bound.pointers) }
+    }
+}
+
+/// The arguments for a call.
+pub struct Bound {
+    owner: usize,
+    inputs: usize,
+    arrays: Vec<Array>,
+    pointers: Vec<*mut u8>,
+}
+
+impl Bound {
+    pub fn outputs(&mut self) -> Vec<Data> {
+        self.arrays[self.inputs..].iter_mut().map(Array::data).collect()
+    }
+}

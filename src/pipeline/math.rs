@@ -1,0 +1,254 @@
+//! Expands a kernel's math functions of `f32`, and its narrowing to 16-bit floats, into arithmetic.
+//!
+//! LLVM would call libm for one lane at a time, and for narrowing a routine that libc lacks. The
+//! functions are within 1e-6 of the true value, relatively, and `pow` within that times its logarithm.
+
+use std::f64::consts::{LN_2, LOG2_E};
+use std::ops::{Add, Div, Mul, Sub};
+
+use hopt_passes::ir::Scalar;
+
+use crate::mlir::types::{self, with_element};
+use crate::mlir::{Builder, Op, OpExt, Type, Value, ValueLike, attribute, raw};
+
+/// `x P(x^2) / Q(x^2)`, fitted for the least relative error up to where the function rounds to 1.
+struct Sigmoid {
+    limit: f64,
+    numerator: &'static [f64],
+    denominator: &'static [f64],
+}
+
+const ERF: Sigmoid = Sigmoid {
+    limit: 4.0,
+    numerator: &[
+        1.12837914,
+        0.193545497,
+        0.0531018079,
+        0.00388336448,
+        0.000284566677,
+        1.98678286e-06,
+    ],
+    denominator: &[1.0, 0.504857787, 0.115350184, 0.0152072911, 0.00118557674, 3.74202214e-05],
+};
+
+const TANH: Sigmoid = Sigmoid {
+    limit: 9.0,
+    numerator: &[0.999999979, 0.13381027, 0.0034955897, 2.06091066e-05, 1.33546919e-08],
+    denominator: &[1.0, 0.467143426, 0.0258769883, 0.000328563733, 7.77657145e-07],
+};
+
+// Predicates of `arith.cmpf`. All but the last are false for NaN.
+const EQUAL: i64 = 1;
+const GREATER: i64 = 2;
+const AT_LEAST: i64 = 3;
+const LESS: i64 = 4;
+const IS_NAN: i64 = 14;
+
+/// A scalar or a vector of `f32` or `i32`, and where to put the ops on it.
+#[derive(Clone, Copy)]
+struct Lanes {
+    at: Builder,
+    value: Value,
+}
+
+trait Operand {
+    fn like(self, other: Lanes) -> Value;
+}
+
+impl Operand for Lanes {
+    fn like(self, _: Lanes) -> Value {
+        self.value
+    }
+}
+
+impl Operand for f64 {
+    fn like(self, other: Lanes) -> Value {
+        other.at.constant(other.value.r#type(), self)
+    }
+}
+
+impl Operand for i32 {
+    fn like(self, other: Lanes) -> Value {
+        f64::from(self).like(other)
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident $kind:literal),*) => {$(
+        impl<T: Operand> $name<T> for Lanes {
+            type Output = Lanes;
+
+            fn $method(self, other: T) -> Lanes {
+                let op = self.at.op($kind, &[self.value, other.like(self)]);
+                let op = op.with("fastmath", attribute::parse("#arith.fastmath<contract>"));
+                Lanes { value: op.value(self.value.r#type()), ..self }
+            }
+        }
+    )*};
+}
+
+operators!(Add add "arith.addf", Sub sub "arith.subf", Mul mul "arith.mulf", Div div "arith.divf");
+
+impl Lanes {
+    fn with(self, kind: &str, other: impl Operand) -> Lanes {
+        Lanes {
+            value: self.at.op(kind, &[self.value, other.like(self)]).value(self.value.r#type()),
+            ..self
+        }
+    }
+
+    fn into_type(self, kind: &str, element: Type) -> Lanes {
+        Lanes {
+            value: self
+                .at
+                .op(kind, &[self.value])
+                .value(with_element(self.value.r#type(), element)),
+            ..self
+        }
+    }
+
+    fn bits(self) -> Lanes {
+        self.into_type("arith.bitcast", types::integer(32))
+    }
+
+    fn float(self, kind: &str) -> Lanes {
+        self.into_type(kind, types::scalar(Scalar::F32))
+    }
+
+    fn is(self, predicate: i64, other: impl Operand) -> Value {
+        self.at.compare("arith.cmpf", predicate, self.value, other.like(self))
+    }
+
+    fn unless(self, condition: Value, other: impl Operand) -> Lanes {
+        Lanes {
+            value: self
+                .at
+                .op("arith.select", &[condition, other.like(self), self.value])
+                .value(self.value.r#type()),
+            ..self
+        }
+    }
+
+    /// NaN stays NaN.
+    fn clamp(self, least: f64, most: f64) -> Lanes {
+        let raised = self.unless(self.is(LESS, least), least);
+        raised.unless(raised.is(GREATER, most), most)
+    }
+
+    /// The coefficients start with the constant.
+    fn polynomial(self, coefficients: &[f64]) -> Lanes {
+        let (highest, rest) = coefficients.split_last().expect("it has a coefficient");
+        rest.iter()
+            .rev()
+            .fold(Lanes { value: highest.like(self), ..self }, |sum, next| sum * self + *next)
+    }
+
+    /// `2^n e^r`. Results under 2e-38 are zero, since subnormals are slow.
+    fn exp(self) -> Lanes {
+        // Adding this rounds to an integer, and leaves that in the low bits.
+        const ROUNDER: f64 = 12_582_912.0;
+        const LN_2_HIGH: f64 = 355.0 / 512.0;
+        let x = self.clamp(-87.3, 89.0);
+        let rounded = x * LOG2_E + ROUNDER;
+        let n = rounded - ROUNDER;
+        let r = x - n * LN_2_HIGH - n * (LN_2 - LN_2_HIGH);
+        // The scale is halved, so that 2^128 has an exponent too.
+        let scale =
+            rounded.bits().with("arith.addi", 126).with("arith.shli", 23).float("arith.bitcast");
+        r.polynomial(&[1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0].map(|factorial| 2.0 / factorial))
+            * scale
+    }
+
+    /// `n ln 2 + 2 atanh((m - 1) / (m + 1))`, for m within a factor of the root of 2 from 1.
+    fn log(self) -> Lanes {
+        let root_half = std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
+        let is_subnormal = self.is(LESS, f64::from(f32::MIN_POSITIVE));
+        let shifted =
+            self.unless(is_subnormal, self * 16_777_216.0).bits().with("arith.subi", root_half);
+        let n = shifted.with("arith.shrsi", 23).float("arith.sitofp");
+        let m = shifted
+            .with("arith.andi", 0x7f_ffff)
+            .with("arith.addi", root_half)
+            .float("arith.bitcast");
+        let s = (m - 1.0) / (m + 1.0);
+        let series = (s * s).polynomial(&[1.0, 3.0, 5.0, 7.0, 9.0].map(|odd| 2.0 / odd));
+        let finite = n.unless(is_subnormal, n - 24.0) * LN_2 + s * series;
+        let whole = finite
+            .unless(self.is(EQUAL, 0.0), f64::NEG_INFINITY)
+            .unless(self.is(EQUAL, f64::INFINITY), self);
+        Lanes { value: f64::NAN.like(self), ..self }.unless(self.is(AT_LEAST, 0.0), whole)
+    }
+
+    fn sigmoid(self, curve: &Sigmoid) -> Lanes {
+        let x = self.clamp(-curve.limit, curve.limit);
+        let square = x * x;
+        (x * square.polynomial(curve.numerator) / square.polynomial(curve.denominator))
+            .clamp(-1.0, 1.0)
+    }
+
+    fn pow(self, exponent: Lanes) -> Lanes {
+        let floor = |lanes: Lanes| lanes.float("math.floor");
+        let base = self.float("math.absf");
+        let size = (base.log() * exponent).exp().unless(base.is(EQUAL, 1.0), 1.0);
+        let (half, negative) = (exponent * 0.5, self.bits().with("arith.andi", i32::MIN));
+        let odd = size.bits().with("arith.ori", negative).float("arith.bitcast");
+        let whole = odd.unless(floor(half).is(EQUAL, half), size);
+        let is_negative = self.unless(base.is(EQUAL, f64::INFINITY), 0.0).is(LESS, 0.0);
+        let any =
+            size.unless(is_negative, f64::NAN).unless(floor(exponent).is(EQUAL, exponent), whole);
+        any.unless(exponent.is(EQUAL, 0.0), 1.0)
+    }
+
+    /// Drops the low `count` bits, rounding to even.
+    fn round_off(self, count: i32) -> Lanes {
+        let odd = self.with("arith.shrui", count).with("arith.andi", 1);
+        self.with("arith.addi", (1 << (count - 1)) - 1)
+            .with("arith.addi", odd)
+            .with("arith.shrui", count)
+    }
+
+    fn narrow(self, element: Scalar) -> Lanes {
+        let bits = if element == Scalar::BF16 {
+            self.bits().round_off(16).unless(self.is(IS_NAN, self), 0x7fc0)
+        } else {
+            let size = self.float("math.absf");
+            let normal = size.bits().with("arith.subi", 112 << 23).round_off(13);
+            // Beside a half, the last place is that of a subnormal f16.
+            let subnormal = (size + 0.5).bits().with("arith.andi", 0xfff);
+            let finite = normal.unless(size.is(LESS, 2.0_f64.powi(-14)), subnormal);
+            let unsigned = finite
+                .unless(size.is(AT_LEAST, 65536.0), 0x7c00)
+                .unless(self.is(IS_NAN, self), 0x7e00);
+            self.bits()
+                .with("arith.shrui", 16)
+                .with("arith.andi", 0x8000)
+                .with("arith.ori", unsigned)
+        };
+        bits.into_type("arith.trunci", types::integer(16))
+            .into_type("arith.bitcast", types::scalar(element))
+    }
+}
+
+pub fn expand(function: Op) {
+    let element = |value: &Value| types::as_value_type(value.r#type()).map(|ty| ty.element);
+    for op in function
+        .descendants()
+        .into_iter()
+        .filter(|op| op.kind().starts_with("math.") || op.is("arith.truncf"))
+    {
+        let (inputs, result) = (op.inputs(), op.outputs()[0]);
+        let input = |at: usize| Lanes { at: Builder::before(op), value: inputs[at] };
+        let expanded = match (op.kind(), element(&result)) {
+            _ if inputs.first().and_then(element) != Some(Scalar::F32) => continue,
+            ("math.exp", _) => input(0).exp(),
+            ("math.log", _) => input(0).log(),
+            ("math.erf", _) => input(0).sigmoid(&ERF),
+            ("math.tanh", _) => input(0).sigmoid(&TANH),
+            ("math.powf", _) => input(0).pow(input(1)),
+            ("arith.truncf", Some(narrow)) => input(0).narrow(narrow),
+            _ => continue,
+        };
+        raw::replace_uses(result, expanded.value);
+        raw::erase(op);
+    }
+}

@@ -1,0 +1,242 @@
+//! A tensor expression or an MLIR function, compiled and given its arguments.
+
+use anyhow::{Context, Result, ensure};
+use hopt_passes::ir::Scalar;
+use hopt_passes::te::{self, Dag, Data};
+
+use super::memory::{Array, Call, Placement};
+use crate::build::exports;
+use crate::jit::{self, Program};
+use crate::mlir::types::{self, MemRef};
+use crate::npy::{self, Kind};
+use crate::operator::{self, Bound, Compiled};
+use crate::pipeline::{self, Options, Own, Step};
+use crate::source::Source;
+use crate::target;
+
+pub type Arrays = Vec<(String, npy::Array)>;
+
+/// What `hopt run` times.
+pub trait Callable {
+    fn call(&mut self) -> Result<()>;
+
+    /// After the first call.
+    fn outputs(&mut self) -> Arrays;
+
+    /// What those should be.
+    fn reference(&self) -> Result<Vec<Data>>;
+
+    /// In one call, if they are known.
+    fn operations(&self) -> Option<f64>;
+
+    /// The time of each part, as a table.
+    fn profile(&mut self, _reps: u32) -> Result<String> {
+        anyhow::bail!("only a model has kernels to profile")
+    }
+}
+
+pub fn check_names<'a>(given: impl IntoIterator<Item = &'a String>, known: &[&str]) -> Result<()> {
+    let unknown = given.into_iter().find(|name| !known.contains(&name.as_str()));
+    unknown.map_or(Ok(()), |name| {
+        anyhow::bail!("there is no input '{name}'; the inputs are {}", known.join(", "))
+    })
+}
+
+/// A value for each input of `dag`: the one given, or else random numbers.
+fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
+    let (ids, mut inputs) = (dag.inputs(), operator::random_inputs(dag, seed));
+    let names: Vec<&str> = ids.iter().map(|id| dag[*id].name.as_str()).collect();
+    check_names(given.iter().map(|(name, _)| name), &names)?;
+    for (name, array) in given {
+        let input =
+            &mut inputs[names.iter().position(|known| *known == name).expect("it is checked")];
+        let data = array.of_kind(Kind::Plain(input.element), &name)?;
+        ensure!(
+            data.shape == input.shape,
+            "the input '{name}' must have the shape {:?}, but has {:?}",
+            input.shape,
+            data.shape
+        );
+        *input = data;
+    }
+    Ok(inputs)
+}
+
+pub struct Expression {
+    code: Compiled,
+    inputs: Vec<Data>,
+    bound: Bound,
+}
+
+impl Expression {
+    pub fn new(dag: &Dag, given: Arrays, seed: u64, options: &Options) -> Result<Expression> {
+        let machine = options.cpu.unwrap_or_else(target::host);
+        super::check_memory(dag.tensors.iter().map(|tensor| 16 * tensor.cells()).sum())?;
+        let inputs = arguments(dag, given, seed)?;
+        let code = Compiled::new(dag, &operator::choose(dag, &machine, options)?, &machine)?;
+        let bound = code.bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)?;
+        Ok(Expression { code, inputs, bound })
+    }
+}
+
+impl Callable for Expression {
+    fn call(&mut self) -> Result<()> {
+        self.code.run(&mut self.bound);
+        Ok(())
+    }
+
+    fn outputs(&mut self) -> Arrays {
+        let names = self.code.dag.outputs().into_iter().map(|id| self.code.dag[id].name.clone());
+        names.zip(self.bound.outputs().into_iter().map(npy::Array::plain)).collect()
+    }
+
+    fn reference(&self) -> Result<Vec<Data>> {
+        Ok(te::evaluate(&self.code.dag, &self.inputs.iter().collect::<Vec<_>>()))
+    }
+
+    fn operations(&self) -> Option<f64> {
+        Some(self.code.dag.operations())
+    }
+}
+
+/// A function on static row-major memrefs or tensors. Its outputs are those that it may write.
+pub struct Function {
+    source: Source,
+    entry: Option<String>,
+    options: Options,
+    program: Program,
+    /// Each parameter's name, whether it is written, and its first value.
+    parameters: Vec<(String, bool, Data)>,
+    arrays: Vec<Array>,
+}
+
+type Port = (String, bool, Scalar, Vec<i64>);
+
+fn compile(
+    source: &Source,
+    entry: Option<&str>,
+    passes: &[Own],
+    options: &Options,
+) -> Result<(Program, Vec<Port>)> {
+    let mut module = source.parse()?;
+    let mut public = exports::survey(&module, source);
+    let names: Vec<String> = public.iter().map(|each| each.name.clone()).collect();
+    public.retain(|each| {
+        entry.map_or(names.len() == 1 || each.name == "main", |entry| each.name == entry)
+    });
+    ensure!(
+        public.len() == 1,
+        "choose one of the public functions with --entry: {}",
+        names.join(", ")
+    );
+    pipeline::bufferize(&mut module)?;
+    passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+    let (inputs, results) = exports::signature(module.symbols()[&public[0].name]);
+    let function = exports::add(&module, &public)?.functions.into_iter().next();
+    let ports = function.as_ref().and_then(|function| {
+        let port = |(ty, parameter): (&crate::mlir::Type, &crate::build::interface::Parameter)| {
+            let memref = MemRef::of(*ty).filter(|memref| memref.is_row_major(*ty))?;
+            let shape = memref.sizes.into_iter().collect::<Option<_>>()?;
+            Some((
+                parameter.name.clone(),
+                !parameter.ty.starts_with("const"),
+                types::as_scalar(memref.element)?,
+                shape,
+            ))
+        };
+        let arrays = inputs.iter().chain(results.iter().filter(|ty| MemRef::of(**ty).is_some()));
+        arrays.zip(&function.prototype.as_ref()?.1).map(port).collect::<Option<Vec<Port>>>()
+    });
+    let (function, ports) = function.zip(ports).context(
+        "the function must take only static row-major memrefs or tensors; hopt-run takes others",
+    )?;
+    pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
+    Ok((
+        Program::compile(
+            &module,
+            &function.definition,
+            &jit::Options::new(options.machine(&module)?),
+        )?,
+        ports,
+    ))
+}
+
+fn allocate(parameters: &[(String, bool, Data)]) -> Result<Vec<Array>> {
+    parameters
+        .iter()
+        .enumerate()
+        .map(|(at, (.., data))| Array::of(data, Placement::staggered(at)))
+        .collect()
+}
+
+fn written<'a>(
+    parameters: &'a [(String, bool, Data)],
+    arrays: &'a mut [Array],
+) -> impl Iterator<Item = (&'a String, Data)> {
+    parameters
+        .iter()
+        .zip(arrays)
+        .filter(|((_, is_written, _), _)| *is_written)
+        .map(|((name, ..), array)| (name, array.data()))
+}
+
+impl Function {
+    pub fn new(
+        source: &Source,
+        entry: Option<&str>,
+        given: Arrays,
+        seed: u64,
+        options: &Options,
+    ) -> Result<Function> {
+        let (program, ports) = compile(source, entry, &[Own::Operators, Own::All], options)?;
+        let mut inputs = Dag::default();
+        ports.iter().for_each(|(name, _, element, shape)| {
+            _ = inputs.input(&inputs.fresh_name(name), *element, shape)
+        });
+        super::check_memory(
+            inputs
+                .tensors
+                .iter()
+                .map(|tensor| tensor.cells().saturating_mul(16))
+                .fold(0, i64::saturating_add),
+        )?;
+        let values = inputs.tensors.iter().zip(&ports).zip(arguments(&inputs, given, seed)?);
+        let parameters: Vec<_> =
+            values.map(|((tensor, port), data)| (tensor.name.clone(), port.1, data)).collect();
+        let (arrays, entry) = (allocate(&parameters)?, entry.map(String::from));
+        Ok(Function {
+            source: source.clone(),
+            entry,
+            options: options.clone(),
+            program,
+            parameters,
+            arrays,
+        })
+    }
+}
+
+impl Callable for Function {
+    fn call(&mut self) -> Result<()> {
+        Call::of_pointers(&self.program, &self.arrays, false).map(|call| _ = call.run())
+    }
+
+    fn outputs(&mut self) -> Arrays {
+        written(&self.parameters, &mut self.arrays)
+            .map(|(name, data)| (name.clone(), npy::Array::plain(data)))
+            .collect()
+    }
+
+    /// From the plain loops.
+    fn reference(&self) -> Result<Vec<Data>> {
+        let ((plain, _), mut arrays) = (
+            compile(&self.source, self.entry.as_deref(), &[], &self.options)?,
+            allocate(&self.parameters)?,
+        );
+        Call::of_pointers(&plain, &arrays, false)?.run();
+        Ok(written(&self.parameters, &mut arrays).map(|(_, data)| data).collect())
+    }
+
+    fn operations(&self) -> Option<f64> {
+        None
+    }
+}

@@ -1,0 +1,33 @@
+//! The auto-tuner: searches templates for the fastest schedule of each workload, by measuring.
+//!
+//! A search starts from the analytic model's best, and a learned model corrects that model's
+//! estimates as measurements arrive. Candidates are timed by a [`Runner`], and recorded in a [`Log`].
+
+mod cost_model;
+mod log;
+mod plot;
+mod runner;
+mod scheduler;
+mod search;
+mod session;
+mod task;
+pub(crate) mod worker;
+mod workload;
+
+pub use log::{Log, LogFile, Record, Status};
+pub(crate) use plot::plot;
+pub use runner::{Job, Measurement, Runner, WorkerProcess};
+pub use search::Strategy;
+pub use session::{Budget, Progress, Settings, Summary, tune};
+pub use workload::Workload;
+
+/// A workload to tune.
+pub struct Request {
+    /// What progress and the log call it.
+    pub name: String,
+    pub workload: Workload,
+    /// How often it runs in the program that is tuned.
+    pub weight: f64,
+    /// What to search; see [`Workload::templates`].
+    pub templates: Vec<hopt_passes::space::Template>,
+}

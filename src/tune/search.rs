@@ -1,0 +1,261 @@
+//! Chooses the candidates to measure next.
+
+use std::collections::HashSet;
+
+use hopt_passes::machine::Machine;
+use hopt_passes::space::{self, Config, Estimate, Template};
+
+use super::Workload;
+use super::cost_model::CostModel;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Strategy {
+    /// Evolve candidates under the learned cost model
+    #[default]
+    Model,
+    /// Set every knob at random
+    Random,
+    /// Go through all configurations in order
+    Grid,
+}
+
+/// Sampling gives up after this many configurations in a row that are invalid or known.
+const MAX_MISSES: usize = 512;
+/// How many random candidates each evolution starts with, beside the best that were measured.
+const IMMIGRANTS: usize = 24;
+const ELITE: usize = 8;
+const GENERATIONS: usize = 4;
+const CHILDREN: usize = 64;
+const SURVIVORS: usize = 24;
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub text: String,
+    pub estimate: Estimate,
+    /// The number of its template, and its choices.
+    pub config: Option<(usize, Config)>,
+}
+
+pub struct Search {
+    workload: Workload,
+    templates: Vec<Template>,
+    machine: Machine,
+    threads: i64,
+    random: fastrand::Rng,
+    /// The fingerprints of all that was proposed or measured.
+    pub seen: HashSet<u64>,
+    /// Where the grid has got to.
+    cursor: Option<(usize, Config)>,
+    /// The analytic model's local optima.
+    optima: Option<Vec<Candidate>>,
+    /// Why the last invalid configuration was so.
+    pub complaint: Option<String>,
+}
+
+impl Search {
+    pub fn new(
+        workload: Workload,
+        templates: Vec<Template>,
+        machine: Machine,
+        threads: i64,
+        seed: u64,
+    ) -> Search {
+        let (random, cursor) = (
+            fastrand::Rng::with_seed(seed),
+            templates.first().map(|first| (0, vec![0; first.knobs.len()])),
+        );
+        Search {
+            workload,
+            templates,
+            machine,
+            threads,
+            random,
+            seen: HashSet::new(),
+            cursor,
+            optima: None,
+            complaint: None,
+        }
+    }
+
+    /// What the templates have in common with those of a similar workload.
+    pub fn family(&self) -> Vec<usize> {
+        self.templates.iter().map(|template| template.knobs.len()).collect()
+    }
+
+    pub fn of_text(&self, text: &str) -> Option<Candidate> {
+        let (text, estimate) = self.workload.candidate(text, &self.machine, self.threads).ok()?;
+        Some(Candidate { text, estimate, config: None })
+    }
+
+    pub fn of_config(&mut self, number: usize, config: Config) -> Option<Candidate> {
+        let fits = |template: &&Template| {
+            template.knobs.len() == config.len()
+                && template
+                    .knobs
+                    .iter()
+                    .zip(&config)
+                    .all(|(knob, choice)| *choice < knob.choices.len())
+        };
+        let filled = self.templates.get(number).filter(fits)?.fill(&config);
+        let (text, estimate) = self
+            .workload
+            .candidate(&filled, &self.machine, self.threads)
+            .map_err(|reason| self.complaint = Some(reason))
+            .ok()?;
+        Some(Candidate { text, estimate, config: Some((number, config)) })
+    }
+
+    fn sample(&mut self) -> Option<Candidate> {
+        let number = self.random.choice(0..self.templates.len())?;
+        let config = self.templates[number]
+            .knobs
+            .iter()
+            .map(|knob| self.random.usize(..knob.choices.len()))
+            .collect();
+        self.of_config(number, config)
+    }
+
+    fn step(&mut self) -> Option<Candidate> {
+        let (number, config) = self.cursor.take()?;
+        let (knobs, mut next) = (&self.templates[number].knobs, config.clone());
+        self.cursor = match (0..knobs.len()).rfind(|at| config[*at] + 1 < knobs[*at].choices.len())
+        {
+            Some(at) => {
+                next[at] += 1;
+                next[at + 1..].fill(0);
+                Some((number, next))
+            }
+            None => self
+                .templates
+                .get(number + 1)
+                .map(|template| (number + 1, vec![0; template.knobs.len()])),
+        };
+        self.of_config(number, config)
+    }
+
+    fn fresh(
+        &mut self,
+        draw: fn(&mut Search) -> Option<Candidate>,
+        attempts: usize,
+    ) -> Option<Candidate> {
+        (0..attempts).find_map(|_| {
+            draw(self).filter(|candidate| self.seen.insert(candidate.estimate.fingerprint))
+        })
+    }
+
+    /// Up to `count` new candidates. `measured` are the fastest so far, best first.
+    pub fn propose(
+        &mut self,
+        strategy: Strategy,
+        count: usize,
+        measured: &[&Candidate],
+        model: &CostModel,
+    ) -> Vec<Candidate> {
+        let mut proposed = if strategy == Strategy::Model {
+            self.evolve(count - count / 8, measured, model)
+        } else {
+            Vec::new()
+        };
+        let (draw, attempts): (fn(&mut Search) -> _, _) = if strategy == Strategy::Grid {
+            (Search::step, 64 * MAX_MISSES)
+        } else {
+            (Search::sample, MAX_MISSES)
+        };
+        let missing = count - proposed.len();
+        proposed.extend((0..missing).map_while(|_| self.fresh(draw, attempts)));
+        proposed
+    }
+
+    /// Mutates a knob or two of `parent`, perhaps after crossing it with another of its template.
+    fn breed(&mut self, parent: &Candidate, mate: &Candidate) -> Option<Candidate> {
+        let ((number, mut config), (mate_number, mate)) =
+            (parent.config.clone()?, mate.config.as_ref()?);
+        let is_crossed = number == *mate_number && config != *mate && self.random.u8(..4) == 0;
+        for (own, other) in config.iter_mut().zip(mate).filter(|_| is_crossed) {
+            *own = if self.random.bool() { *own } else { *other };
+        }
+        for _ in 0..self.random.usize(1..=3) - usize::from(is_crossed) {
+            let at = self.random.choice(0..config.len())?;
+            let count = self.templates[number].knobs[at].choices.len();
+            let neighbour = (config[at] + if self.random.bool() { 1 } else { count - 1 }) % count;
+            config[at] = if self.random.bool() { neighbour } else { self.random.usize(..count) };
+        }
+        self.of_config(number, config)
+    }
+
+    fn optima(&mut self) -> Vec<Candidate> {
+        if self.optima.is_none() {
+            let cost = |template: &Template, config: &Config| {
+                self.workload
+                    .candidate(&template.fill(config), &self.machine, self.threads)
+                    .map_or(f64::INFINITY, |(_, estimate)| estimate.cycles)
+            };
+            let found = space::descend(&self.templates, cost).into_iter().take(ELITE);
+            self.optima = Some(
+                found.filter_map(|(_, number, config)| self.of_config(number, config)).collect(),
+            );
+        }
+        self.optima.clone().unwrap_or_default()
+    }
+
+    fn evolve(
+        &mut self,
+        count: usize,
+        measured: &[&Candidate],
+        model: &CostModel,
+    ) -> Vec<Candidate> {
+        let optima = self.optima();
+        // Each sketch's own optimum is tried first, since one mutation never leads to another sketch.
+        let promising = optima
+            .iter()
+            .filter(|each| each.estimate.cycles < 1.25 * optima[0].estimate.cycles)
+            .take(count);
+        let mut chosen: Vec<Candidate> =
+            promising.filter(|each| self.seen.insert(each.estimate.fingerprint)).cloned().collect();
+        let elite: Vec<Candidate> = measured
+            .iter()
+            .filter(|each| each.config.is_some())
+            .take(ELITE)
+            .map(|each| (*each).clone())
+            .collect();
+        let mut fresh: Vec<Candidate> = (0..IMMIGRANTS)
+            .filter_map(|_| self.sample())
+            .chain(optima)
+            .chain(elite.clone())
+            .collect();
+        let (mut population, mut known) = (Vec::<(f64, Candidate)>::new(), HashSet::new());
+        for generation in 0..=GENERATIONS {
+            fresh.retain(|candidate| known.insert(candidate.estimate.fingerprint));
+            let costs = model
+                .predict(&fresh.iter().map(|candidate| &candidate.estimate).collect::<Vec<_>>());
+            population.extend(costs.into_iter().zip(std::mem::take(&mut fresh)));
+            population.sort_by(|a, b| a.0.total_cmp(&b.0));
+            for _ in (0..CHILDREN).filter(|_| generation < GENERATIONS && !population.is_empty()) {
+                let mut parent = || {
+                    let rank = self.random.f64().powi(2);
+                    match elite
+                        .get((rank * elite.len() as f64) as usize)
+                        .filter(|_| self.random.bool())
+                    {
+                        Some(proven) => proven,
+                        None => {
+                            &population[(rank * population.len().min(SURVIVORS) as f64) as usize].1
+                        }
+                    }
+                };
+                let (parent, mate) = (parent(), parent());
+                fresh.extend(self.breed(parent, mate));
+            }
+        }
+        // Candidates that the model cannot tell apart would teach it nothing new.
+        population.dedup_by(|later, earlier| {
+            later.0 < earlier.0 * 1.001 && !self.seen.contains(&earlier.1.estimate.fingerprint)
+        });
+        let best = population
+            .into_iter()
+            .map(|(_, candidate)| candidate)
+            .filter(|each| self.seen.insert(each.estimate.fingerprint));
+        chosen.extend(best.take(count - chosen.len()));
+        chosen
+    }
+}

@@ -1,0 +1,216 @@
+//! The search for one workload: what has been measured, and what is best so far.
+
+use anyhow::{Result, bail};
+
+use super::cost_model::CostModel;
+use super::log::{self, CONFIRMING_ROUNDS, VERSION};
+use super::search::{Candidate, Search};
+use super::{Job, Measurement, Record, Request, Runner, Settings, Status, Workload};
+
+/// The rounds of a first race, against the best so far.
+const FIRST_ROUNDS: u32 = 3;
+const FINAL_ROUNDS: u32 = 31;
+pub const MAX_FINALISTS: usize = 3;
+
+pub struct Task {
+    pub search: Search,
+    pub weight: f64,
+    pub operations: f64,
+    pub default: Candidate,
+    /// The time of the default, once it is known.
+    pub default_seconds: Option<f64>,
+    /// The best so far, and its speedup over the default.
+    best: (String, f64),
+    measured: Vec<(Candidate, f64)>,
+    pub records: Vec<Record>,
+    /// What its records and its jobs have in common.
+    blank: Record,
+    job: Job,
+}
+
+impl Task {
+    pub fn new(request: Request, settings: &Settings, seed: u64) -> Result<Task> {
+        let Request { name, workload, weight, templates } = request;
+        let (machine, threads) = (settings.machine, settings.threads);
+        let (text, cpu) = (workload.default_candidate(&machine, threads)?, machine.name.to_owned());
+        let blank = Record {
+            version: VERSION,
+            workload: workload.key(),
+            cpu: cpu.clone(),
+            threads,
+            name,
+            ..Record::default()
+        };
+        let is_product = matches!(workload, Workload::Product(_));
+        let job = Job {
+            workload: workload.text(),
+            is_product,
+            cpu,
+            threads,
+            candidate: String::new(),
+            rivals: Vec::new(),
+            rounds: 0,
+        };
+        let (operations, mut search) =
+            (workload.operations(), Search::new(workload, templates, machine, threads, seed));
+        let Some(default) = search.of_text(&text) else {
+            bail!("{}: the default schedule has no estimate", blank.name)
+        };
+        search.seen.insert(default.estimate.fingerprint);
+        let (measured, records) = (Vec::new(), Vec::new());
+        Ok(Task {
+            search,
+            weight,
+            operations,
+            best: (default.text.clone(), 1.0),
+            default,
+            default_seconds: None,
+            measured,
+            records,
+            blank,
+            job,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.blank.name
+    }
+
+    pub fn key(&self) -> &str {
+        &self.blank.workload
+    }
+
+    /// Of the schedule that the records so far would have it compiled with.
+    pub fn speedup(&self) -> f64 {
+        log::best_of(&self.records.iter().collect::<Vec<_>>())
+            .and_then(|best| best.speedup)
+            .unwrap_or(1.0)
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.default_seconds.unwrap_or(0.0) / self.speedup()
+    }
+
+    /// Takes in a record, of this run or of an earlier one.
+    pub fn learn(&mut self, record: &Record, model: &mut CostModel) {
+        let rebuilt = record
+            .config
+            .clone()
+            .and_then(|(number, config)| self.search.of_config(number, config));
+        let candidate = rebuilt
+            .filter(|candidate| candidate.text == record.schedule)
+            .or_else(|| self.search.of_text(&record.schedule));
+        self.records.push(record.clone());
+        let Some(candidate) = candidate else { return };
+        self.search.seen.insert(candidate.estimate.fingerprint);
+        if let Some(speedup) = record.speedup.filter(|speedup| *speedup > 0.0) {
+            self.default_seconds =
+                self.default_seconds.or(record.seconds.map(|seconds| seconds * speedup));
+            model.add(&candidate.estimate, &self.default.estimate, speedup);
+            self.measured.retain(|(other, _)| other.text != candidate.text);
+            self.measured.push((candidate, speedup));
+        }
+    }
+
+    /// Goes on from the best of the records that it has taken in.
+    pub fn resume(&mut self) {
+        if let Some(best) = log::best_of(&self.records.iter().collect::<Vec<_>>()) {
+            self.best = (best.schedule.clone(), best.speedup.unwrap_or(1.0));
+        }
+    }
+
+    pub fn propose(
+        &mut self,
+        settings: &Settings,
+        count: usize,
+        model: &CostModel,
+    ) -> Vec<Candidate> {
+        self.measured.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let fastest: Vec<&Candidate> =
+            self.measured.iter().map(|(candidate, _)| candidate).collect();
+        self.search.propose(settings.strategy, count, &fastest, model)
+    }
+
+    /// The schedules to measure again at the end.
+    pub fn finalists(&self) -> Vec<&Record> {
+        let records: Vec<&Record> = self.records.iter().collect();
+        let has_ended = records.last().is_some_and(|last| last.is_final);
+        let promising = log::confirmed(&records)
+            .into_iter()
+            .filter(|record| record.speedup > Some(log::MIN_SPEEDUP) && !has_ended);
+        promising.take(MAX_FINALISTS).collect()
+    }
+
+    /// The record has the ratio to the last rival as its speedup. The ratio to the first is returned.
+    fn race(
+        &self,
+        runner: &mut dyn Runner,
+        text: &str,
+        mut rivals: Vec<String>,
+        rounds: u32,
+    ) -> Result<(Record, f64)> {
+        rivals.dedup();
+        let record = Record { schedule: text.into(), ..self.blank.clone() };
+        Ok(
+            match runner.run(&Job { candidate: text.into(), rivals, rounds, ..self.job.clone() })? {
+                Measurement::Failed(status, message) => (Record { status, message, ..record }, 0.0),
+                Measurement::Timed { seconds, ratios, rounds } => {
+                    let [first, last] =
+                        [ratios.first(), ratios.last()].map(|ratio| ratio.copied().unwrap_or(1.0));
+                    (
+                        Record {
+                            status: Status::Ok,
+                            seconds: Some(seconds),
+                            speedup: Some(last),
+                            rounds,
+                            ..record
+                        },
+                        first,
+                    )
+                }
+            },
+        )
+    }
+
+    pub fn measure_default(&self, runner: &mut dyn Runner) -> Result<Record> {
+        Ok(self.race(runner, &self.default.text, Vec::new(), CONFIRMING_ROUNDS)?.0)
+    }
+
+    pub fn measure_finalist(&self, runner: &mut dyn Runner, finalist: &Record) -> Result<Record> {
+        let (record, _) =
+            self.race(runner, &finalist.schedule, vec![self.default.text.clone()], FINAL_ROUNDS)?;
+        Ok(Record { is_final: true, config: finalist.config.clone(), ..record })
+    }
+
+    /// A short race against the best so far. One that wins that runs a longer one, with the default too.
+    pub fn measure(
+        &mut self,
+        runner: &mut dyn Runner,
+        candidate: &Candidate,
+        model: &CostModel,
+    ) -> Result<Record> {
+        let (mut record, ratio) =
+            self.race(runner, &candidate.text, vec![self.best.0.clone()], FIRST_ROUNDS)?;
+        record.speedup = record.speedup.map(|ratio| ratio * self.best.1);
+        if ratio > 1.0 {
+            let (confirmed, ratio) = self.race(
+                runner,
+                &candidate.text,
+                vec![self.best.0.clone(), self.default.text.clone()],
+                CONFIRMING_ROUNDS,
+            )?;
+            if let Some(speedup) =
+                confirmed.speedup.filter(|speedup| ratio > 1.003 && *speedup > 1.0)
+            {
+                self.best = (candidate.text.clone(), speedup);
+            }
+            record = confirmed;
+        }
+        let costs = model.predict(&[&self.default.estimate, &candidate.estimate]);
+        Ok(Record {
+            predicted: Some(costs[0] / costs[1]).filter(|ratio| ratio.is_finite()),
+            config: candidate.config.clone(),
+            ..record
+        })
+    }
+}

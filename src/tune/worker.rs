@@ -1,0 +1,224 @@
+//! `hopt worker`: takes jobs on standard input, and answers on standard output.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use hopt_passes::machine::Machine;
+use hopt_passes::product::{Factor, Product};
+use hopt_passes::schedule::Target;
+use hopt_passes::te::{self, Dag, Data};
+
+use super::runner::Reply;
+use super::{Job, Measurement, Status};
+use crate::cli::output;
+use crate::hop::{self, Matmul};
+use crate::operator::{self, Compiled};
+use crate::pipeline::{Options, Own};
+use crate::run::memory::{Array, Call, Placement};
+use crate::run::reference::Expected;
+use crate::run::{self, median};
+use crate::source::Source;
+use crate::{diagnostic, target};
+
+/// One sample repeats a call until it has taken this long.
+const SAMPLE_SECONDS: f64 = 0.001;
+/// A candidate that takes this many times as long as its rival is not worth another round.
+const HOPELESS: f64 = 1.4;
+
+/// A workload, with what its candidates are checked against.
+enum Subject {
+    Expression { dag: Dag, inputs: Vec<Data>, expected: Vec<Data> },
+    Product(Product),
+}
+
+/// A candidate that has passed its check.
+struct Contender {
+    repeat: Box<dyn FnMut(u64)>,
+    /// The time of its last call.
+    latest: f64,
+}
+
+type Failure = (Status, String);
+
+fn invalid(error: impl Into<anyhow::Error>) -> Failure {
+    (Status::Invalid, format!("{:#}", error.into()))
+}
+
+impl Subject {
+    fn new(job: &Job) -> Result<Subject> {
+        if job.is_product {
+            let source = Source { name: "the workload".into(), text: job.workload.clone() };
+            let mut all = diagnostic::capture(|| {
+                Ok(Matmul::read_all(&source.parse()?)?
+                    .into_iter()
+                    .map(|matmul| matmul.product)
+                    .collect::<Vec<_>>())
+            })?;
+            return Ok(Subject::Product(all.pop().ok_or(anyhow!("the workload has no product"))?));
+        }
+        let dag: Dag = job.workload.parse()?;
+        let inputs = operator::random_inputs(&dag, 1);
+        let expected = te::evaluate(&dag, &inputs.iter().collect::<Vec<_>>());
+        Ok(Subject::Expression { dag, inputs, expected })
+    }
+
+    fn contender(
+        &self,
+        candidate: &str,
+        machine: Machine,
+        threads: i64,
+    ) -> Result<Contender, Failure> {
+        let repeat: Box<dyn FnMut(u64)> = match self {
+            Subject::Expression { dag, inputs, expected } => {
+                let lowered = operator::lower(
+                    dag,
+                    &candidate.parse().map_err(invalid)?,
+                    &Target::new(machine, threads),
+                );
+                let code =
+                    Compiled::new(dag, &lowered.map_err(invalid)?, &machine).map_err(invalid)?;
+                let mut bound = code
+                    .bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)
+                    .map_err(invalid)?;
+                code.run(&mut bound);
+                let difference = bound
+                    .outputs()
+                    .iter()
+                    .zip(expected)
+                    .find_map(|(found, expected)| found.difference(expected));
+                difference.map_or(Ok(()), |difference| Err((Status::Wrong, difference)))?;
+                Box::new(move |calls| (0..calls).for_each(|_| code.run(&mut bound)))
+            }
+            Subject::Product(product) => {
+                product_contender(product, candidate, &Options::new(machine, threads))?
+            }
+        };
+        let mut contender = Contender { repeat, latest: SAMPLE_SECONDS };
+        contender.sample();
+        Ok(contender)
+    }
+}
+
+fn product_contender(
+    product: &Product,
+    attributes: &str,
+    options: &Options,
+) -> Result<Box<dyn FnMut(u64)>, Failure> {
+    let program = run::compile(
+        &hop::text::function(product, attributes),
+        "product",
+        &[Own::All],
+        options,
+        Vec::new(),
+    );
+    let (program, mut random, mut arrays) =
+        (program.map_err(invalid)?, fastrand::Rng::with_seed(1), Vec::new());
+    let layouts =
+        hop::text::layouts(product).ok_or_else(|| invalid(anyhow!("the product is not static")))?;
+    for ([sizes, strides], operand) in layouts.iter().zip([product.a, product.b, product.c]) {
+        let array =
+            Array::strided(operand.element, sizes, strides, 0, Placement::staggered(arrays.len()))
+                .map_err(invalid)?;
+        array.view.randomize(&mut random);
+        arrays.push(array);
+    }
+    let [alpha, beta] = [product.alpha, product.beta]
+        .map(|factor| if let Factor::Constant(value) = factor { value } else { 1.0 });
+    let expected = Expected::of([0, 1, 2].map(|at| &arrays[at].view), alpha, beta);
+    Call::of_pointers(&program, &arrays, true).map_err(invalid)?.run();
+    expected.check(&arrays[2].view).map_err(|mismatch| (Status::Wrong, mismatch.to_string()))?;
+    Ok(Box::new(move |calls| {
+        let call = Call::of_pointers(&program, &arrays, true).expect("it took them before");
+        (0..calls).for_each(|_| _ = call.run());
+    }))
+}
+
+impl Contender {
+    fn sample(&mut self) -> f64 {
+        let calls = (SAMPLE_SECONDS / self.latest).clamp(1.0, 1e6) as u64;
+        // A short call is timed warm: it would otherwise pay for what ran before it.
+        if self.latest < 2.0 * SAMPLE_SECONDS {
+            (self.repeat)(calls.div_ceil(4));
+        }
+        let started = Instant::now();
+        (self.repeat)(calls);
+        self.latest = started.elapsed().as_secs_f64().max(1e-9) / calls as f64;
+        self.latest
+    }
+}
+
+/// The first of `contenders` against the others, which take turns to go first.
+fn race(contenders: &mut [Contender], most_rounds: u32) -> Measurement {
+    let mut times = vec![Vec::new(); contenders.len()];
+    let ratios = |times: &[Vec<f64>]| {
+        let against = |rival: &Vec<f64>| {
+            median(&rival.iter().zip(&times[0]).map(|(rival, own)| rival / own).collect::<Vec<_>>())
+        };
+        times[1..].iter().map(against).collect::<Vec<f64>>()
+    };
+    for round in 0..most_rounds.max(1) as usize {
+        for at in (0..contenders.len()).map(|at| (at + round) % times.len()).collect::<Vec<_>>() {
+            times[at].push(contenders[at].sample());
+        }
+        let bound = if round == 0 { 2.0 * HOPELESS } else { HOPELESS };
+        if most_rounds < super::log::CONFIRMING_ROUNDS
+            && ratios(&times).first().is_some_and(|ratio| ratio * bound < 1.0)
+        {
+            break;
+        }
+    }
+    Measurement::Timed {
+        seconds: median(&times[0]),
+        ratios: ratios(&times),
+        rounds: times[0].len() as u32,
+    }
+}
+
+/// The contenders of a workload's last job stay compiled, since the next one has most of them too.
+type Kept = (Subject, HashMap<String, Contender>);
+
+fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
+    let machine = target::named(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
+    target::check_runnable(&machine)?;
+    let key = format!("{} {} {}", job.cpu, job.threads, job.workload);
+    if !known.contains_key(&key) {
+        known.insert(key.clone(), (Subject::new(job)?, HashMap::new()));
+    }
+    let (subject, kept) = known.get_mut(&key).expect("it is there by now");
+    let mut take = |text: &String| {
+        kept.remove(text).map_or_else(|| subject.contender(text, machine, job.threads), Ok)
+    };
+    let rivals = job.rivals.iter().map(|rival| {
+        take(rival)
+            .map_err(|(_, reason)| anyhow!("a schedule that worked before has failed: {reason}"))
+    });
+    let mut contenders: Vec<Contender> = rivals.collect::<Result<_>>()?;
+    reply(&Reply::Ready)?;
+    let (measurement, first) = match take(&job.candidate) {
+        Ok(candidate) => {
+            contenders.insert(0, candidate);
+            (race(&mut contenders, job.rounds), Some(&job.candidate))
+        }
+        Err((status, reason)) => (Measurement::Failed(status, reason), None),
+    };
+    if kept.len() > 3 {
+        kept.clear();
+    }
+    kept.extend(first.into_iter().chain(&job.rivals).cloned().zip(contenders));
+    Ok(measurement)
+}
+
+fn reply(reply: &Reply) -> Result<()> {
+    output::print(&(serde_json::to_string(reply)? + "\n"))
+}
+
+pub fn serve() -> Result<()> {
+    let mut known = HashMap::new();
+    for line in std::io::stdin().lines() {
+        let outcome = work(&serde_json::from_str(&line?)?, &mut known);
+        diagnostic::take();
+        reply(&outcome.map_or_else(|error| Reply::Unable(format!("{error:#}")), Reply::Done))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
+
+use anyhow::Result;
+use hopt_passes::ir::Packing;
+use hopt_passes::machine::Machine;
+use hopt_passes::model;
+use hopt_passes::product::{Factor, Major, Product, Request, Resident};
+use hopt_passes::schedule::{Schedule, Target};
+use hopt_passes::space::{self, Estimate, Rule, Template};
+use hopt_passes::te::Dag;
+use sha2::{Digest, Sha256};
+
+use crate::hop::{self, Matmul, attributes};
+use crate::operator;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Workload {
+    Expression(Dag),
+    Product(Product),
+}
+
+/// 128 bits of the text's SHA-256, in hexadecimal.
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Workload {
+    /// `None` unless all about the product is static, and its attributes leave every choice open.
+    pub(crate) fn of_product(matmul: &Matmul) -> Option<Workload> {
+        let product = &matmul.product;
+        let is_plain = [product.a, product.b, product.c]
+            .iter()
+            .all(|operand| operand.major != Major::Neither && operand.leading > Some(0));
+        let is_static = product.operations() > Some(0)
+            && ![product.alpha, product.beta].contains(&Factor::RunTime);
+        let is_open = matmul.request == Request::default() && matmul.variants.is_empty();
+        (is_plain && is_static && is_open).then(|| Workload::Product(product.clone()))
+    }
+
+    /// All that a worker needs to know of it.
+    pub fn text(&self) -> String {
+        match self {
+            Workload::Expression(dag) => dag.to_string(),
+            Workload::Product(product) => hop::text::function(product, ""),
+        }
+    }
+
+    /// What a log knows it by. Logs outlive releases, so the texts behind this must not change.
+    pub fn key(&self) -> String {
+        digest(&self.text())
+    }
+
+    pub fn operations(&self) -> f64 {
+        match self {
+            Workload::Expression(dag) => dag.operations(),
+            Workload::Product(product) => product.operations().unwrap_or(0) as f64,
+        }
+    }
+
+    /// The sketches that `rules` derive or, for a product, the template of its attributes.
+    pub fn templates(&self, machine: &Machine, threads: i64, rules: &[&dyn Rule]) -> Vec<Template> {
+        match self {
+            Workload::Expression(dag) => space::sketches(dag, machine, threads, rules),
+            Workload::Product(product) => vec![product_template(product, machine)],
+        }
+    }
+
+    /// What it is compiled with when there is no log.
+    pub(super) fn default_candidate(&self, machine: &Machine, threads: i64) -> Result<String> {
+        Ok(match self {
+            Workload::Expression(dag) => {
+                operator::by_default(dag, &Target::new(*machine, threads))?.0.to_string()
+            }
+            Workload::Product(_) => String::new(),
+        })
+    }
+
+    /// The candidate that a filled template stands for, in its plain spelling, and its estimate.
+    pub(super) fn candidate(
+        &self,
+        filled: &str,
+        machine: &Machine,
+        threads: i64,
+    ) -> Result<(String, Estimate), String> {
+        match self {
+            Workload::Expression(dag) => {
+                let schedule: Schedule =
+                    filled.parse().map_err(|error: hopt_passes::te::TextError| error.message)?;
+                let estimate = space::estimate(dag, &schedule, machine, threads)
+                    .map_err(|refusal| refusal.to_string())?;
+                Ok((schedule.to_string(), estimate))
+            }
+            Workload::Product(product) => {
+                let list = filled.lines().collect::<Vec<_>>().join(", ");
+                let request = attributes::read_listed(&list);
+                crate::diagnostic::take();
+                let plan = model::plan(
+                    product,
+                    &request.ok_or(format!("'{list}' are not attributes of hop.matmul"))?,
+                    machine,
+                );
+                let choices =
+                    [plan.resident as usize, plan.packing[0] as usize, plan.packing[1] as usize]
+                        .map(|choice| choice as f64);
+                let features = plan
+                    .tiles
+                    .to_array()
+                    .map(|size| size as f64)
+                    .into_iter()
+                    .chain(choices)
+                    .chain([plan.cycles]);
+                let fingerprint = u64::from_str_radix(&digest(&list)[..16], 16).unwrap_or_default();
+                Ok((
+                    list,
+                    Estimate {
+                        cycles: plan.cycles,
+                        features: features.map(f64::ln_1p).collect(),
+                        fingerprint,
+                    },
+                ))
+            }
+        }
+    }
+}
+
+/// The six tiles, and what is packed and stays in cache, around the model's plan.
+fn product_template(product: &Product, machine: &Machine) -> Template {
+    let (plan, mut template) =
+        (model::plan(product, &Request::default(), machine), Template::default());
+    let (lanes, registers) = (machine.lanes(product.c.element), machine.isa.registers());
+    template.title = "the attributes of hop.matmul".into();
+    let mut tiles = vec![[plan.tiles.mr, plan.tiles.nr]];
+    for vectors in 1..=4 {
+        let most = (registers - vectors - 1) / vectors;
+        let sides = [most, most - 1].map(|rows| match plan.vectorize.name() {
+            "i" => [vectors * lanes, rows],
+            "j" => [rows, vectors * lanes],
+            _ => [rows.min(4), vectors],
+        });
+        tiles.extend(sides.into_iter().filter(|tile| *tile != [plan.tiles.mr, plan.tiles.nr]));
+    }
+    let [mr, nr] = template.knob(
+        ["mr", "nr"],
+        tiles.iter().map(|tile| tile.map(|side| side.to_string())).collect(),
+        &[0],
+    );
+    template.lines.extend([
+        format!("M_R = {mr}"),
+        format!("N_R = {nr}"),
+        format!("hopt.vectorize = \"{}\"", plan.vectorize.name()),
+    ]);
+    let mut knob = |name: &str, chosen: String, mut choices: Vec<String>| {
+        choices.dedup();
+        let start = choices.iter().position(|choice| *choice == chosen).unwrap_or(0);
+        let value = template.choice(&name.to_lowercase(), choices, &[start]);
+        template.lines.push(format!("{name} = {value}"));
+    };
+    let blocks = [
+        ("M_C", plan.tiles.mc, product.m),
+        ("K_C", plan.tiles.kc, product.k),
+        ("N_C", plan.tiles.nc, product.n),
+    ];
+    for (name, chosen, size) in blocks {
+        let ladder = [24, 48, 96, 144, 192, 288, 384, 576, 768, 1536, 3072].into_iter();
+        let mut sizes: Vec<i64> =
+            ladder.filter(|block| Some(*block) < size).chain(size).chain([chosen]).collect();
+        sizes.sort_unstable();
+        knob(name, chosen.to_string(), sizes.iter().map(i64::to_string).collect());
+    }
+    let mut factors = vec![1, 2, 4, 8, plan.tiles.ku];
+    factors.sort_unstable();
+    knob("K_U", plan.tiles.ku.to_string(), factors.iter().map(i64::to_string).collect());
+    let quoted = |name: &str| format!("\"{name}\"");
+    knob(
+        "hopt.resident",
+        quoted(plan.resident.name()),
+        Resident::ALL.map(|each| quoted(each.name())).into(),
+    );
+    for (name, chosen) in ["hopt.pack_a", "hopt.pack_b"].into_iter().zip(plan.packing) {
+        knob(
+            name,
+            quoted(chosen.name()),
+            Packing::ALL[..3].iter().map(|each| quoted(each.name())).collect(),
+        );
+    }
+    template
+}
