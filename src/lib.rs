@@ -26,6 +26,7 @@ mod jit;
 mod kernel;
 mod mlir;
 mod npy;
+mod onnx;
 mod operator;
 mod pipeline;
 mod run;
@@ -40,3 +41,11 @@ pub use hopt_passes::ir::{Reduction, Scalar, Unary};
 pub use hopt_passes::machine::Machine;
 pub use hopt_passes::{schedule, space, te};
 pub use target::host;
+
+/// Where hopt keeps what can be made again.
+fn cache_directory() -> Option<std::path::PathBuf> {
+    let given = std::env::var_os("XDG_CACHE_HOME")
+        .filter(|path| !path.is_empty())
+        .map(std::path::PathBuf::from);
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hopt"))
+}

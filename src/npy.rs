@@ -77,13 +77,18 @@ impl Array {
         Array { kind: Kind::Plain(data.element), data }
     }
 
-    /// Its cells, if they are of this type.
-    pub fn of_kind(mut self, kind: Kind, name: &str) -> Result<Data> {
+    pub fn check_kind(&self, kind: Kind, name: &str) -> Result<()> {
         ensure!(
             self.kind.code() == kind.code(),
             "the input '{name}' must be {kind}, but is {}",
             self.kind
         );
+        Ok(())
+    }
+
+    /// Its cells, if they are of this type.
+    pub fn into_data(mut self, kind: Kind, name: &str) -> Result<Data> {
+        self.check_kind(kind, name)?;
         self.data.element = kind.storage();
         Ok(self.data)
     }

@@ -42,9 +42,7 @@ pub struct Peers {
 
 /// Where `scripts/peers.sh` installs.
 pub fn default_directory() -> Option<PathBuf> {
-    let cache =
-        std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    Some(cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hopt/peers"))
+    Some(crate::cache_directory()?.join("peers"))
 }
 
 /// What makes each library use its best kernels for the target, and no others. Left to itself,

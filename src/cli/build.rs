@@ -12,25 +12,26 @@ use hopt_passes::product::{Extent, Factor, Product};
 use super::input::{Input, ScheduleFlags};
 use super::output;
 use crate::build::{self, Code, Format, Linker, interface};
-use crate::{hop, pipeline, target};
+use crate::{hop, onnx, pipeline, target};
 
 /// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("what").required(true).args(["input", "matmul", "blas"]))]
+#[command(group = clap::ArgGroup::new("what").required(true).args(["file", "matmul", "blas"]))]
 #[command(after_help = "Examples:
   hopt build kernel.mlir -o libkernel.so
   hopt build --matmul 128x768x3072 --type f32 -o libmatmul.a
+  hopt build model.onnx --shape x=1x3x224x224 -o libmodel.so
   hopt build --blas --cpu x86-64,haswell,x86-64-v4 -o libhoptblas.so")]
 pub struct Flags {
-    /// The file to compile: MLIR, or a tensor expression (.te)
-    input: Option<PathBuf>,
+    /// The file to compile: MLIR, a tensor expression (.te) or an ONNX model
+    file: Option<PathBuf>,
     /// The file to write: a .so, .a, .o, .s or .ll
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The C header to write [default: the output's name with .h, beside a library or object]
     #[arg(long, value_name = "FILE")]
     header: Option<PathBuf>,
-    /// The function's name, for a product or an expression [default: matmul, or the file's stem]
+    /// The function's name, for a product, an expression or a model [default: matmul, or the file's stem]
     #[arg(long, conflicts_with = "blas")]
     name: Option<String>,
     /// Build sgemm_, dgemm_, cblas_sgemm and cblas_dgemm
@@ -55,6 +56,8 @@ pub struct Flags {
     schedules: ScheduleFlags,
     #[command(flatten)]
     product: ProductFlags,
+    #[command(flatten)]
+    model: onnx::Flags,
 }
 
 #[derive(clap::Args)]
@@ -64,17 +67,17 @@ struct ProductFlags {
     #[arg(long, value_name = "MxNxK", value_parser = sizes)]
     matmul: Option<[Extent; 3]>,
     /// The type of A and B
-    #[arg(long = "type", value_name = "TYPE", default_value = "f32", conflicts_with_all = ["input", "blas"])]
+    #[arg(long = "type", value_name = "TYPE", default_value = "f32", conflicts_with_all = ["file", "blas"])]
     #[arg(value_parser = PossibleValuesParser::new(["f64", "f32", "f16", "bf16", "i8", "i32"]).try_map(|name| Scalar::from_name(&name).ok_or("no such type")))]
     element: Scalar,
     /// The factor of A B
-    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["input", "blas"])]
+    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["file", "blas"])]
     alpha: f64,
     /// The factor of C. With 0, C is only written
-    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["input", "blas"])]
+    #[arg(long, default_value_t = 1.0, allow_negative_numbers = true, conflicts_with_all = ["file", "blas"])]
     beta: f64,
     /// The matrices that are column-major
-    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = ["A", "B", "C"], conflicts_with_all = ["input", "blas"])]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', value_parser = ["A", "B", "C"], conflicts_with_all = ["file", "blas"])]
     column_major: Vec<String>,
 }
 
@@ -138,9 +141,9 @@ pub fn run(flags: &Flags) -> Result<()> {
     let format = Format::of(&flags.output)?;
     let header = flags.header(format);
     output::check_writable(&flags.output)?;
-    output::check_distinct(flags.input.iter().chain([&flags.output]).chain(&header))?;
+    output::check_distinct(flags.file.iter().chain([&flags.output]).chain(&header))?;
     header.iter().try_for_each(|header| check_replaceable(header))?;
-    let input = flags.input.as_deref().map(Input::read).transpose()?;
+    let input = flags.file.as_deref().map(|path| Input::read(path, &flags.model)).transpose()?;
     let outcome = compile(flags, input.as_ref(), format);
     input.iter().for_each(|input| input.report(()));
     let artifact = outcome?;
@@ -163,7 +166,7 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
     }
     machines.extend(machines.is_empty().then(target::host));
     let stem =
-        flags.input.as_ref().and_then(|input| input.file_stem()).map(|stem| stem.to_string_lossy());
+        flags.file.as_ref().and_then(|input| input.file_stem()).map(|stem| stem.to_string_lossy());
     let name = flags.name.as_deref().or(stem.as_deref()).unwrap_or("matmul");
     let mut compile = |machine| {
         let options = pipeline::Options {
@@ -173,6 +176,9 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
         let options = flags.schedules.apply_to(options)?;
         match (input, flags.product.product()) {
             (Some(Input::Module(source)), _) => Code::of_source(source, &options),
+            (Some(Input::Model(model)), _) => {
+                onnx::library::compile((**model).clone(), name, format, &options)
+            }
             (Some(Input::Expression(dag)), _) => build::expression::compile(dag, name, &options),
             (None, Some(product)) => build::product::compile(&product, name, &options),
             (None, None) => build::blas::compile(&options),

@@ -8,18 +8,16 @@ use anyhow::{Result, bail, ensure};
 use super::input::{self, Input, ScheduleFlags};
 use super::{TargetFlags, output};
 use crate::run::callable::{Arrays, Callable, Expression, Function};
-use crate::{npy, run, target};
+use crate::{npy, onnx, run, target};
 
-/// Compiles a tensor expression (.te) or an MLIR function, and runs it
+/// Compiles an ONNX model, a tensor expression (.te) or an MLIR function, and runs it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  hopt run model.onnx --input x=x.npy -o out.npz
   hopt run examples/conv2d.te --verify --reps 20
   hopt run examples/softmax.te --input X=x.npy -o out.npz")]
 pub struct Flags {
     file: PathBuf,
-    /// An input's value; may be repeated. The others get random numbers
-    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = input::named::<PathBuf>)]
-    inputs: Vec<(String, PathBuf)>,
     /// Where to write the outputs, each under its name
     #[arg(short, long, value_name = "FILE.npz")]
     output: Option<PathBuf>,
@@ -38,13 +36,15 @@ pub struct Flags {
     /// The function of an MLIR file [default: the only one, or main]
     #[arg(short, long, value_name = "FUNCTION")]
     entry: Option<String>,
-    /// The seed of the random inputs
+    /// The seed of the random numbers in inputs that have no --input
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
     schedules: ScheduleFlags,
+    #[command(flatten)]
+    model: onnx::Flags,
 }
 
 #[derive(serde::Serialize)]
@@ -59,6 +59,7 @@ struct Times {
 pub fn run(flags: &Flags) -> Result<()> {
     flags.output.iter().try_for_each(|path| output::check_writable(path))?;
     for path in flags
+        .model
         .inputs
         .iter()
         .map(|(_, path)| path)
@@ -68,30 +69,24 @@ pub fn run(flags: &Flags) -> Result<()> {
     {
         output::check_distinct(flags.output.iter().chain([path]))?;
     }
-    let (options, given) =
-        (flags.schedules.apply_to(flags.target.options())?, input::read_arrays(&flags.inputs)?);
+    let options = flags.schedules.apply_to(flags.target.options())?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
-    let started = Instant::now();
-    let input = Input::read(&flags.file)?;
-    let compile = || -> Result<Box<dyn Callable>> {
-        Ok(match &input {
-            Input::Expression(dag) => Box::new(Expression::new(dag, given, flags.seed, &options)?),
-            Input::Module(source) => Box::new(Function::new(
-                source,
-                flags.entry.as_deref(),
-                given,
-                flags.seed,
-                &options,
-            )?),
-        })
+    let (started, given) = (Instant::now(), || input::read_arrays(&flags.model.inputs));
+    let mut callable: Box<dyn Callable> = match Input::read(&flags.file, &flags.model)? {
+        Input::Model(model) => Box::new(onnx::Session::new(*model, flags.seed, &options)?),
+        Input::Expression(dag) => Box::new(Expression::new(&dag, given()?, flags.seed, &options)?),
+        Input::Module(source) => {
+            let function =
+                Function::new(&source, flags.entry.as_deref(), given()?, flags.seed, &options);
+            Box::new(input::quoting(&source, function)?)
+        }
     };
-    let mut callable = input.report(compile())?;
     let compile_ms = 1e3 * started.elapsed().as_secs_f64();
     crate::jit::process::report_crashes();
     let first = timed(callable.as_mut())?;
     let outputs = callable.outputs();
     if flags.verify {
-        verify(&outputs, callable.as_ref())?;
+        verify(&outputs, callable.as_mut())?;
     }
     let times: Vec<f64> = flags
         .reps
@@ -142,7 +137,7 @@ fn timed(callable: &mut dyn Callable) -> Result<f64> {
     callable.call().map(|()| 1e3 * started.elapsed().as_secs_f64().max(1e-9))
 }
 
-fn verify(outputs: &Arrays, callable: &dyn Callable) -> Result<()> {
+fn verify(outputs: &Arrays, callable: &mut dyn Callable) -> Result<()> {
     ensure!(
         !outputs.is_empty(),
         "there is nothing to verify: the function writes none of its arguments"

@@ -16,9 +16,15 @@ pub struct Flags {
     /// Where to look for libraries first [default: where scripts/peers.sh installs them]
     #[arg(long, value_name = "DIR", env = "HOPT_PEERS")]
     peers: Option<PathBuf>,
+    /// List the ONNX operators that are supported, in place of the rest
+    #[arg(long)]
+    operators: bool,
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
+    if flags.operators {
+        return output::print(&crate::onnx::table());
+    }
     let (host, isa) = (target::host(), target::host().isa);
     let cache = |level: usize| {
         format!("{} KiB, {} ways", host.caches[level].bytes >> 10, host.caches[level].ways)

@@ -9,6 +9,7 @@ use hopt_passes::te::Dag;
 use super::output;
 use crate::diagnostic;
 use crate::npy::Array;
+use crate::onnx::{self, Model};
 use crate::operator::{self, Given, Printing};
 use crate::pipeline::Options;
 use crate::source::Source;
@@ -18,15 +19,24 @@ use crate::tune::Log;
 pub enum Input {
     Expression(Dag),
     Module(Source),
+    Model(Box<Model>),
 }
 
 impl Input {
-    pub fn read(path: &Path) -> Result<Input> {
-        let source = Source::read(path)?;
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("te") => Ok(Input::Expression(quoting(&source, operator::parse(&source))?)),
-            _ => Ok(Input::Module(source)),
+    pub fn read(path: &Path, flags: &onnx::Flags) -> Result<Input> {
+        let has = |wanted: &str| {
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+        };
+        if has("onnx") {
+            return Ok(Input::Model(Box::new(Model::read(path, flags)?)));
         }
+        ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
+        let source = Source::read(path)?;
+        Ok(if has("te") {
+            Input::Expression(quoting(&source, operator::parse(&source))?)
+        } else {
+            Input::Module(source)
+        })
     }
 
     /// Prints what has been reported, with the lines of a module that it points at.

@@ -5,7 +5,7 @@ mod build;
 mod execute;
 mod hopt;
 mod info;
-mod input;
+pub mod input;
 mod opt;
 pub mod output;
 mod run;

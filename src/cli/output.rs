@@ -87,18 +87,23 @@ fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, Pa
     Ok(Some((draft, target)))
 }
 
-/// Progress on standard error. A terminal gets one line that changes, and a log one every few seconds.
+/// Progress on standard error. A terminal gets one line that changes, and a log one each second.
 #[derive(Default)]
 pub struct StatusLine {
     last: Option<Instant>,
 }
 
 impl StatusLine {
+    /// One that leaves a log alone unless the work takes a while.
+    pub fn delayed() -> StatusLine {
+        StatusLine { last: Some(Instant::now()) }
+    }
+
     pub fn show(&mut self, text: &str) {
         let text = text.replace(char::is_control, " ");
         if std::io::stderr().is_terminal() {
             note(&format!("\r\x1b[K{text:.78}"));
-        } else if self.last.is_none_or(|last| last.elapsed().as_secs() >= 3) {
+        } else if self.last.is_none_or(|last| last.elapsed().as_secs() >= 1) {
             note(&(text + "\n"));
         } else {
             return;

@@ -16,17 +16,18 @@ use crate::tune::{
     self, Budget, LogFile, Progress, Request, Settings, Status, Strategy, Summary, WorkerProcess,
     Workload,
 };
-use crate::{operator, pipeline, target};
+use crate::{onnx, operator, pipeline, target};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
 /// Searches for faster schedules than the default, by measuring them on this machine
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  hopt tune model.onnx --shape x=1x3x224x224 --time 10m --log model.jsonl
   hopt tune examples/conv2d.te --time 60s --log conv.jsonl --plot conv.svg
   hopt build examples/conv2d.te --log conv.jsonl -o libconv.so")]
 pub struct Flags {
-    /// Tensor expressions (.te) or MLIR files, whose workloads share the budget
+    /// ONNX models, tensor expressions (.te) or MLIR files, whose workloads share the budget
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// The log to append to. A search goes on from what it has
@@ -58,6 +59,8 @@ pub struct Flags {
     print_sketches: bool,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    model: onnx::Flags,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -104,20 +107,26 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
         flags.template.as_deref().map(Source::read).transpose()?.map(read).transpose()?;
     let mut requests: Vec<Request> = Vec::new();
     for file in &flags.files {
-        let (input, stem) =
-            (Input::read(file)?, file.file_stem().unwrap_or_default().to_string_lossy());
-        let workloads = match &input {
-            Input::Expression(dag) => vec![(stem.to_string(), Workload::Expression(dag.clone()))],
-            Input::Module(source) => input.report(module_workloads(source))?,
+        let once = |(name, workload)| (name, workload, 1.0);
+        let workloads = match Input::read(file, &flags.model)? {
+            Input::Model(model) => model.workloads(&settings.machine)?,
+            Input::Expression(dag) => vec![(
+                file.file_stem().unwrap_or_default().to_string_lossy().into(),
+                Workload::Expression(dag),
+                1.0,
+            )],
+            Input::Module(source) => {
+                input::quoting(&source, module_workloads(&source))?.into_iter().map(once).collect()
+            }
         };
         ensure!(
             !workloads.is_empty(),
-            "'{}' has nothing to tune: no linalg op or hop.matmul on static shapes without attributes",
+            "'{}' has nothing to tune: no kernel of static shape whose schedule is open",
             file.display()
         );
-        for (name, workload) in workloads {
+        for (name, workload, weight) in workloads {
             if let Some(same) = requests.iter_mut().find(|request| request.workload == workload) {
-                same.weight += 1.0;
+                same.weight += weight;
                 continue;
             }
             let derived = || workload.templates(&settings.machine, settings.threads, &space::RULES);
@@ -125,7 +134,7 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
                 name,
                 templates: template.clone().map_or_else(derived, |given| vec![given]),
                 workload,
-                weight: 1.0,
+                weight,
             });
         }
     }

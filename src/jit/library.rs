@@ -32,6 +32,7 @@ impl Unit {
                     LLVMLinkage::LLVMAppendingLinkage | LLVMLinkage::LLVMPrivateLinkage
                 );
                 if LLVMIsDeclaration(value) == 0 && !is_hidden {
+                    LLVMSetVisibility(value, LLVMVisibility::LLVMDefaultVisibility);
                     LLVMSetLinkage(value, LLVMLinkage::LLVMInternalLinkage);
                 }
             }

@@ -32,7 +32,7 @@ pub(super) fn unary_op(function: Unary) -> String {
 }
 
 pub(super) fn reduction_kind(kind: Reduction, is_float: bool) -> Attribute {
-    let names = [["add", "add"], ["maximumf", "maxsi"], ["minimumf", "minsi"]];
+    let names = [["add", "add"], ["maximumf", "maxsi"], ["minimumf", "minsi"], ["mul", "mul"]];
     attribute::parse(&format!("#vector.kind<{}>", names[kind as usize][usize::from(!is_float)]))
 }
 

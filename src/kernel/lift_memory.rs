@@ -115,7 +115,10 @@ impl Lifter {
         };
         let update = || {
             let ir::Op::Binary(kind, a, b) = recent(value)? else { return None };
-            let kind = Reduction::ALL.into_iter().find(|reduction| reduction.binary() == *kind)?;
+            // A product is how beta scales C, and has to stay in its place.
+            let kind = Reduction::ALL
+                .into_iter()
+                .find(|reduction| reduction.binary() == *kind && *kind != ir::Binary::Mul)?;
             let is_cell = |value: &ir::Value| matches!(recent(*value), Some(ir::Op::Load(loaded)) if *loaded == access);
             let term = if is_cell(a) { *b } else { is_cell(b).then_some(*a)? };
             Some(Stmt::Update(access.clone(), kind, term))

@@ -67,6 +67,12 @@ pub struct Printing {
     pub ir_after: Option<usize>,
 }
 
+impl Printing {
+    pub fn is_any(self) -> bool {
+        self.expression || self.schedule || self.ir_after.is_some()
+    }
+}
+
 /// Lowers within the time limit.
 pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
     let outcome = deadline::within(|| Ok(schedule::lower(dag, schedule, target)));

@@ -24,7 +24,7 @@ pub trait Callable {
     fn outputs(&mut self) -> Arrays;
 
     /// What those should be.
-    fn reference(&self) -> Result<Vec<Data>>;
+    fn reference(&mut self) -> Result<Vec<Data>>;
 
     /// In one call, if they are known.
     fn operations(&self) -> Option<f64>;
@@ -50,7 +50,7 @@ fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
     for (name, array) in given {
         let input =
             &mut inputs[names.iter().position(|known| *known == name).expect("it is checked")];
-        let data = array.of_kind(Kind::Plain(input.element), &name)?;
+        let data = array.into_data(Kind::Plain(input.element), &name)?;
         ensure!(
             data.shape == input.shape,
             "the input '{name}' must have the shape {:?}, but has {:?}",
@@ -90,7 +90,7 @@ impl Callable for Expression {
         names.zip(self.bound.outputs().into_iter().map(npy::Array::plain)).collect()
     }
 
-    fn reference(&self) -> Result<Vec<Data>> {
+    fn reference(&mut self) -> Result<Vec<Data>> {
         Ok(te::evaluate(&self.code.dag, &self.inputs.iter().collect::<Vec<_>>()))
     }
 
@@ -227,7 +227,7 @@ impl Callable for Function {
     }
 
     /// From the plain loops.
-    fn reference(&self) -> Result<Vec<Data>> {
+    fn reference(&mut self) -> Result<Vec<Data>> {
         let ((plain, _), mut arrays) = (
             compile(&self.source, self.entry.as_deref(), &[], &self.options)?,
             allocate(&self.parameters)?,

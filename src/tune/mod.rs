@@ -20,6 +20,7 @@ pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;
 pub use session::{Budget, Progress, Settings, Summary, tune};
 pub use workload::Workload;
+pub(crate) use workload::digest;
 
 /// A workload to tune.
 pub struct Request {

@@ -20,7 +20,7 @@ pub enum Workload {
 }
 
 /// 128 bits of the text's SHA-256, in hexadecimal.
-pub fn digest(text: &str) -> String {
+pub fn digest(text: impl AsRef<[u8]>) -> String {
     Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -47,7 +47,7 @@ impl Workload {
 
     /// What a log knows it by. Logs outlive releases, so the texts behind this must not change.
     pub fn key(&self) -> String {
-        digest(&self.text())
+        digest(self.text())
     }
 
     pub fn operations(&self) -> f64 {

@@ -105,21 +105,22 @@ pub enum Reduction {
     Add,
     Max,
     Min,
+    Mul,
 }
 
 impl Reduction {
-    pub const ALL: [Reduction; 3] = [Self::Add, Self::Max, Self::Min];
+    pub const ALL: [Reduction; 4] = [Self::Add, Self::Max, Self::Min, Self::Mul];
 
     pub fn name(self) -> &'static str {
-        ["sum", "max", "min"][self as usize]
+        ["sum", "max", "min", "product"][self as usize]
     }
 
     pub fn binary(self) -> Binary {
-        [Binary::Add, Binary::Max, Binary::Min][self as usize]
+        [Binary::Add, Binary::Max, Binary::Min, Binary::Mul][self as usize]
     }
 
     pub fn identity(self, element: Scalar) -> Number {
         let (least, greatest) = element.limits();
-        Number::from([0.0, least, greatest][self as usize])
+        Number::from([0.0, least, greatest, 1.0][self as usize])
     }
 }

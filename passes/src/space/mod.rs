@@ -15,6 +15,6 @@ mod traffic;
 
 pub use descent::{default_schedules, descend};
 pub use estimate::{Estimate, estimate};
-pub use rules::RULES;
+pub use rules::{RULES, has_reuse};
 pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};

@@ -25,7 +25,7 @@ fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
 }
 
 /// Whether it is a reduction with an operand that stays the same along some axis of the result.
-fn has_reuse(tensor: &Tensor) -> bool {
+pub fn has_reuse(tensor: &Tensor) -> bool {
     let is_idle =
         |index: &[Affine], axis: usize| !index.iter().any(|index| index.uses(Var(axis as u32)));
     let (rank, extents) = (tensor.shape.len(), tensor.extents());

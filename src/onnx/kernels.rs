@@ -1,0 +1,136 @@
+//! Compiles the distinct kernels of a model, on all cores, through the cache.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use hopt_passes::analysis::{Digit, Facts, Layout, sites};
+use hopt_passes::ir::{BufferId, Param, Storage};
+use hopt_passes::machine::Machine;
+use hopt_passes::te::{Dag, TensorId};
+use serde::{Deserialize, Serialize};
+
+use super::cache::Cache;
+use crate::cli::output::StatusLine;
+use crate::jit::Output;
+use crate::pipeline::Options;
+use crate::tune::{Workload, digest};
+use crate::{diagnostic, operator};
+
+/// A larger buffer is part of the workspace, and a smaller one lives on the stack.
+const MAX_LOCAL_BYTES: i64 = 16 << 10;
+
+/// It takes an array of pointers: to its inputs, its outputs and its scratch buffers.
+#[derive(Serialize, Deserialize)]
+pub struct Kernel {
+    pub symbol: String,
+    /// The inputs that it takes packed, each with the axes and strides of its layout.
+    pub packed: Vec<(usize, Vec<(usize, i64)>)>,
+    /// The bytes of each scratch buffer.
+    pub scratch: Vec<i64>,
+    /// An object file, or bitcode.
+    #[serde(skip)]
+    pub code: Vec<u8>,
+}
+
+impl Kernel {
+    pub fn layout(&self, input: TensorId) -> Option<Layout> {
+        let (_, digits) = self.packed.iter().find(|(id, _)| *id == input.0)?;
+        Some(Layout(digits.iter().map(|&(axis, stride)| Digit { axis, stride }).collect()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Compiler<'a> {
+    pub machine: Machine,
+    pub options: &'a Options,
+    pub cache: Option<&'a Cache>,
+    pub is_bitcode: bool,
+}
+
+impl Compiler<'_> {
+    fn compile(&self, dag: &Dag) -> Result<Kernel> {
+        let (machine, threads) = (&self.machine, self.options.threads);
+        let tuned = self
+            .options
+            .log
+            .best(&Workload::Expression(dag.clone()).key(), machine, threads)
+            .map(|record| &record.schedule);
+        let key = digest(format!("{machine:?} {threads} {} {tuned:?} {dag}", self.is_bitcode));
+        if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
+            return Ok(kernel);
+        }
+        let lowered = diagnostic::capture(|| operator::choose(dag, machine, self.options))?;
+        let (mut kernel, mut scratch) = (lowered.kernel, Vec::new());
+        let used: std::collections::BTreeSet<BufferId> =
+            sites(&kernel, &kernel.body, &Facts::default())
+                .iter()
+                .map(|site| site.buffer())
+                .collect();
+        for id in used {
+            let buffer = &mut kernel.buffers[id.0];
+            if let Some(bytes) = buffer
+                .bytes()
+                .filter(|bytes| buffer.storage == Storage::Local && *bytes > MAX_LOCAL_BYTES)
+            {
+                buffer.storage = Storage::Argument;
+                kernel.params.push(Param::Buffer(id));
+                scratch.push(bytes);
+            }
+        }
+        let symbol = format!("hopt.kernel.{key}");
+        let unit = operator::unit(&kernel, &symbol, machine)?;
+        unit.hide(&symbol)?;
+        let digits =
+            |layout: Layout| layout.0.into_iter().map(|digit| (digit.axis, digit.stride)).collect();
+        let packed =
+            lowered.packed.into_iter().map(|(id, layout)| (id.0, digits(layout))).collect();
+        let compiled = Kernel {
+            symbol,
+            packed,
+            scratch,
+            code: if self.is_bitcode { unit.bitcode() } else { unit.emit(Output::Object)? },
+        };
+        self.cache.inspect(|cache| cache.put(&key, &compiled));
+        Ok(compiled)
+    }
+
+    /// Each DAG comes with what messages call it.
+    pub fn compile_all(&self, dags: &[(String, &Dag)]) -> Result<Vec<Kernel>> {
+        let (next, done) = (AtomicUsize::new(0), Mutex::new((Vec::new(), StatusLine::delayed())));
+        let work = || {
+            while let Some((at, (name, dag))) =
+                Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|at| Some(at).zip(dags.get(at)))
+            {
+                let kernel = self.compile(dag).with_context(|| format!("cannot compile {name}"));
+                let (kernels, status) = &mut *done.lock().expect("no worker has panicked");
+                kernels.push((at, kernel));
+                diagnostic::take()
+                    .iter()
+                    .for_each(|warning| status.interrupt(&format!("{warning}\n")));
+                status.show(&format!(
+                    "compiled {} of {} kernels: {name}",
+                    kernels.len(),
+                    dags.len()
+                ));
+            }
+        };
+        let cores = if self.options.printing.is_any() {
+            1
+        } else {
+            std::thread::available_parallelism().map_or(1, usize::from)
+        };
+        std::thread::scope(|scope| {
+            // If no thread starts, this one does it all.
+            (1..cores.min(dags.len()).min(8)).for_each(|_| {
+                _ = std::thread::Builder::new()
+                    .stack_size(crate::mlir::STACK_BYTES)
+                    .spawn_scoped(scope, work)
+            });
+            work();
+        });
+        let (mut kernels, _) = done.into_inner().expect("no worker has panicked");
+        kernels.sort_by_key(|(at, _)| *at);
+        kernels.into_iter().map(|(_, kernel)| kernel).collect()
+    }
+}
