@@ -30,6 +30,7 @@ config.substitutions += [
     ("%netlib", f"/usr/lib/{platform.machine()}-linux-gnu/blas"),
     # The one that sees Debian's NumPy.
     ("%python", "/usr/bin/python3"),
+    ("%onnx_python", f"{target}/python/bin/python -B"),
 ]
 
 if platform.machine() == "x86_64":

@@ -9,7 +9,7 @@ packages=(
   libzstd-dev zlib1g-dev libomp-22-dev libblis-serial-dev
 )
 if [[ ${1-} == --tests ]]; then
-  packages+=(llvm-22-tools python3 python3-venv python3-numpy shellcheck libblas3 libblas-test qemu-user)
+  packages+=(llvm-22-tools python3 python3-venv python3-numpy shellcheck libblas3 libblas-test libonnx-testdata qemu-user)
   [[ $(uname -m) == aarch64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 fi
 rust_version=1.88

@@ -9,17 +9,16 @@ PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
 for component in rustfmt clippy; do
   cargo "${component#rust}" --version >/dev/null 2>&1 || rustup component add "$component"
 done
-if [[ ! -x $target/python/bin/mypy ]]; then
-  python3 -m venv "$target/python"
-  "$target/python/bin/pip" install --quiet --disable-pip-version-check 'lit==18.*' 'ruff==0.14.*' 'mypy==1.18.*'
-fi
+[[ -x $target/python/bin/pip ]] || python3 -m venv "$target/python"
+"$target/python/bin/pip" install --quiet --disable-pip-version-check \
+  'lit==18.*' 'ruff==0.14.*' 'mypy==1.18.*' 'onnx>=1.17,<1.25' 'onnxruntime>=1.20,<1.33'
 
 set -x
 cargo fmt --all --check
 shellcheck scripts/*.sh .ci/run .cargo/toolchain
 "$target/python/bin/ruff" check --no-cache .
 "$target/python/bin/ruff" format --no-cache --check .
-"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py
+"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py scripts/*.py
 cargo clippy --release --locked --all-targets -- -D warnings
 
 cargo build --release --locked --bins --examples

@@ -31,7 +31,7 @@ pub struct Unit {
     level: u8,
 }
 
-fn initialize_targets() {
+pub(super) fn initialize_targets() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| unsafe {
         LLVMInitializeX86TargetInfo();

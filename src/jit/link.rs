@@ -70,6 +70,7 @@ pub struct Image(LLVMOrcLLJITRef);
 
 impl Image {
     pub fn load(objects: &[&[u8]], options: &Options) -> Result<Image> {
+        super::compile::initialize_targets();
         let libraries: Vec<&Library> =
             options.libraries.iter().map(|path| open(path)).collect::<Result<_>>()?;
         let mut imports = Vec::new();

@@ -17,7 +17,10 @@ use crate::run::callable::check_names;
 /// A protocol buffer's own limit.
 const MAX_FILE_BYTES: u64 = 1 << 31;
 const MAX_NODES: usize = 100_000;
-pub const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
+const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
+/// These had other rules before opset 7, which are not supported.
+const CHANGED_BY_OPSET_7: &str = "Add Sub Mul Div Pow And Or Xor Equal Less Greater PRelu Gemm \
+    BatchNormalization Dropout Cast Tile Split Pad Concat Reshape";
 
 /// What the user says of the inputs.
 #[derive(Clone, Copy)]
@@ -151,6 +154,15 @@ pub fn run(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Result<
         .map_or(0, |opset| opset.version);
     for node in sorted(source)? {
         match ops::find(&node.operator).filter(|_| is_standard(&node.domain)) {
+            Some(_)
+                if (1..7).contains(&opset)
+                    && CHANGED_BY_OPSET_7.split(' ').any(|name| name == node.operator) =>
+            {
+                refusals.add(
+                    node,
+                    &format!("it is supported from opset 7 on, and the model has opset {opset}"),
+                )
+            }
             Some(rule) => known.push((node, rule)),
             None => refusals.add(node, "the operator is not supported"),
         }

@@ -184,7 +184,7 @@ pub fn tile(node: &mut Context<'_, '_>) -> Result<()> {
     )
 }
 
-/// Pads one axis with cells of the input itself.
+/// Pads one axis with cells of the input itself, once negative pads have cropped that.
 fn extend(
     node: &mut Context<'_, '_>,
     input: &Operand,
@@ -192,12 +192,11 @@ fn extend(
     [before, after]: [i64; 2],
     mode: &str,
 ) -> Result<Operand> {
-    let (size, place) = (input.shape[along], Var(along as u32) - before);
-    ensure!(
-        size > 0 && (before.min(after) >= 0 || before.max(after) <= 0),
-        "mode '{mode}' cannot both crop an axis and extend it"
-    );
-    let cell = |index: Affine| input.id.at(moved(input.rank(), along, index));
+    let (first, size) = (-before.min(0), input.shape[along] + before.min(0) + after.min(0));
+    let (before, after) = (before.max(0), after.max(0));
+    ensure!(size > 0, "mode '{mode}' has no cells to pad with");
+    let place = Var(along as u32) - before;
+    let cell = |index: Affine| input.id.at(moved(input.rank(), along, index + first));
     let last = Affine::from(size - 1);
     let formula = match mode {
         "wrap" => cell(place.modulo(size)),

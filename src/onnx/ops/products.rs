@@ -6,43 +6,40 @@ use hopt_passes::te::Expr;
 
 use crate::onnx::context::{Context, axes, broadcast};
 
+/// From opset 29 on, A may have any number of leading axes.
 pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
     let a = node.input(0)?;
-    let (b, c) = (node.required_like(1, &a)?, node.like(2, &a)?);
-    ensure!(
-        a.rank() == 2 && b.rank() == 2,
-        "it takes matrices, not {:?} and {:?}",
-        a.shape,
-        b.shape
-    );
-    fn turned<T>([rows, columns]: [T; 2], flag: i64) -> [T; 2] {
-        if flag == 0 { [rows, columns] } else { [columns, rows] }
+    let (b, c, rank) = (node.required_like(1, &a)?, node.like(2, &a)?, a.rank());
+    let fits = b.rank() == 2 && (rank == 2 || rank > 0 && node.opset >= 29);
+    ensure!(fits, "it takes matrices, not {:?} and {:?}", a.shape, b.shape);
+    fn turned<T>(mut all: Vec<T>, flag: i64) -> Vec<T> {
+        if let [.., rows, columns] = &mut all[..]
+            && flag != 0
+        {
+            std::mem::swap(rows, columns);
+        }
+        all
     }
-    let (turns_a, turns_b) = (node.integer("transA", 0), node.integer("transB", 0));
-    let ([m, k], [depth, n]) =
-        (turned([a.shape[0], a.shape[1]], turns_a), turned([b.shape[0], b.shape[1]], turns_b));
-    ensure!(k == depth, "A has {k} columns, but B has {depth} rows");
-    let index = |rows: usize, columns: usize, flag| {
-        turned([rows, columns].map(|axis| axes(axis..axis + 1).remove(0)), flag)
-    };
-    let sum = node.reduce(
-        &[m, n],
-        Reduction::Add,
-        &[k],
-        a.at(&index(0, 2, turns_a)) * b.at(&index(2, 1, turns_b)),
-    )?;
+    let (turns_a, turns_b, last) = (node.integer("transA", 0), node.integer("transB", 0), rank - 1);
+    let (mut shape, right) = (turned(a.shape.clone(), turns_a), turned(b.shape.clone(), turns_b));
+    let depth = std::mem::replace(&mut shape[last], right[1]);
+    ensure!(depth == right[0], "A has {depth} columns, but B has {} rows", right[0]);
+    let (rows, column, k) = (axes(0..last), axes(last..rank), axes(rank..rank + 1));
+    let term = a.at(&turned([rows, k.clone()].concat(), turns_a))
+        * b.at(&turned([k, column].concat(), turns_b));
+    let sum = node.reduce(&shape, Reduction::Add, &[depth], term)?;
     let scaled = |term: Expr, factor: f64| if factor == 1.0 { term } else { term * factor };
     let (mut formula, beta) =
-        (scaled(sum.cell(2), node.float("alpha", 1.0)), node.float("beta", 1.0));
+        (scaled(sum.cell(rank), node.float("alpha", 1.0)), node.float("beta", 1.0));
     if let Some(c) = c.filter(|_| beta != 0.0) {
         ensure!(
-            broadcast(&[&c.shape, &[m, n]])? == [m, n],
-            "C of shape {:?} does not broadcast to [{m}, {n}]",
+            broadcast(&[&c.shape, &shape])? == shape,
+            "C of shape {:?} does not broadcast to {shape:?}",
             c.shape
         );
-        formula = formula + scaled(c.cell(2), beta);
+        formula = formula + scaled(c.cell(rank), beta);
     }
-    node.output(0, a.kind, &[m, n], formula)
+    node.output(0, a.kind, &shape, formula)
 }
 
 /// As NumPy's: a vector on either side loses its axis, and the leading axes broadcast.
