@@ -3,7 +3,7 @@
 #
 #   scripts/soak.sh [CASES [FIRST_SEED]]
 #
-# To see one compiled case again: HOPT_SEEDS=17..18 HOPT_SHOW=1 cargo test --release random_products -- --nocapture
+# To see one compiled case again: HOPT_SEEDS=17..18 HOPT_SHOW=1 cargo test --release random_ -- --nocapture
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

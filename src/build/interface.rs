@@ -130,12 +130,13 @@ impl Interface {
         let declarations = self.functions.iter().filter_map(Function::declaration);
         let parts: Vec<String> =
             self.definitions.iter().cloned().chain(sizes).chain(declarations).collect();
+        let guard = format!("HOPT_HEADER_{}", &crate::tune::digest(parts.concat())[..16]);
         format!(
             "{BANNER} The code is for {}.\n \
              * A static library or an object needs {libraries}.\n \
              * Memory that a function writes must not overlap its other arguments. */\n\
-             #pragma once\n\n#include <stdint.h>\n\n\
-             #ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{}\n#ifdef __cplusplus\n}}\n#endif\n",
+             #ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n\n\
+             #ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{}\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n",
             cpus.join(", "),
             parts.join("\n")
         )

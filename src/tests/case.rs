@@ -164,7 +164,7 @@ impl Case {
                 .cpu
                 .filter(|cpu| target::check_runnable(cpu).is_ok())
                 .unwrap_or_else(target::host);
-            run::lower(&mut module, &pipeline::Options { cpu: Some(cpu), ..self.options })?;
+            run::lower(&mut module, &pipeline::Options { cpu: Some(cpu), ..self.options.clone() })?;
             Ok((module, cpu))
         })?;
         Program::compile(

@@ -2,9 +2,13 @@
 
 mod api;
 mod case;
+mod expressions;
 mod known_faults;
+mod math;
 mod random_products;
+mod random_schedules;
 mod respelling;
+mod tuner;
 
 use std::ops::Range;
 

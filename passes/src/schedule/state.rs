@@ -116,14 +116,16 @@ impl Stage {
         }
     }
 
+    fn names(&self) -> Vec<&str> {
+        self.order.iter().map(|axis| self.axes[*axis].name.as_str()).collect()
+    }
+
     /// The position of a loop in `order`.
     fn position(&self, name: &str) -> Result<usize, Refusal> {
         self.order.iter().position(|axis| self.axes[*axis].name == name).ok_or_else(|| {
-            let names: Vec<&str> =
-                self.order.iter().map(|axis| self.axes[*axis].name.as_str()).collect();
             Refusal::Invalid(format!(
                 "the stage has no loop '{name}'; its loops are {}",
-                names.join(", ")
+                self.names().join(", ")
             ))
         })
     }
@@ -168,6 +170,11 @@ impl State {
     pub fn readers(&self, tensor: TensorId) -> Vec<TensorId> {
         let reads = |id: &TensorId| self.dag[*id].reads().iter().any(|(read, _)| *read == tensor);
         self.order.iter().copied().filter(reads).collect()
+    }
+
+    /// The names of a stage's loops, from the outside in.
+    pub fn loops(&self, stage: TensorId) -> Vec<&str> {
+        self.stages[stage.0].names()
     }
 
     pub fn caches(&self, stage: TensorId) -> &[Cache] {

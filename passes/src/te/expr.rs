@@ -188,6 +188,9 @@ impl Expr {
     pub fn work(&self) -> f64 {
         let own = |part: &&Expr| match part {
             Expr::Constant(_) | Expr::Load(..) | Expr::If(..) => 0.0,
+            Expr::Binary(_, pair) if matches!(**pair, [Expr::Constant(_), Expr::Constant(_)]) => {
+                0.0
+            }
             Expr::Unary(Unary::Abs | Unary::Floor | Unary::Ceil, _) => 1.0,
             Expr::Unary(Unary::Sqrt, _) | Expr::Binary(Binary::Div, _) => 8.0,
             Expr::Unary(..) | Expr::Binary(Binary::Pow, _) => 20.0,

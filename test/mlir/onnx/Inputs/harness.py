@@ -20,7 +20,9 @@ def storable(array):
 
 
 def hopt(*arguments):
-    done = subprocess.run(["hopt", *map(str, arguments)], capture_output=True, text=True)
+    done = subprocess.run(
+        ["hopt", *map(str, arguments)], capture_output=True, text=True
+    )
     if done.returncode == 1 and "error:" in done.stderr:
         raise Refused(done.stderr)
     assert done.returncode == 0, f"exit status {done.returncode}: {done.stderr}"
@@ -41,7 +43,9 @@ def run(model, feed, *flags):
         if isinstance(model, onnx.ModelProto):
             onnx.save(model, f"{folder}/model.onnx")
             model = f"{folder}/model.onnx"
-        hopt("run", model, *input_flags(folder, feed), "-o", f"{folder}/out.npz", *flags)
+        hopt(
+            "run", model, *input_flags(folder, feed), "-o", f"{folder}/out.npz", *flags
+        )
         with np.load(f"{folder}/out.npz") as outputs:
             return dict(outputs)
 
@@ -51,13 +55,17 @@ def peer(model, feed):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return dict(zip((port.name for port in model.graph.output), session.run(None, feed)))
+    return dict(
+        zip((port.name for port in model.graph.output), session.run(None, feed))
+    )
 
 
 def assert_close(found, expected):
     assert found.keys() == expected.keys()
     for name, wanted in expected.items():
-        assert (found[name].dtype, found[name].shape) == (wanted.dtype, wanted.shape), name
+        assert (found[name].dtype, found[name].shape) == (wanted.dtype, wanted.shape), (
+            name
+        )
         error = np.abs(found[name] - wanted).max()
         assert error <= 1e-4 * np.abs(wanted).max() + 1e-6, f"{name} is off by {error}"
 

@@ -41,11 +41,21 @@ class Models(unittest.TestCase):
         self.assertEqual(len(graphs), 16)
         self.assertEqual(graphs["fold.txt"].count("= BatchNormalization("), 5)
         self.assertEqual(graphs["batch-norm.txt"].count("= BatchNormalization("), 0)
-        self.assertRegex(graphs["layout.txt"], r"f32\[2, \d, 12, 10, (4|8|16)\] = MaxPool")
+        self.assertRegex(
+            graphs["layout.txt"], r"f32\[2, \d, 12, 10, (4|8|16)\] = MaxPool"
+        )
         self.assertEqual(graphs["fuse.txt"].count("= Conv+Add+Add+Relu("), 2)
-        lines = [line for line in graphs["memory.txt"].splitlines() if "Conv+Add+Add" in line]
-        self.assertEqual(len({line.split("kernel ")[1].split(";")[0] for line in lines}), 1)
-        places = [line.split(" at ")[1].split()[0] for line in graphs["memory.txt"].splitlines() if " at " in line]
+        lines = [
+            line for line in graphs["memory.txt"].splitlines() if "Conv+Add+Add" in line
+        ]
+        self.assertEqual(
+            len({line.split("kernel ")[1].split(";")[0] for line in lines}), 1
+        )
+        places = [
+            line.split(" at ")[1].split()[0]
+            for line in graphs["memory.txt"].splitlines()
+            if " at " in line
+        ]
         self.assertLess(len(set(places)), len(places))
         self.assertRegex(graphs["fuse.dot"], r"(?s)^digraph.*node0 -> node1")
 
@@ -54,12 +64,17 @@ class Models(unittest.TestCase):
         net = Builder()
         x = net.input("x", net.floats(4))
         net.Sin(x)
-        pruned = self.graphs(net.model(net.Add(net.Exp(x), net.Exp(x))), net.feed)["prune.txt"]
+        pruned = self.graphs(net.model(net.Add(net.Exp(x), net.Exp(x))), net.feed)[
+            "prune.txt"
+        ]
         self.assertEqual((pruned.count("= Exp"), pruned.count("= Sin")), (1, 0))
 
     def test_the_cache_is_used_and_its_damage_is_harmless(self):
         def stamps():
-            return {path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.kernel")}
+            return {
+                path: path.stat().st_mtime_ns
+                for path in Path("cache").rglob("*.kernel")
+            }
 
         agree(*cnn())
         first = stamps()
@@ -78,31 +93,54 @@ class Models(unittest.TestCase):
     def test_a_tuned_model_agrees(self):
         model, feed = cnn(1)
         onnx.save(model, "net.onnx")
-        hopt("tune", "net.onnx", "--shape=image=1x3x23x19", "--trials=30", "--log=net.jsonl")
-        records = [json.loads(line) for line in Path("net.jsonl").read_text().splitlines()]
-        self.assertFalse([each for each in records if each["status"] in ("wrong", "crashed")])
-        searched = [each for each in records if each["status"] == "ok" and "config" in each]
+        hopt(
+            "tune",
+            "net.onnx",
+            "--shape=image=1x3x23x19",
+            "--trials=30",
+            "--log=net.jsonl",
+        )
+        records = [
+            json.loads(line) for line in Path("net.jsonl").read_text().splitlines()
+        ]
+        self.assertFalse(
+            [each for each in records if each["status"] in ("wrong", "crashed")]
+        )
+        searched = [
+            each for each in records if each["status"] == "ok" and "config" in each
+        ]
         winner = {**searched[-1], "speedup": 9.0, "rounds": 31, "is_final": True}
         Path("net.jsonl").write_text(json.dumps(winner) + "\n")
         flags = ["--log=net.jsonl", "--print-schedule"]
-        self.assertIn(winner["schedule"], hopt("run", *self.saved(model, feed), *flags).stderr)
+        self.assertIn(
+            winner["schedule"], hopt("run", *self.saved(model, feed), *flags).stderr
+        )
         agree(model, feed, "--log=net.jsonl")
 
     def test_a_library_is_reentrant_and_reports_a_bad_index(self):
         model, feed = transformer()
         onnx.save(model, "net.onnx")
         hopt("build", "net.onnx", "--shape=ids=2x13", "-o", "libnet.so")
-        subprocess.run(["cc", "-Wall", "-Werror", "-fsyntax-only", "libnet.h"], check=True)
-        function, name = ctypes.CDLL(os.path.abspath("libnet.so")).net, model.graph.output[0].name
+        subprocess.run(
+            ["cc", "-Wall", "-Werror", "-fsyntax-only", "libnet.h"], check=True
+        )
+        function, name = (
+            ctypes.CDLL(os.path.abspath("libnet.so")).net,
+            model.graph.output[0].name,
+        )
 
         def call(ids):
             arrays = [ids, feed["mask"], np.zeros((2, 13, 48), np.float32)]
-            return function(*(ctypes.c_void_p(each.ctypes.data) for each in arrays)), arrays[2]
+            return function(
+                *(ctypes.c_void_p(each.ctypes.data) for each in arrays)
+            ), arrays[2]
 
         cases = [np.roll(feed["ids"], shift) for shift in range(8)]
         expected = [peer(model, {**feed, "ids": ids}) for ids in cases]
         with ThreadPoolExecutor(8) as pool:
-            for (status, found), wanted in zip(pool.map(call, cases * 20), expected * 20):
+            for (status, found), wanted in zip(
+                pool.map(call, cases * 20), expected * 20
+            ):
                 self.assertEqual(status, 0)
                 assert_close({name: found}, wanted)
         self.assertEqual(call(feed["ids"] + 2**40)[0], 1)
@@ -113,11 +151,15 @@ class Models(unittest.TestCase):
         for output in ("net.o", "libnet.a"):
             hopt("build", "net.onnx", "--shape=image=1x3x23x19", "-o", output)
             library = os.path.abspath(f"{output}.so")
-            subprocess.run(["cc", "-shared", "-Wl,-u,net", output, "-o", library], check=True)
+            subprocess.run(
+                ["cc", "-shared", "-Wl,-u,net", output, "-o", library], check=True
+            )
             expected = peer(model, feed)
             found = {name: np.zeros_like(array) for name, array in expected.items()}
             arrays = [feed["image"], *found.values()]
-            ctypes.CDLL(library).net(*(ctypes.c_void_p(each.ctypes.data) for each in arrays))
+            ctypes.CDLL(library).net(
+                *(ctypes.c_void_p(each.ctypes.data) for each in arrays)
+            )
             assert_close(found, expected)
 
     def test_external_data_and_other_orders_of_npy(self):
@@ -138,7 +180,10 @@ class Models(unittest.TestCase):
     def test_softmax_goes_by_the_opset(self):
         for opset in (11, 13):
             net = Builder(opset)
-            agree(net.model(net.Softmax(net.input("x", net.floats(2, 3, 4)), axis=1)), net.feed)
+            agree(
+                net.model(net.Softmax(net.input("x", net.floats(2, 3, 4)), axis=1)),
+                net.feed,
+            )
 
 
 unittest.main()

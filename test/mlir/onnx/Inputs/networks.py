@@ -16,7 +16,9 @@ class Builder:
 
     def input(self, name, array, declared=None):
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, element, declared or array.shape))
+        self.inputs.append(
+            helper.make_tensor_value_info(name, element, declared or array.shape)
+        )
         self.feed[name] = array
         return name
 
@@ -36,7 +38,9 @@ class Builder:
 
         return add
 
-    def conv(self, x, depth, filters, size, stride=1, group=1, bias=False, **attributes):
+    def conv(
+        self, x, depth, filters, size, stride=1, group=1, bias=False, **attributes
+    ):
         scale = (3 * group / (depth * size * size)) ** 0.5
         operands = [x, self.floats(filters, depth // group, size, size, scale=scale)]
         operands += [self.floats(filters)] * bias
@@ -44,10 +48,14 @@ class Builder:
         return self.Conv(*operands, group=group, **attributes)
 
     def batch_norm(self, x, channels):
-        return self.BatchNormalization(x, *(self.floats(channels) + at for at in (0, 0, 0, 2)))
+        return self.BatchNormalization(
+            x, *(self.floats(channels) + at for at in (0, 0, 0, 2))
+        )
 
     def dense(self, x, depth, width):
-        return self.Add(self.MatMul(x, self.floats(depth, width, scale=0.3)), self.floats(width))
+        return self.Add(
+            self.MatMul(x, self.floats(depth, width, scale=0.3)), self.floats(width)
+        )
 
     def model(self, *outputs):
         ports = [helper.make_empty_tensor_value_info(name) for name in outputs]
@@ -77,14 +85,20 @@ def transformer(opset=17):
     """Two layers, with shapes worked out by the graph, and a mask that pads the second row."""
     net, width, heads = Builder(opset), 48, 3
     ids = net.input("ids", net.random.integers(-50, 50, (2, 13)), ["batch", "length"])
-    mask = net.input("mask", np.array([[1] * 13, [1] * 6 + [0] * 7]), ["batch", "length"])
+    mask = net.input(
+        "mask", np.array([[1] * 13, [1] * 6 + [0] * 7]), ["batch", "length"]
+    )
 
     def norm(x):
         if opset >= 17:
             return net.LayerNormalization(x, net.floats(width), net.floats(width))
         centred = net.Sub(x, net.ReduceMean(x, axes=[-1]))
-        deviation = net.Sqrt(net.Add(net.ReduceMean(net.Pow(centred, 2.0), axes=[-1]), 1e-5))
-        return net.Add(net.Mul(net.Div(centred, deviation), net.floats(width)), net.floats(width))
+        deviation = net.Sqrt(
+            net.Add(net.ReduceMean(net.Pow(centred, 2.0), axes=[-1]), 1e-5)
+        )
+        return net.Add(
+            net.Mul(net.Div(centred, deviation), net.floats(width)), net.floats(width)
+        )
 
     def shaped(x, *rest):
         return net.Reshape(x, net.Concat(net.Shape(ids), np.array(rest), axis=0))
@@ -92,14 +106,20 @@ def transformer(opset=17):
     positions = net.Range(0, net.Gather(net.Shape(ids), 1), 1)
     embedded = (net.Gather(net.floats(50, width), index) for index in (ids, positions))
     x = norm(net.Add(*embedded))
-    penalty = net.Mul(net.Sub(1.0, net.Cast(net.Reshape(mask, [0, 1, 1, -1]), to=1)), -3e38)
+    penalty = net.Mul(
+        net.Sub(1.0, net.Cast(net.Reshape(mask, [0, 1, 1, -1]), to=1)), -3e38
+    )
     for _ in range(2):
         q, k, v = (
             net.Transpose(shaped(net.dense(x, width, width), heads, -1), perm=order)
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
-        attention = net.Softmax(net.Add(net.Div(net.MatMul(q, k), 4.0), penalty), axis=3)
-        mixed = shaped(net.Transpose(net.MatMul(attention, v), perm=[0, 2, 1, 3]), width)
+        attention = net.Softmax(
+            net.Add(net.Div(net.MatMul(q, k), 4.0), penalty), axis=3
+        )
+        mixed = shaped(
+            net.Transpose(net.MatMul(attention, v), perm=[0, 2, 1, 3]), width
+        )
         x = norm(net.Add(x, net.dense(mixed, width, width)))
         y = net.dense(x, width, 80)
         y = net.Mul(net.Mul(y, net.Add(net.Erf(net.Div(y, 2**0.5)), 1.0)), 0.5)

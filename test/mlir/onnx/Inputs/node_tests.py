@@ -20,7 +20,9 @@ from onnx import TensorProto, numpy_helper
 
 LISTED = set(re.findall(r"\b[A-Z]\w+", hopt("info", "--operators").stdout))
 # Here ONNX counts cells past the padding. onnxruntime does not, and hopt goes with that.
-DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+DISPUTED = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+}
 
 
 def counts(name, model):
@@ -42,7 +44,10 @@ def installed(folder):
             data = test / "test_data_set_0"
             inputs, outputs = (
                 [onnx.load_tensor(data / f"{side}_{at}.pb") for at in range(len(ports))]
-                for side, ports in [("input", fed(model)), ("output", model.graph.output)]
+                for side, ports in [
+                    ("input", fed(model)),
+                    ("output", model.graph.output),
+                ]
             )
             yield test.name, model, inputs, outputs
 
@@ -52,7 +57,9 @@ def generated():
 
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    return [(c.name, c.model, *c.data_sets[0]) for c in cases if counts(c.name, c.model)]
+    return [
+        (c.name, c.model, *c.data_sets[0]) for c in cases if counts(c.name, c.model)
+    ]
 
 
 def fed(model):
@@ -61,15 +68,24 @@ def fed(model):
 
 
 def array(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+    return (
+        numpy_helper.to_array(value)
+        if isinstance(value, TensorProto)
+        else np.asarray(value)
+    )
 
 
 def compare(found, expected, element):
     expected = storable(expected)
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), (found, expected)
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), (
+        found,
+        expected,
+    )
     if element == TensorProto.BFLOAT16:
         # Older tests truncate where the standard now rounds.
-        found, expected = ((x.astype(np.uint32) << 16).view(np.float32) for x in (found, expected))
+        found, expected = (
+            (x.astype(np.uint32) << 16).view(np.float32) for x in (found, expected)
+        )
         np.testing.assert_allclose(found, expected, rtol=2**-6, atol=1e-7)
     elif found.dtype.kind == "f":
         tolerances = (4e-3, 1e-3) if found.itemsize == 2 else (1e-3, 1e-6)
@@ -95,7 +111,11 @@ def verdict(case):
 
 
 def main(folders):
-    cases = [case for folder in folders for case in installed(folder)] if folders else generated()
+    cases = (
+        [case for folder in folders for case in installed(folder)]
+        if folders
+        else generated()
+    )
     with ThreadPoolExecutor(2) as pool:
         verdicts = list(pool.map(verdict, cases))
     print(*(f"{kind} {reason}" for kind, reason in verdicts if reason), sep="\n")

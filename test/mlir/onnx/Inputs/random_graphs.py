@@ -19,20 +19,28 @@ def grow(net, x, shape, values):
     channels, side, axis = shape[1], min(shape[2:]), pick(1, 1, 2, 3)
     alike = pick(*(name for name, other in values.items() if other == shape))
     size = pick(*(size for size in (1, 2, 3) if size <= side))
-    window = {"kernel_shape": [size] * 2, "strides": [pick(1, 2)] * 2, "pads": [size // 2] * 4}
+    window = {
+        "kernel_shape": [size] * 2,
+        "strides": [pick(1, 2)] * 2,
+        "pads": [size // 2] * 4,
+    }
     group = pick(1, 1, 1, channels, 2 - channels % 2)
     filters = pick(1, 2) * channels if group > 1 else pick(5, 8, 16, 16, 32)
     part = [1, *(pick(1, extent) for extent in shape[1:])]
 
     def conv():
-        return net.conv(x, channels, filters, size, pick(1, 1, 2), group, pick(True, False))
+        return net.conv(
+            x, channels, filters, size, pick(1, 1, 2), group, pick(True, False)
+        )
 
     return pick(
         conv,
         conv,
         lambda: net.batch_norm(conv(), filters),
         lambda: net.batch_norm(x, channels),
-        lambda: getattr(net, pick("Relu", "Sigmoid", "Tanh", "Erf", "LeakyRelu", "Neg"))(x),
+        lambda: getattr(
+            net, pick("Relu", "Sigmoid", "Tanh", "Erf", "LeakyRelu", "Neg")
+        )(x),
         lambda: getattr(net, pick("Add", "Mul", "Sub", "Max"))(x, alike),
         lambda: getattr(net, pick("Add", "Mul", "Min"))(x, net.floats(*part)),
         lambda: net.Where(net.Less(x, 0.1), alike, net.floats(*part)),
@@ -41,7 +49,9 @@ def grow(net, x, shape, values):
         lambda: net.Mul(x, net.GlobalAveragePool(x)),
         lambda: getattr(net, pick("ReduceMean", "ReduceMax"))(x, axes=[axis]),
         lambda: net.Softmax(x, axis=axis),
-        lambda: net.LayerNormalization(x, net.floats(*shape[axis:]), axis=axis, epsilon=0.1),
+        lambda: net.LayerNormalization(
+            x, net.floats(*shape[axis:]), axis=axis, epsilon=0.1
+        ),
         lambda: net.Concat(x, alike, axis=axis),
         lambda: net.Slice(x, [shape[axis] // 2], [999], [axis], [pick(1, 2)]),
         lambda: net.Slice(x, [-1], [-999], [axis], [pick(-1, -2)]),
@@ -49,15 +59,21 @@ def grow(net, x, shape, values):
         lambda: net.Pad(x, [0, 0, 1, 0, 0, 0, 0, 2], mode=pick("constant", "edge")),
         lambda: net.Transpose(x, perm=[0, *net.random.permutation([1, 2, 3]).tolist()]),
         lambda: net.Reshape(x, [0, 0, shape[3], -1]),
-        lambda: net.Gather(x, net.random.integers(-1, shape[axis], pick(1, 8)), axis=axis),
+        lambda: net.Gather(
+            x, net.random.integers(-1, shape[axis], pick(1, 8)), axis=axis
+        ),
         lambda: net.dense(x, shape[3], pick(1, 7, 16)),
-        lambda: net.MatMul(net.Tanh(x), net.Transpose(net.Tanh(alike), perm=[0, 1, 3, 2])),
+        lambda: net.MatMul(
+            net.Tanh(x), net.Transpose(net.Tanh(alike), perm=[0, 1, 3, 2])
+        ),
     )()
 
 
 def check(seed):
     net = Builder(seed=seed)
-    shape = tuple(int(net.random.choice(each)) for each in ([1, 2], [3, 8, 16], [5, 8], [1, 7, 9]))
+    shape = tuple(
+        int(net.random.choice(each)) for each in ([1, 2], [3, 8, 16], [5, 8], [1, 7, 9])
+    )
     values = {net.input("x", net.floats(*shape)): shape}
     for _ in range(net.random.integers(3, 12)):
         x = list(values)[-min(len(values), net.random.geometric(0.7))]
@@ -66,7 +82,13 @@ def check(seed):
     outputs = [name for name in list(values)[1:-1] if net.random.random() < 0.15]
     cpu = ["--cpu=x86-64"] * (seed % 5 == 0 and os.uname().machine == "x86_64")
     try:
-        agree(net.model(y, *outputs), net.feed, "--no-cache", f"--threads={1 + seed % 2}", *cpu)
+        agree(
+            net.model(y, *outputs),
+            net.feed,
+            "--no-cache",
+            f"--threads={1 + seed % 2}",
+            *cpu,
+        )
     except Exception as fault:
         return f"seed {seed}: {fault}"
 

@@ -23,8 +23,12 @@ class Refusals(unittest.TestCase):
 
     def test_all_that_is_unsupported_is_listed(self):
         net = self.net
-        y = net.Sum(net.Einsum(net.Acos(self.x)), net.Acos(self.x), net.Mod(self.x, self.x))
-        self.refuses(r"(?s)Acos: .*'Acos0.0', 'Acos2.0'.*Einsum: .*Mod: .*integers", net.model(y))
+        y = net.Sum(
+            net.Einsum(net.Acos(self.x)), net.Acos(self.x), net.Mod(self.x, self.x)
+        )
+        self.refuses(
+            r"(?s)Acos: .*'Acos0.0', 'Acos2.0'.*Einsum: .*Mod: .*integers", net.model(y)
+        )
 
     def test_a_cycle(self):
         self.net.Add(self.x, "Relu1.0")
@@ -34,20 +38,28 @@ class Refusals(unittest.TestCase):
         model, x = self.net.model(self.net.Relu(self.x)), self.net.feed["x"]
         self.refuses("no input 'y'; the inputs are x", model, {"y": x})
         self.refuses("'x' must be f32, but is f64", model, {"x": x.astype(float)})
-        self.refuses(r"must have the shape \[2, 3\], but has \[3, 2\]", model, {"x": x.T})
+        self.refuses(
+            r"must have the shape \[2, 3\], but has \[3, 2\]", model, {"x": x.T}
+        )
         self.refuses("'x' has no value", model, {})
         model, feed = transformer()
-        self.refuses(r"\[batch=2, length=13\]", model, {**feed, "mask": feed["mask"][:1]})
+        self.refuses(
+            r"\[batch=2, length=13\]", model, {**feed, "mask": feed["mask"][:1]}
+        )
 
     def test_an_index_out_of_range(self):
         model, feed = transformer()
         for index in (50, -51, 2**62):
             feed["ids"][1, 12] = index
             self.refuses("must be from -50 to 49", model, feed)
-        self.refuses("must be from -2 to 1", self.net.model(self.net.Gather(self.x, [0, 2])))
+        self.refuses(
+            "must be from -2 to 1", self.net.model(self.net.Gather(self.x, [0, 2]))
+        )
 
     def test_a_tensor_past_the_limit(self):
-        self.refuses("past the limit", self.net.model(self.net.Expand(self.x, [2**40, 2, 3])))
+        self.refuses(
+            "past the limit", self.net.model(self.net.Expand(self.x, [2**40, 2, 3]))
+        )
 
     def test_external_data_outside_the_folder(self):
         Path("model").mkdir()
@@ -56,7 +68,10 @@ class Refusals(unittest.TestCase):
         model = self.net.model(self.net.Add(self.x, np.zeros(3, np.float32)))
         weights = model.graph.initializer[0]
         weights.ClearField("raw_data")
-        weights.data_location, entry = weights.EXTERNAL, weights.external_data.add(key="location")
+        weights.data_location, entry = (
+            weights.EXTERNAL,
+            weights.external_data.add(key="location"),
+        )
         for entry.value in ("../outside", os.path.abspath("outside"), "link"):
             Path("model/net.onnx").write_bytes(model.SerializeToString())
             self.refuses("outside the model's folder", "model/net.onnx")

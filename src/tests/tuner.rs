@@ -1,0 +1,191 @@
+//! The tuner's decisions, on runners whose verdicts are scripted.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use hopt_passes::machine::Machine;
+use hopt_passes::space::{self, Outcome, Rule, Sketch};
+use hopt_passes::te::TensorId;
+
+use crate::api::compiling;
+use crate::tune::*;
+
+const PRODUCT: &str = "input A: f32[40, 50]
+    constant B: f32[50, 70]
+    C[i: 40, j: 70] = sum[k: 50] A[i, k] * B[k, j]";
+
+fn workload() -> Workload {
+    Workload::Expression(PRODUCT.parse().unwrap())
+}
+
+fn haswell() -> Machine {
+    Machine::named("haswell").unwrap()
+}
+
+/// Gives each schedule a time, or a failure.
+struct Scripted<F>(F);
+
+impl<F: FnMut(&str) -> Result<f64, Status>> Runner for Scripted<F> {
+    fn run(&mut self, job: &Job) -> Result<Measurement> {
+        let mut seconds = |text: &String| (self.0)(text);
+        Ok(match seconds(&job.candidate) {
+            Err(status) => Measurement::Failed(status, "as scripted".into()),
+            Ok(own) => Measurement::Timed {
+                seconds: own,
+                ratios: job.rivals.iter().map(|rival| seconds(rival).unwrap() / own).collect(),
+                rounds: job.rounds,
+            },
+        })
+    }
+}
+
+/// Searches a template or, if that is empty, the sketches.
+fn search(
+    template: &str,
+    (strategy, seed, trials): (Strategy, u64, usize),
+    log: &mut LogFile,
+    verdict: impl FnMut(&str) -> Result<f64, Status> + Send,
+) -> Result<Summary, crate::Error> {
+    let budget = Budget { trials: Some(trials), time: None };
+    let settings = Settings { machine: haswell(), threads: 1, budget, strategy, seed };
+    let templates = match template {
+        "" => workload().templates(&haswell(), 1, &space::RULES),
+        text => vec![text.parse().unwrap()],
+    };
+    let request = Request { name: "product".into(), workload: workload(), weight: 1.0, templates };
+    compiling(|| tune(vec![request], &settings, &mut Scripted(verdict), log, &mut |_| ()))
+}
+
+fn best(log: &Log, machine: Machine) -> Option<&str> {
+    log.best(&workload().key(), &machine, 1).map(|record| record.schedule.as_str())
+}
+
+const ROWS: &str = "knob rows = 2 | 3 | 4\nsplit C i $rows";
+const GRID: (Strategy, u64, usize) = (Strategy::Grid, 1, 50);
+
+#[test]
+fn a_wrong_candidate_is_never_chosen_and_another_cpu_gets_nothing() {
+    let mut file = LogFile::default();
+    let verdict = |text: &str| match text {
+        "split C i 2\n" => Err(Status::Wrong),
+        "split C i 3\n" => Ok(0.5),
+        _ => Ok(1.0),
+    };
+    search(ROWS, GRID, &mut file, verdict).unwrap();
+    assert!(file.log.records.iter().any(|record| record.status == Status::Wrong));
+    assert_eq!(best(&file.log, haswell()), Some("split C i 3\n"));
+    assert_eq!(best(&file.log, Machine::named("znver3").unwrap()), None);
+}
+
+#[test]
+fn a_lucky_candidate_loses_its_final() {
+    let (mut file, mut has_seen_all) = (LogFile::default(), false);
+    let verdict = |text: &str| {
+        has_seen_all |= text == "split C i 4\n";
+        Ok(match text {
+            "split C i 2\n" if !has_seen_all => 0.5,
+            _ if text.lines().count() == 1 => 1.2,
+            _ => 1.0,
+        })
+    };
+    search(ROWS, GRID, &mut file, verdict).unwrap();
+    assert!(file.log.records.iter().any(|record| record.speedup == Some(2.0)));
+    assert_eq!(best(&file.log, haswell()), None);
+}
+
+#[test]
+fn a_search_of_invalid_candidates_ends_in_an_error() {
+    for strategy in [Strategy::Model, Strategy::Random, Strategy::Grid] {
+        let template = "knob rows = 2 | 3\nsplit C nothing $rows";
+        let outcome = search(template, (strategy, 1, 1000), &mut LogFile::default(), |_| Ok(1.0));
+        assert!(outcome.err().unwrap().to_string().contains("every candidate"));
+    }
+    let (mut file, mut default) = (LogFile::default(), None);
+    let verdict = |text: &str| {
+        if *default.get_or_insert(text.to_owned()) == text { Ok(1.0) } else { Err(Status::Crashed) }
+    };
+    assert!(search("", (Strategy::Random, 1, 1000), &mut file, verdict).is_err());
+    assert!(file.log.records.len() < 50);
+}
+
+#[test]
+fn a_seed_fixes_the_candidates() {
+    let tried = |strategy, seed| {
+        let verdict = |text: &str| Ok(1.0 + text.len() as f64 / 1e3);
+        let summary = search("", (strategy, seed, 24), &mut LogFile::default(), verdict).unwrap();
+        Vec::from_iter(summary.records.into_iter().map(|record| record.schedule))
+    };
+    for strategy in [Strategy::Model, Strategy::Random] {
+        assert_eq!(tried(strategy, 1), tried(strategy, 1));
+        assert_ne!(tried(strategy, 1), tried(strategy, 2));
+    }
+}
+
+#[test]
+fn a_run_goes_on_past_a_torn_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("log.jsonl");
+    let run = |trials| {
+        let mut file = LogFile::open(&path).unwrap();
+        search("", (Strategy::Random, 1, trials), &mut file, |_| Ok(1.0)).unwrap().records
+    };
+    let first = run(6);
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::write(&path, &bytes[..bytes.len() - 20]).unwrap();
+    let second = run(10);
+    let log = Log::read(&path).unwrap();
+    assert_eq!((log.records.clone(), log.damaged), ([&first[..5], &second].concat(), vec![6]));
+    assert_eq!(log.records.len(), 10);
+    assert!(second.iter().all(|new| first[..5].iter().all(|old| old.schedule != new.schedule)));
+}
+
+#[test]
+fn a_worker_that_dies_or_hangs_costs_one_trial() {
+    let job = Job {
+        workload: String::new(),
+        is_product: false,
+        cpu: String::new(),
+        threads: 1,
+        candidate: String::new(),
+        rivals: vec![String::new()],
+        rounds: 1,
+    };
+    for (ending, status) in
+        [("kill -SEGV $$", Status::Crashed), ("exec sleep 600", Status::TimedOut)]
+    {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("read job; echo '\"Ready\"'; {ending}")]);
+        let limit = Duration::from_millis(if status == Status::TimedOut { 50 } else { 60_000 });
+        let mut runner = WorkerProcess::new(command, limit);
+        for _ in 0..2 {
+            assert!(
+                matches!(runner.run(&job), Ok(Measurement::Failed(found, _)) if found == status)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_rule_can_be_added() {
+    struct Transposed;
+
+    impl Rule for Transposed {
+        fn name(&self) -> &str {
+            "reverse the loops"
+        }
+
+        fn apply(&self, sketch: &Sketch, stage: TensorId) -> Outcome {
+            let (mut next, mut loops) = (sketch.clone(), sketch.state.loops(stage));
+            loops.reverse();
+            next.template.lines.push(format!("reorder {} {}", sketch.name(stage), loops.join(" ")));
+            next.arranged.insert(stage, Vec::new());
+            Outcome::Also(vec![next])
+        }
+    }
+
+    let count = |rules: &[&dyn Rule]| workload().templates(&haswell(), 1, rules).len();
+    let rules = [&[&Transposed as &dyn Rule], &space::RULES[..]].concat();
+    assert_eq!(workload().templates(&haswell(), 1, &rules)[0].fill(&[]), "reorder C k j i\n");
+    assert_eq!(count(&rules), count(&space::RULES) + 1);
+}
