@@ -35,7 +35,7 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     dump_graphs: Option<PathBuf>,
     /// Leave out these passes, to see what they gain
-    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = ["batch-norm", "layout", "fuse"])]
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = ["batch-norm", "layout", "winograd", "fuse"])]
     without: Vec<String>,
     /// Compile every kernel anew, and keep none
     #[arg(long)]
@@ -105,6 +105,7 @@ impl Flags {
                 Pass::BatchNorm => passes::batch_norm::run(&mut graph),
                 Pass::Prune => passes::prune::run(&mut graph),
                 Pass::Layout => passes::layout::run(&mut graph, machine),
+                Pass::Winograd => passes::winograd::run(&mut graph),
                 Pass::Fuse => passes::fuse::run(&mut graph),
                 Pass::Share => passes::share::run(&mut graph),
             }

@@ -2,7 +2,7 @@
 
 use super::{NONE, Sketch, Template, tiling};
 use crate::ir::{Affine, Var};
-use crate::te::{Tensor, TensorId};
+use crate::te::{Expr, Tensor, TensorId};
 
 /// How a read moves through its tensor along one axis of the reader.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,17 @@ pub fn stride(tensor: &Tensor, index: &[Affine], axis: usize) -> Stride {
         [_] => Stride::Spaced,
         _ => Stride::Irregular,
     }
+}
+
+/// A short axis on which the formula has a case for each step. Unrolled, they share their loads.
+pub fn case_axis(tensor: &Tensor) -> Option<usize> {
+    let parts = tensor.compute().filter(|compute| compute.reduction.is_none())?.body.parts();
+    (0..tensor.shape.len()).find(|axis| {
+        let is_own = |test: &Affine| !test.mentions(&|var| var.0 as usize != *axis);
+        let tests =
+            parts.iter().filter(|part| matches!(part, Expr::If(all, _) if all.iter().all(is_own)));
+        (2..=8).contains(&tensor.shape[*axis]) && tests.count() as i64 == tensor.shape[*axis] - 1
+    })
 }
 
 /// The axis along which vectors take the fewest instructions for each point.
@@ -67,9 +78,10 @@ fn arrange(sketch: &mut Sketch, id: TensorId) -> Vec<String> {
     let (axes, extents, rank) =
         (sketch.state.compute(id).axes.clone(), tensor.extents(), tensor.shape.len());
     let vector = vector_axis(sketch, id);
+    let cases = case_axis(&tensor).filter(|axis| vector.is_some_and(|vector| vector != *axis));
     let others = |range: std::ops::Range<usize>| {
         range
-            .filter(|axis| extents[*axis] > 1 && Some(*axis) != vector)
+            .filter(|axis| extents[*axis] > 1 && ![vector, cases].contains(&Some(*axis)))
             .map(|axis| axes[axis].clone())
     };
     let (mut outer, sums): (Vec<String>, Vec<String>) =
@@ -93,10 +105,10 @@ fn arrange(sketch: &mut Sketch, id: TensorId) -> Vec<String> {
             outer.push(format!("{name}.0"));
             name += ".1";
         }
-        template.lines.push(format!(
-            "reorder {stage} {}",
-            [&outer[..], &sums, &[name.clone()]].concat().join(" ")
-        ));
+        let unrolled = Vec::from_iter(cases.map(|axis| axes[axis].clone()));
+        let order = [&outer[..], &sums, &unrolled, &[name.clone()]].concat();
+        template.lines.push(format!("reorder {stage} {}", order.join(" ")));
+        template.lines.extend(unrolled.iter().map(|axis| format!("unroll {stage} {axis}")));
         template.lines.push(format!("vectorize {stage} {name}"));
         if axis >= rank && extents[axis] >= 4 * lanes {
             let factor = template.choice(&format!("{stage}_unroll"), [4, 2, 8], &[0]);

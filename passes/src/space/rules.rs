@@ -1,5 +1,6 @@
 //! Ansor's six rules, and the questions about accesses that decide where each applies.
 
+use super::annotate::case_axis;
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
 use crate::ir::{Affine, Atom, Var};
@@ -94,7 +95,7 @@ impl Inline {
             }
             () => readers.len() == 1 || work <= 4.0,
         };
-        is_small && is_cheap
+        is_small && is_cheap && case_axis(&dag[id]).is_none()
     }
 }
 

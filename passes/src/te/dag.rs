@@ -208,9 +208,16 @@ impl Dag {
 
     /// The arithmetic operations in one call. A function counts as one.
     pub fn operations(&self) -> f64 {
-        let is_arithmetic = |part: &&&Expr| matches!(part, Expr::Unary(..) | Expr::Binary(..));
+        fn count(part: &Expr) -> usize {
+            let operands = part.operands().iter().map(count);
+            match part {
+                Expr::If(..) => operands.max().unwrap_or(0),
+                Expr::Unary(..) | Expr::Binary(..) => 1 + operands.sum::<usize>(),
+                _ => operands.sum(),
+            }
+        }
         let each = |tensor: &Tensor| {
-            let own = tensor.compute()?.body.parts().iter().filter(is_arithmetic).count();
+            let own = count(&tensor.compute()?.body);
             Some(tensor.points() * (own + usize::from(tensor.reduction().is_some())) as f64)
         };
         self.tensors.iter().filter_map(each).sum()

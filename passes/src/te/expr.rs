@@ -186,8 +186,10 @@ impl Expr {
 
     /// About how many vector instructions it takes, beside its loads.
     pub fn work(&self) -> f64 {
-        let own = |part: &&Expr| match part {
-            Expr::Constant(_) | Expr::Load(..) | Expr::If(..) => 0.0,
+        let operands = self.operands().iter().map(Expr::work);
+        let own = match self {
+            Expr::If(..) => return operands.fold(0.0, f64::max),
+            Expr::Constant(_) | Expr::Load(..) => 0.0,
             Expr::Binary(_, pair) if matches!(**pair, [Expr::Constant(_), Expr::Constant(_)]) => {
                 0.0
             }
@@ -197,7 +199,7 @@ impl Expr {
             Expr::Select(..) | Expr::Binary(Binary::Max | Binary::Min, _) => 2.0,
             _ => 1.0,
         };
-        self.parts().iter().map(own).sum()
+        own + operands.sum::<f64>()
     }
 }
 

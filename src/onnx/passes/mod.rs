@@ -7,6 +7,7 @@ pub mod layout;
 pub mod memory;
 pub mod prune;
 pub mod share;
+pub mod winograd;
 
 /// In the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -21,6 +22,8 @@ pub enum Pass {
     Prune,
     /// Block the channels of convolutions, and pack weights
     Layout,
+    /// Compute 3x3 convolutions with a quarter of the multiplications
+    Winograd,
     /// Join nodes into kernels
     Fuse,
     /// Give equal nodes one kernel

@@ -38,7 +38,7 @@ class Models(unittest.TestCase):
 
     def test_passes_on_a_cnn(self):
         graphs = self.graphs(*cnn())
-        self.assertEqual(len(graphs), 16)
+        self.assertEqual(len(graphs), 18)
         self.assertEqual(graphs["fold.txt"].count("= BatchNormalization("), 5)
         self.assertEqual(graphs["batch-norm.txt"].count("= BatchNormalization("), 0)
         self.assertRegex(
@@ -68,6 +68,22 @@ class Models(unittest.TestCase):
             "prune.txt"
         ]
         self.assertEqual((pruned.count("= Exp"), pruned.count("= Sin")), (1, 0))
+
+    def test_winograd_with_whole_and_ragged_tiles(self):
+        for shape, pads in [
+            ((1, 32, 16, 16), [1] * 4),
+            ((2, 48, 13, 10), [0, 2, 1, 0]),
+            ((1, 32, 7, 7), [1] * 4),
+            ((12, 32, 6, 6), [0] * 4),
+        ]:
+            net = Builder()
+            x = net.conv(net.input("x", net.floats(*shape)), shape[1], 32, 1)
+            y = net.Relu(net.conv(x, 32, 64, 3, bias=True, pads=pads))
+            model = net.model(net.Add(y, net.conv(net.Neg(y), 64, 64, 3)))
+            self.assertEqual(
+                self.graphs(model, net.feed)["fuse.txt"].count("= WinogradConv("), 2
+            )
+            agree(model, net.feed, f"--threads={shape[0] % 2 + 1}")
 
     def test_the_cache_is_used_and_its_damage_is_harmless(self):
         def stamps():

@@ -18,14 +18,14 @@ def grow(net, x, shape, values):
 
     channels, side, axis = shape[1], min(shape[2:]), pick(1, 1, 2, 3)
     alike = pick(*(name for name, other in values.items() if other == shape))
-    size = pick(*(size for size in (1, 2, 3) if size <= side))
+    size = pick(*(size for size in (1, 2, 3, 3) if size <= side))
     window = {
         "kernel_shape": [size] * 2,
         "strides": [pick(1, 2)] * 2,
         "pads": [size // 2] * 4,
     }
     group = pick(1, 1, 1, channels, 2 - channels % 2)
-    filters = pick(1, 2) * channels if group > 1 else pick(5, 8, 16, 16, 32)
+    filters = pick(1, 2) * channels if group > 1 else pick(5, 8, 16, 32, 32)
     part = [1, *(pick(1, extent) for extent in shape[1:])]
 
     def conv():
@@ -72,7 +72,8 @@ def grow(net, x, shape, values):
 def check(seed):
     net = Builder(seed=seed)
     shape = tuple(
-        int(net.random.choice(each)) for each in ([1, 2], [3, 8, 16], [5, 8], [1, 7, 9])
+        int(net.random.choice(each))
+        for each in ([1, 2], [3, 16, 32], [5, 14], [1, 7, 12])
     )
     values = {net.input("x", net.floats(*shape)): shape}
     for _ in range(net.random.integers(3, 12)):
