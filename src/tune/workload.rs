@@ -167,7 +167,7 @@ fn product_template(product: &Product, machine: &Machine) -> Template {
         sizes.sort_unstable();
         knob(name, chosen.to_string(), sizes.iter().map(i64::to_string).collect());
     }
-    let mut factors = vec![1, 2, 4, 8, plan.tiles.ku];
+    let mut factors = [1, 2, 4, 8, plan.tiles.ku];
     factors.sort_unstable();
     knob("K_U", plan.tiles.ku.to_string(), factors.iter().map(i64::to_string).collect());
     let quoted = |name: &str| format!("\"{name}\"");

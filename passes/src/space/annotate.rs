@@ -1,6 +1,6 @@
 //! Gives the stages that no rule has arranged their vector loops, their threads and their places.
 
-use super::{NONE, Sketch, Template, tiling};
+use super::{NONE, Sketch, Template, packing};
 use crate::ir::{Affine, Var};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -62,7 +62,7 @@ fn vector_axis(sketch: &Sketch, id: TensorId) -> Option<usize> {
 }
 
 pub fn run(mut sketch: Sketch) -> Template {
-    tiling::pack_operands(&mut sketch);
+    packing::add_knobs(&mut sketch);
     for id in sketch.state.order.clone().into_iter().rev() {
         if !sketch.arranged.contains_key(&id) {
             let places = arrange(&mut sketch, id);

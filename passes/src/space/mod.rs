@@ -7,11 +7,12 @@
 mod annotate;
 mod descent;
 mod estimate;
+mod packing;
+mod register_tiles;
 mod rules;
 mod sketch;
 mod template;
 mod tiling;
-mod traffic;
 
 pub use descent::{default_schedules, descend};
 pub use estimate::{Estimate, estimate};

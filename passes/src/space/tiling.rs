@@ -4,10 +4,10 @@
 //! each level is a knob, and so is the level at which each operand is packed.
 
 use super::annotate::{Stride, stride};
-use super::{NONE, Sketch};
+use super::{NONE, Sketch, register_tiles};
 use crate::ceil_div;
 use crate::ir::{Affine, Var};
-use crate::te::{Definition, Tensor, TensorId};
+use crate::te::{Tensor, TensorId};
 
 /// Levels of the result (S) and of the reduction (R), from the outside in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,8 +22,6 @@ impl Order {
     pub const ALL: [Order; 2] = [Self::Ssrsrs, Self::Srssrs];
 }
 
-/// How many register tiles go on to be choices.
-const MAX_TILES: usize = 14;
 /// A reduction's axis up to this long is not split.
 const SHORT: i64 = 16;
 
@@ -129,82 +127,6 @@ impl Tiler<'_> {
         self.tensor.reads().iter().any(|(_, index)| moves(index, self.vector) && moves(index, axis))
     }
 
-    /// The tiles that fit the registers, those with the cheapest arithmetic first. Each has an
-    /// extent for each axis, which for the vectorized one counts vectors.
-    fn register_tiles(&self) -> Vec<Vec<i64>> {
-        let (shape, machine, lanes) =
-            (&self.tensor.shape, &self.sketch.machine, self.sketch.lanes(self.id));
-        let size = |axis: usize| {
-            if axis == self.vector { ceil_div(shape[axis], lanes) } else { shape[axis] }
-        };
-        let registers = machine.isa.registers().min(30);
-        let mut tiles = vec![Vec::<i64>::new()];
-        for axis in 0..shape.len() {
-            let longer = |tile: &Vec<i64>| {
-                let is_full = tile.iter().filter(|side| **side > 1).count() == 2;
-                let most = if is_full {
-                    1
-                } else {
-                    size(axis).min(registers / tile.iter().product::<i64>())
-                };
-                (1..=most).map(|side| [&tile[..], &[side]].concat()).collect::<Vec<_>>()
-            };
-            tiles = tiles.iter().flat_map(longer).collect();
-        }
-        let reads = self.tensor.reads();
-        let loads = |tile: &[i64]| {
-            let each = |(_, index): &(TensorId, &[Affine])| {
-                (0..tile.len())
-                    .filter(|axis| index.iter().any(|index| index.uses(Var(*axis as u32))))
-                    .map(|axis| tile[axis])
-                    .product()
-            };
-            reads.iter().map(each).collect::<Vec<i64>>()
-        };
-        let held = |tile: &[i64]| {
-            Some(loads(tile).into_iter().min().unwrap_or(0))
-                .filter(|least| *least < tile.iter().product())
-                .unwrap_or(1)
-        };
-        tiles.retain(|tile| tile.iter().product::<i64>() + held(tile) < registers);
-        let price = |tile: &Vec<i64>| {
-            let mut pieces = vec![(Vec::new(), 1.0)];
-            for (axis, side) in tile.iter().enumerate() {
-                let own = [(*side, size(axis) / side), (size(axis) % side, 1)]
-                    .into_iter()
-                    .filter(|(side, count)| side * count > 0);
-                pieces = own
-                    .flat_map(|(side, count)| {
-                        pieces.iter().map(move |(piece, times)| {
-                            ([&piece[..], &[side]].concat(), times * count as f64)
-                        })
-                    })
-                    .collect();
-            }
-            let cycles = |piece: &[i64]| {
-                let (sums, loads) =
-                    (piece.iter().product::<i64>() as f64, loads(piece).iter().sum::<i64>() as f64);
-                (sums / machine.fma_ports as f64)
-                    .max(machine.fma_latency as f64 + 0.3)
-                    .max(loads / 2.0)
-                    + 0.06 * loads
-            };
-            // Sides along the later axes keep a tile's cells together.
-            let scatter: f64 = tile
-                .iter()
-                .rev()
-                .zip(0..)
-                .filter(|(side, _)| **side > 1)
-                .map(|(_, distance)| 0.002 * f64::from(distance))
-                .sum();
-            (1.0 + scatter) * pieces.iter().map(|(piece, times)| times * cycles(piece)).sum::<f64>()
-        };
-        let mut priced: Vec<(f64, Vec<i64>)> =
-            tiles.into_iter().map(|tile| (price(&tile), tile)).collect();
-        priced.sort_by(|a, b| a.0.total_cmp(&b.0));
-        priced.into_iter().take(MAX_TILES).map(|(_, tile)| tile).collect()
-    }
-
     /// A knob for the order of `axes`, whose loops `name` gives. It starts from the orders in which
     /// the axes of the vectors' operand are outermost, or innermost, as `starts` says.
     fn band(
@@ -245,8 +167,11 @@ impl Tiler<'_> {
     /// Splits the result's axes. A search starts either from blocks, as GotoBLAS has them, or from
     /// register tiles that each go through the whole reduction.
     fn split_result(&mut self, axes: &[usize], outer_levels: usize) {
-        let (tiles, lanes, stage) =
-            (self.register_tiles(), self.sketch.lanes(self.id), self.tensor.name.clone());
+        let (tiles, lanes, stage) = (
+            register_tiles::best(self.tensor, self.vector, &self.sketch.machine),
+            self.sketch.lanes(self.id),
+            self.tensor.name.clone(),
+        );
         let vector = self.vector;
         let cells =
             |tile: &Vec<i64>, axis: usize| tile[axis] * if axis == vector { lanes } else { 1 };
@@ -402,53 +327,5 @@ impl Tiler<'_> {
         let title = &mut self.sketch.template.title;
         *title = if title.is_empty() { detail } else { format!("{detail}; {title}") };
         self.sketch
-    }
-}
-
-/// Gives each input of a tiled stage a knob for its packing. This waits until the stages before it
-/// are inlined, since that changes what it reads.
-pub(super) fn pack_operands(sketch: &mut Sketch) {
-    let mut packed_once = Vec::new();
-    for (id, vector, places, starts) in std::mem::take(&mut sketch.operands) {
-        let (dag, stage) = (sketch.state.dag.clone(), sketch.name(id));
-        let reads = dag[id].reads();
-        for (at, (read, index)) in reads.iter().enumerate() {
-            let is_looked_up = sketch
-                .state
-                .order
-                .iter()
-                .any(|other| sketch.state.compute(*other).body.looks_up(*read));
-            let is_repeated =
-                reads.iter().enumerate().any(|(other, (tensor, _))| other != at && tensor == read);
-            if dag[*read].compute().is_some()
-                || index.is_empty()
-                || is_repeated
-                || is_looked_up
-                || packed_once.contains(read)
-            {
-                continue;
-            }
-            let (name, is_broadcast) =
-                (&dag[*read].name, stride(&dag[*read], index, vector) == Stride::Fixed);
-            if dag[*read].definition == Definition::Constant
-                && sketch.state.readers(*read).len() == 1
-            {
-                sketch.template.lines.push(format!("cache_read {stage} {name} once"));
-                packed_once.push(*read);
-                continue;
-            }
-            let fused =
-                places.iter().filter(|_| !is_broadcast).map(|place| format!("at {place} fused"));
-            let choices = places
-                .iter()
-                .map(|place| format!("at {place}"))
-                .chain(fused)
-                .chain(["at root".into(), NONE.into()]);
-            let choices: Vec<String> = choices.collect();
-            let starts = if is_broadcast { [choices.len() - 1; 2] } else { starts };
-            let placement =
-                sketch.template.choice(&format!("{stage}_{name}_packing"), choices, &starts);
-            sketch.template.lines.push(format!("cache_read {stage} {name} {placement}"));
-        }
     }
 }

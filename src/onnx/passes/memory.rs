@@ -44,6 +44,9 @@ fn aligned(bytes: i64) -> i64 {
     (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE
 }
 
+/// A constant as a kernel takes it: the shape that it sees, and the layout of that.
+type Packing = (Vec<i64>, Layout);
+
 /// The bytes of a buffer, and the first and the last node at which it is live.
 type Lifetime = (i64, usize, usize);
 
@@ -120,7 +123,7 @@ pub fn run(graph: &mut Graph, kernels: &[Kernel]) -> Plan {
     places
         .extend(numbers.iter().map(|(value, number)| (*value, Place::Workspace(offsets[*number]))));
 
-    let mut stored: Vec<(ValueId, Option<(Vec<i64>, Layout)>, Place)> = Vec::new();
+    let mut stored: Vec<(ValueId, Option<Packing>, Place)> = Vec::new();
     let mut place = |plan: &mut Plan, value: ValueId, packing: Option<(&Tensor, &Layout)>| {
         let (root, key) = (
             roots[value.0],

@@ -1,10 +1,12 @@
 //! What the steps so far have made of a DAG: its stages, their loops, and where each stands.
 
+mod restructure;
+
 use super::{Placement, Refused, Step};
+use crate::Refusal;
 use crate::analysis::{Dependence, Effect, Layout};
-use crate::ir::{Affine, Var};
-use crate::te::{Compute, Dag, Definition, Expr, TensorId, interval};
-use crate::{Refusal, ceil_div};
+use crate::ir::Affine;
+use crate::te::{Compute, Dag, Definition, TensorId};
 
 /// The most loops that one stage may have.
 const MAX_LOOPS: usize = 64;
@@ -421,125 +423,5 @@ impl State {
 
     pub fn compute(&self, id: TensorId) -> &Compute {
         self.dag[id].compute().expect("a stage computes its tensor")
-    }
-
-    fn inline(&mut self, name: &str) -> Result<(), Refusal> {
-        let (id, _) = (self.intermediate(name)?, self.untouched(name)?);
-        if self.dag[id].reduction().is_some() {
-            return invalid(format!("{name} is a reduction, which has no formula for one cell"));
-        }
-        let formula = self.compute(id).body.clone();
-        for reader in self.readers(id) {
-            let (stage, extents) = (&self.stages[reader.0], self.dag[reader].extents());
-            if stage.caches.iter().any(|cache| cache.tensor == id)
-                || stage.prefetches.iter().any(|(tensor, ..)| *tensor == id)
-            {
-                return invalid(format!("an earlier step packs or prefetches {name}"));
-            }
-            let element = self.dag[id].element;
-            let typed = if formula.element(&self.dag).is_none() {
-                formula.clone().cast(element)
-            } else {
-                formula.clone()
-            };
-            let body = &mut self.dag[reader].compute_mut().expect("it is a stage").body;
-            body.rewrite(&mut |part| match part {
-                Expr::Load(tensor, index) if *tensor == id => {
-                    *part = typed.at(index).map_indices(|index| interval::simplify(index, &extents))
-                }
-                _ => {}
-            });
-            body.check_size().map_err(Refusal::Limit)?;
-        }
-        self.stages[id.0].location = Location::Nowhere;
-        self.order.retain(|other| *other != id);
-        Ok(())
-    }
-
-    /// Puts a new stage before `id`, and gives `id` a new formula that reads it.
-    fn precede(
-        &mut self,
-        id: TensorId,
-        suffix: &str,
-        shape: &[i64],
-        first: Compute,
-        second: impl FnOnce(TensorId) -> Compute,
-    ) -> TensorId {
-        let name = self.dag.fresh_name(&format!("{}_{suffix}", self.dag[id].name));
-        let added = self.dag.add(&name, self.dag[id].element, shape, Definition::Computed(first));
-        self.dag[id].definition = Definition::Computed(second(added));
-        let renewed = Stage::new(&self.dag, id, self.stages[id.0].location);
-        let domain = std::mem::replace(&mut self.stages[id.0], renewed).domain;
-        self.stages.push(Stage { domain, ..Stage::new(&self.dag, added, Location::Root) });
-        self.order.insert(
-            self.order.iter().position(|other| *other == id).expect("it is a stage"),
-            added,
-        );
-        added
-    }
-
-    fn cache_write(&mut self, name: &str) -> Result<(), Refusal> {
-        let id = self.untouched(name)?;
-        let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
-        let axes = compute.axes[..tensor.shape.len()].into();
-        self.precede(id, "local", &tensor.shape, compute, |local| Compute {
-            axes,
-            reduction: None,
-            body: local.at(tensor.identity()),
-        });
-        Ok(())
-    }
-
-    fn rfactor(
-        &mut self,
-        name: &str,
-        axis: &str,
-        parts: i64,
-        is_outer: bool,
-    ) -> Result<(), Refusal> {
-        let id = self.untouched(name)?;
-        let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
-        let (at, rank) = (self.stages[id.0].find(axis)?, tensor.shape.len());
-        let Some((kind, mut extents)) =
-            compute.reduction.clone().filter(|_| at >= rank && parts > 0)
-        else {
-            return invalid(format!("'{axis}' is not a loop of a reduction"));
-        };
-        if !self.stages[id.0].domain.is_empty() {
-            return Err(Refusal::unsupported("the reduction is a part of another already"));
-        }
-        let extent = extents[at - rank];
-        let terms = ceil_div(extent, parts.min(extent));
-        let parts = if is_outer { ceil_div(extent, terms) } else { parts.min(extent) };
-        if tensor.cells().saturating_mul(parts) > crate::te::MAX_CELLS {
-            return Err(Refusal::Limit(format!(
-                "the partial results are past the limit of {} cells",
-                crate::te::MAX_CELLS
-            )));
-        }
-        extents[at - rank] = terms;
-        let (part, term) = (Var(rank as u32), Var(at as u32 + 1));
-        let mut point: Vec<Affine> = (0..compute.axes.len())
-            .map(|axis| Var((axis + usize::from(axis >= rank)) as u32).into())
-            .collect();
-        point[at] = if is_outer { part * terms + term } else { term * parts + part };
-
-        let mut axes = compute.axes.clone();
-        let mut names = (1..).map(|marks| format!("{axis}{}part", "_".repeat(marks)));
-        axes.insert(
-            rank,
-            names.find(|name| !compute.axes.contains(name)).expect("the names do not end"),
-        );
-        let (shape, outer_axes) = ([&tensor.shape[..], &[parts]].concat(), axes[..=rank].into());
-        let first =
-            Compute { axes, reduction: Some((kind, extents)), body: compute.body.at(&point) };
-        let second = |partial: TensorId| Compute {
-            axes: outer_axes,
-            reduction: Some((kind, vec![parts])),
-            body: partial.at((0..=rank as u32).map(Var)),
-        };
-        let partial = self.precede(id, "partial", &shape, first, second);
-        self.stages[partial.0].domain.push(Affine::from(extent - 1) - &point[at]);
-        Ok(())
     }
 }

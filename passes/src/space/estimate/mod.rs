@@ -3,9 +3,12 @@
 //! The prices are round numbers for a current out-of-order core, and only have to rank schedules.
 //! The terms double as the features of the tuner's learned model.
 
+mod arithmetic;
+mod traffic;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::traffic::{Stream, misses};
+use self::traffic::{Stream, misses};
 use crate::ir::{Access, Affine, BufferId};
 use crate::machine::Machine;
 use crate::schedule::{Level, Location, Nest, Nests, Schedule, State};
@@ -173,134 +176,6 @@ impl Stage<'_> {
             (operand.copy, operand.is_packed) = (operand.copy.map(|(depth, _)| (depth, 2)), false);
         }
         operand
-    }
-
-    /// The cycles for each point with all operands in L1, and the features of the register tile.
-    fn arithmetic(&self, operands: &[Operand], result: &Operand) -> (f64, [f64; 10]) {
-        let (tensor, machine, own) = (&self.state.dag[self.id], self.machine, &self.nest.loops);
-        let lanes = machine.lanes(tensor.element.arithmetic());
-        let start = self.nest.tile_start(lanes);
-        let tile: Vec<&Level> = own
-            .iter()
-            .enumerate()
-            .filter(|(at, level)| level.extent > 1 && (*at >= start || level.is_vectorized))
-            .map(|(_, level)| level)
-            .collect();
-        let outside: Vec<&Level> = own[..start].iter().filter(|level| level.extent > 1).collect();
-        let run = &outside
-            [outside.iter().rposition(|level| !level.is_reduction).map_or(0, |at| at + 1)..];
-        let vector = tile.iter().copied().find(|level| level.is_vectorized);
-        let is_long = |level: &Level| outside.iter().any(|other| other.var == level.var);
-        let steps = |level: &&Level| {
-            if level.is_vectorized { (level.trips / lanes as f64).ceil() } else { level.trips }
-        };
-        let (length, inner) =
-            (run.iter().map(steps).product::<f64>(), outside.last().map_or(1.0, steps));
-        let unroll = outside.last().map_or(1, |level| level.unroll) as f64;
-
-        // The sizes that the tile takes, and how often.
-        let mut pieces = vec![(Vec::new(), 1.0)];
-        for level in &tile {
-            let axis =
-                self.nest.point.iter().position(|index| index.coefficient(level.var) == Some(1));
-            let (side, size) = match axis.map(|axis| tensor.extents()[axis]) {
-                _ if is_long(level) => (lanes, level.extent),
-                size => (level.extent, size.unwrap_or(level.extent)),
-            };
-            let sides = [(side, size / side), (size % side, 1)]
-                .into_iter()
-                .filter(|(side, count)| side * count > 0);
-            pieces = sides
-                .flat_map(|(side, count)| {
-                    pieces.iter().map(move |(piece, times)| {
-                        ([&piece[..], &[side]].concat(), times * count as f64)
-                    })
-                })
-                .collect();
-        }
-        let count = |piece: &[i64], counts: &dyn Fn(&Level) -> bool| {
-            let each = |(level, side): (&&Level, &i64)| {
-                if !counts(level) {
-                    1
-                } else if level.is_vectorized {
-                    ceil_div(*side, lanes)
-                } else {
-                    *side
-                }
-            };
-            tile.iter().zip(piece).map(each).product::<i64>() as f64
-        };
-        let price = |operand: &Operand| match vector.filter(|level| operand.uses(level)) {
-            Some(level) if !operand.is_packed && !operand.runs_along(level) => 1.5 * lanes as f64,
-            Some(level) if !operand.is_packed && operand.straddles(level, lanes) => {
-                1.0 + 1.5 * lanes as f64 * operand.bytes as f64 / 64.0
-            }
-            _ => 1.0,
-        };
-        let (work, has_sum) = (self.nest.body.work().max(1.0), tensor.reduction().is_some());
-        let mut features = [0.0; 10];
-        let (mut cycles, mut cells) = (0.0, 0.0);
-        for (piece, times) in pieces.iter().rev() {
-            let (vectors, sums) =
-                (count(piece, &|_| true), count(piece, &|level| !level.is_reduction));
-            let each: Vec<f64> =
-                operands.iter().map(|operand| count(piece, &|level| operand.uses(level))).collect();
-            let is_masked = tile
-                .iter()
-                .zip(piece)
-                .any(|(level, side)| level.is_vectorized && side % lanes != 0 && *side > 1);
-            let masks = f64::from(is_masked && !machine.isa.has_mask_registers());
-            let loads = operands
-                .iter()
-                .zip(&each)
-                .map(|(operand, count)| count * price(operand))
-                .sum::<f64>()
-                + masks;
-            let held =
-                each.iter().copied().filter(|count| *count < sums).reduce(f64::min).unwrap_or(1.0);
-            let spills = if run.is_empty() {
-                0.0
-            } else {
-                (sums + held + 1.0 + masks - machine.isa.registers() as f64).max(0.0)
-            };
-            let chains = sums
-                * ((machine.fma_latency * machine.fma_ports) as f64 / sums)
-                    .floor()
-                    .clamp(1.0, unroll);
-            let latency = if run.is_empty() || length < 12.0 {
-                0.0
-            } else {
-                (machine.fma_latency as f64 + 0.3) * vectors / chains
-            };
-            let busy = (work * vectors / machine.fma_ports as f64)
-                .max(latency)
-                .max(loads / 2.0)
-                .max((work * vectors + loads + 2.0 / unroll) / 4.0);
-            let folding =
-                if vector.is_some_and(|level| level.is_reduction) { lanes as f64 } else { 0.0 };
-            let stores = sums * (price(result) * if has_sum { 1.5 } else { 0.5 } + folding)
-                + 3.0 * masks * sums.sqrt();
-            let entry = if run.is_empty() { stores } else { (stores + 12.0) / length };
-            let remainder = if inner % unroll == 0.0 { 0.0 } else { 1.0 };
-            cycles += times
-                * (busy + 0.06 * loads + 0.1 / unroll + spills + entry + (1.5 + remainder) / inner);
-            cells += times * piece.iter().product::<i64>() as f64;
-            features = [
-                sums,
-                loads,
-                held,
-                spills,
-                masks,
-                length,
-                inner,
-                unroll,
-                pieces.len() as f64,
-                piece.last().map_or(1.0, |side| *side as f64),
-            ];
-        }
-        // Code takes time to compile, and room in the instruction caches.
-        let code = 1.0 + 2e-5 * pieces.len() as f64 * features[0] * unroll;
-        (code * cycles / cells, features)
     }
 
     fn cost(&self, threads: i64) -> Cost {

@@ -1,0 +1,53 @@
+//! Where the operands of tiled stages are packed.
+
+use super::annotate::{Stride, stride};
+use super::{NONE, Sketch};
+use crate::te::Definition;
+
+/// Gives each input of a tiled stage a knob for its packing. This waits until the stages before it
+/// are inlined, since that changes what it reads.
+pub fn add_knobs(sketch: &mut Sketch) {
+    let mut packed_once = Vec::new();
+    for (id, vector, places, starts) in std::mem::take(&mut sketch.operands) {
+        let (dag, stage) = (sketch.state.dag.clone(), sketch.name(id));
+        let reads = dag[id].reads();
+        for (at, (read, index)) in reads.iter().enumerate() {
+            let is_looked_up = sketch
+                .state
+                .order
+                .iter()
+                .any(|other| sketch.state.compute(*other).body.looks_up(*read));
+            let is_repeated =
+                reads.iter().enumerate().any(|(other, (tensor, _))| other != at && tensor == read);
+            if dag[*read].compute().is_some()
+                || index.is_empty()
+                || is_repeated
+                || is_looked_up
+                || packed_once.contains(read)
+            {
+                continue;
+            }
+            let (name, is_broadcast) =
+                (&dag[*read].name, stride(&dag[*read], index, vector) == Stride::Fixed);
+            if dag[*read].definition == Definition::Constant
+                && sketch.state.readers(*read).len() == 1
+            {
+                sketch.template.lines.push(format!("cache_read {stage} {name} once"));
+                packed_once.push(*read);
+                continue;
+            }
+            let fused =
+                places.iter().filter(|_| !is_broadcast).map(|place| format!("at {place} fused"));
+            let choices = places
+                .iter()
+                .map(|place| format!("at {place}"))
+                .chain(fused)
+                .chain(["at root".into(), NONE.into()]);
+            let choices: Vec<String> = choices.collect();
+            let starts = if is_broadcast { [choices.len() - 1; 2] } else { starts };
+            let placement =
+                sketch.template.choice(&format!("{stage}_{name}_packing"), choices, &starts);
+            sketch.template.lines.push(format!("cache_read {stage} {name} {placement}"));
+        }
+    }
+}
