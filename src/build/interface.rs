@@ -78,12 +78,12 @@ pub struct Function {
 }
 
 impl Function {
-    fn declaration(&self) -> Option<String> {
+    fn declaration(&self, macros: &[(String, i64)]) -> Option<String> {
         let (result, parameters) = self.prototype.as_ref()?;
         let (mut names, mut lines) = (Vec::<String>::new(), self.summary.clone());
         for parameter in parameters {
             let mut name = identifier(&parameter.name);
-            while names.contains(&name) {
+            while names.contains(&name) || macros.iter().any(|(other, _)| *other == name) {
                 name.push('_');
             }
             lines.extend(parameter.remark.iter().map(|remark| format!("  {name}: {remark}")));
@@ -127,7 +127,7 @@ impl Interface {
             .collect();
         let libraries = if has_threads { "-lm and LLVM's OpenMP runtime, -lomp" } else { "-lm" };
         let sizes = self.sizes.iter().map(|(name, size)| format!("#define {name} {size}\n"));
-        let declarations = self.functions.iter().filter_map(Function::declaration);
+        let declarations = self.functions.iter().filter_map(|each| each.declaration(&self.sizes));
         let parts: Vec<String> =
             self.definitions.iter().cloned().chain(sizes).chain(declarations).collect();
         let guard = format!("HOPT_HEADER_{}", &crate::tune::digest(parts.concat())[..16]);

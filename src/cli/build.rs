@@ -141,9 +141,13 @@ pub fn run(flags: &Flags) -> Result<()> {
     let format = Format::of(&flags.output)?;
     let header = flags.header(format);
     output::check_writable(&flags.output)?;
-    output::check_distinct(flags.file.iter().chain([&flags.output]).chain(&header))?;
+    let written = Vec::from_iter(header.iter().chain([&flags.output]));
+    output::check_distinct(
+        written.iter().copied().chain(&flags.schedules.log).chain(&flags.schedules.schedule),
+    )?;
     header.iter().try_for_each(|header| check_replaceable(header))?;
-    let input = flags.file.as_deref().map(|path| Input::read(path, &flags.model)).transpose()?;
+    let input =
+        flags.file.as_ref().map(|path| Input::read(path, &flags.model, &written)).transpose()?;
     let outcome = compile(flags, input.as_ref(), format);
     input.iter().for_each(|input| input.report(()));
     let artifact = outcome?;

@@ -58,29 +58,24 @@ struct Times {
 
 pub fn run(flags: &Flags) -> Result<()> {
     flags.output.iter().try_for_each(|path| output::check_writable(path))?;
-    for path in flags
-        .model
-        .inputs
-        .iter()
-        .map(|(_, path)| path)
-        .chain([&flags.file])
-        .chain(&flags.schedules.log)
-        .chain(&flags.schedules.schedule)
-    {
+    for path in flags.schedules.log.iter().chain(&flags.schedules.schedule) {
         output::check_distinct(flags.output.iter().chain([path]))?;
     }
     let options = flags.schedules.apply_to(flags.target.options())?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
     let (started, given) = (Instant::now(), || input::read_arrays(&flags.model.inputs));
-    let mut callable: Box<dyn Callable> = match Input::read(&flags.file, &flags.model)? {
-        Input::Model(model) => Box::new(onnx::Session::new(*model, flags.seed, &options)?),
-        Input::Expression(dag) => Box::new(Expression::new(&dag, given()?, flags.seed, &options)?),
-        Input::Module(source) => {
-            let function =
-                Function::new(&source, flags.entry.as_deref(), given()?, flags.seed, &options);
-            Box::new(input::quoting(&source, function)?)
-        }
-    };
+    let mut callable: Box<dyn Callable> =
+        match Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output))? {
+            Input::Model(model) => Box::new(onnx::Session::new(*model, flags.seed, &options)?),
+            Input::Expression(dag) => {
+                Box::new(Expression::new(&dag, given()?, flags.seed, &options)?)
+            }
+            Input::Module(source) => {
+                let function =
+                    Function::new(&source, flags.entry.as_deref(), given()?, flags.seed, &options);
+                Box::new(input::quoting(&source, function)?)
+            }
+        };
     let compile_ms = 1e3 * started.elapsed().as_secs_f64();
     crate::jit::process::report_crashes();
     let first = timed(callable.as_mut())?;

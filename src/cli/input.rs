@@ -23,12 +23,16 @@ pub enum Input {
 }
 
 impl Input {
-    pub fn read(path: &Path, flags: &onnx::Flags) -> Result<Input> {
+    /// `written` are the files that the command will write, none of which may be read here.
+    pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
+        for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
+            output::check_distinct(written.iter().copied().chain([read]))?;
+        }
         let has = |wanted: &str| {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
         if has("onnx") {
-            return Ok(Input::Model(Box::new(Model::read(path, flags)?)));
+            return Ok(Input::Model(Box::new(Model::read(path, flags, written)?)));
         }
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
         let source = Source::read(path)?;
@@ -77,12 +81,12 @@ impl ScheduleFlags {
         if let Some(path) = &self.log {
             log = Log::read(path)?;
             warn_of_damage(path, &log);
-            let (cpu, threads) =
-                (options.cpu.unwrap_or_else(crate::target::host).name, options.threads);
-            if !log.records.iter().any(|record| record.cpu == cpu && record.threads == threads) {
+            let (cpu, threads) = (options.cpu.unwrap_or_else(crate::target::host), options.threads);
+            if !log.has_target(&cpu, threads) {
                 output::note(&format!(
-                    "warning: '{}' has no record for {cpu} with --threads {threads}\n",
-                    path.display()
+                    "warning: '{}' has no record for {} with --threads {threads}\n",
+                    path.display(),
+                    cpu.name
                 ));
             }
         }

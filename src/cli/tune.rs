@@ -108,7 +108,11 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
     let mut requests: Vec<Request> = Vec::new();
     for file in &flags.files {
         let once = |(name, workload)| (name, workload, 1.0);
-        let workloads = match Input::read(file, &flags.model)? {
+        let workloads = match Input::read(
+            file,
+            &flags.model,
+            &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
+        )? {
             Input::Model(model) => model.workloads(&settings.machine)?,
             Input::Expression(dag) => vec![(
                 file.file_stem().unwrap_or_default().to_string_lossy().into(),
@@ -176,11 +180,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     };
     target::check_runnable(&machine)?;
     flags.plot.iter().try_for_each(|plot| output::check_writable(plot))?;
-    flags
-        .files
-        .iter()
-        .chain(&flags.template)
-        .try_for_each(|file| output::check_distinct([file, path].into_iter().chain(&flags.plot)))?;
+    output::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
     input::warn_of_damage(path, &log.log);
 
@@ -240,6 +240,10 @@ fn report(summary: &Summary) -> String {
     );
     for (name, operations, default, speedup, trials) in &summary.workloads {
         let (name, best) = (name.replace(char::is_control, " "), default / speedup);
+        if *trials == 0 {
+            text += &format!("{name:<40.40} {trials:>6}\n");
+            continue;
+        }
         text += &format!(
             "{name:<40.40} {trials:>6} {:>11.4} {:>11.4} {speedup:>8.3} {:>8.1}\n",
             1e3 * default,
@@ -250,7 +254,7 @@ fn report(summary: &Summary) -> String {
     let (trials, seconds) = (summary.records.len(), summary.elapsed.as_secs_f64());
     let failed = summary.records.iter().filter(|record| record.status != Status::Ok).count();
     text += &match trials {
-        0 => "No trial was left in the budget.".into(),
+        0 => "No trial was made: the budget is spent, or the log has every candidate.".into(),
         _ => format!(
             "{trials} trials in {seconds:.1} s, {:.2} s each; {failed} failed.",
             seconds / trials as f64

@@ -13,6 +13,7 @@ use super::import::{self, Bindings};
 use super::kernels::{Compiler, Kernel};
 use super::passes::memory::Plan;
 use super::passes::{self, Pass};
+use super::tensors;
 use crate::cli::{input, output};
 use crate::npy::Array;
 use crate::pipeline::Options;
@@ -130,13 +131,13 @@ fn distinct(graph: &Graph) -> Vec<(String, &Dag, usize)> {
 }
 
 impl Model {
-    pub fn read(path: &Path, flags: &Flags) -> Result<Model> {
-        let arrays = input::read_arrays(&flags.inputs)?;
-        let graph = import::run(
-            &import::read(path)?,
-            path,
-            Bindings { arrays: &arrays, shapes: &flags.shapes },
-        );
+    /// `written` are the files that the command will write, none of which may hold its data.
+    pub fn read(path: &Path, flags: &Flags, written: &[&PathBuf]) -> Result<Model> {
+        let (arrays, source) = (input::read_arrays(&flags.inputs)?, import::read(path)?);
+        for file in tensors::external_files(&source, path) {
+            output::check_distinct(written.iter().copied().chain([&file]))?;
+        }
+        let graph = import::run(&source, path, Bindings { arrays: &arrays, shapes: &flags.shapes });
         Ok(Model {
             graph: graph.with_context(|| path.display().to_string())?,
             flags: flags.clone(),
@@ -165,8 +166,9 @@ impl Model {
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
         let mut graph = self.flags.optimize(self.graph, &machine)?;
-        let cache =
-            (!self.flags.no_cache && !options.printing.is_any()).then(Cache::open).flatten();
+        let cache = (!self.flags.no_cache && !options.printing.is_any() && !options.is_explaining)
+            .then(Cache::open)
+            .flatten();
         let dags: Vec<(String, &Dag)> =
             distinct(&graph).into_iter().map(|(name, dag, _)| (name, dag)).collect();
         let kernels =

@@ -1,6 +1,6 @@
 //! From a model's file to a graph, for one shape of each input.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use crate::run::callable::check_names;
 /// A protocol buffer's own limit.
 const MAX_FILE_BYTES: u64 = 1 << 31;
 const MAX_NODES: usize = 100_000;
+const MAX_PORTS: usize = 200;
 const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
 /// These had other rules before opset 7, which are not supported.
 const CHANGED_BY_OPSET_7: &str = "Add Sub Mul Div Pow And Or Xor Equal Less Greater PRelu Gemm \
@@ -114,6 +115,19 @@ fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
     bail!("the graph has a cycle, through the node '{}'", label(&graph.nodes[stuck]))
 }
 
+/// Those of the sorted nodes that an output depends on. The others need not be supported.
+fn needed<'a>(graph: &'a proto::Graph, mut nodes: Vec<&'a proto::Node>) -> Vec<&'a proto::Node> {
+    let mut names: HashSet<&String> = graph.outputs.iter().map(|output| &output.name).collect();
+    nodes.reverse();
+    nodes.retain(|node| {
+        let is_needed = node.outputs.iter().any(|name| names.contains(name));
+        names.extend(node.inputs.iter().filter(|name| is_needed && !name.is_empty()));
+        is_needed
+    });
+    nodes.reverse();
+    nodes
+}
+
 /// Each kind of refusal, and the nodes that it is for.
 #[derive(Default)]
 struct Refusals<'a>(BTreeMap<String, Vec<&'a str>>);
@@ -152,7 +166,7 @@ pub fn run(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Result<
         .iter()
         .find(|opset| is_standard(&opset.domain))
         .map_or(0, |opset| opset.version);
-    for node in sorted(source)? {
+    for node in needed(source, sorted(source)?) {
         match ops::find(&node.operator).filter(|_| is_standard(&node.domain)) {
             Some(_)
                 if (1..7).contains(&opset)
@@ -163,6 +177,8 @@ pub fn run(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Result<
                     &format!("it is supported from opset 7 on, and the model has opset {opset}"),
                 )
             }
+            Some(_) if node.inputs.len().max(node.outputs.len()) > MAX_PORTS => refusals
+                .add(node, &format!("it has more than the limit of {MAX_PORTS} inputs or outputs")),
             Some(rule) => known.push((node, rule)),
             None => refusals.add(node, "the operator is not supported"),
         }

@@ -14,7 +14,7 @@ use super::cache::Cache;
 use crate::cli::output::StatusLine;
 use crate::jit::Output;
 use crate::pipeline::Options;
-use crate::tune::{Workload, digest};
+use crate::tune::digest;
 use crate::{diagnostic, operator};
 
 /// A larger buffer is part of the workspace, and a smaller one lives on the stack.
@@ -51,11 +51,7 @@ pub struct Compiler<'a> {
 impl Compiler<'_> {
     fn compile(&self, dag: &Dag) -> Result<Kernel> {
         let (machine, threads) = (&self.machine, self.options.threads);
-        let tuned = self
-            .options
-            .log
-            .best(&Workload::Expression(dag.clone()).key(), machine, threads)
-            .map(|record| &record.schedule);
+        let tuned = operator::tuned(dag, machine, self.options).map(|record| &record.schedule);
         let key = digest(format!("{machine:?} {threads} {} {tuned:?} {dag}", self.is_bitcode));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
@@ -115,7 +111,7 @@ impl Compiler<'_> {
                 ));
             }
         };
-        let cores = if self.options.printing.is_any() {
+        let cores = if self.options.printing.is_any() || self.options.is_explaining {
             1
         } else {
             std::thread::available_parallelism().map_or(1, usize::from)

@@ -131,7 +131,7 @@ impl Callable for Session {
 
     /// Evaluates the graph as it is imported.
     fn reference(&mut self) -> Result<Vec<Data>> {
-        let mut graph = Model::read(&self.source.0, &self.source.1)?.graph;
+        let mut graph = Model::read(&self.source.0, &self.source.1, &[])?.graph;
         graph
             .inputs
             .clone()

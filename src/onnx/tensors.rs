@@ -1,7 +1,8 @@
 //! The types and the data of a model's tensors, in its file or beside it.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hopt_passes::ir::Scalar;
@@ -119,4 +120,18 @@ fn external(tensor: &proto::Tensor, model: &Path, length: usize) -> Result<Vec<u
     file.seek(SeekFrom::Start(offset))?;
     file.read_exact(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The files beside a model that hold its data.
+pub fn external_files(model: &proto::Model, path: &Path) -> BTreeSet<PathBuf> {
+    let attributes =
+        model.graph.iter().flat_map(|graph| &graph.nodes).flat_map(|node| &node.attributes);
+    let initializers = model.graph.iter().flat_map(|graph| &graph.initializers);
+    let entries = initializers
+        .chain(attributes.flat_map(|each| &each.tensor))
+        .flat_map(|tensor| &tensor.external);
+    entries
+        .filter(|entry| entry.key == "location")
+        .map(|entry| path.with_file_name("").join(&entry.value))
+        .collect()
 }

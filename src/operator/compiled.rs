@@ -5,17 +5,28 @@ use hopt_passes::analysis::Layout;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::Machine;
 use hopt_passes::schedule::{Lowered, packing_dag};
-use hopt_passes::te::{self, Cells, Dag, Data, TensorId};
+use hopt_passes::te::{self, Cells, Dag, Data, Tensor, TensorId};
 
 use crate::jit::{self, Output, Routines};
 use crate::run::memory::{Array, Placement};
 
 /// Numbers on which a wrong result cannot hide in rounding: floats are sixteenths from -1 to 1.
+/// Long sums of those would round, so there they are 1, -1 or 0. A DAG of inputs
+/// alone stands for any sum over them.
 pub fn random_inputs(dag: &Dag, seed: u64) -> Vec<Data> {
-    let mut random = fastrand::Rng::with_seed(seed);
+    const EXACT_TERMS: i64 = 1 << 16;
+    let (mut random, is_known) = (fastrand::Rng::with_seed(seed), !dag.outputs().is_empty());
+    let terms = |tensor: &Tensor| {
+        if is_known { tensor.points() as i64 / tensor.cells() } else { tensor.cells() }
+    };
+    let longest = dag.tensors.iter().map(terms).max().unwrap_or(1);
     let input = |id: TensorId| {
         let (tensor, scale) = (&dag[id], if dag[id].element.is_float() { 16.0 } else { 1.0 });
-        let cells = (0..tensor.cells()).map(|_| f64::from(random.i8(-16..=16)) / scale);
+        let cells = (0..tensor.cells()).map(|_| match longest {
+            ..=EXACT_TERMS => f64::from(random.i8(-16..=16)) / scale,
+            _ if random.i64(0..longest) < 1 << 22 => f64::from(random.i8(-1..=1)),
+            _ => 0.0,
+        });
         Data::new(tensor.element, &tensor.shape, Cells::Floats(cells.collect()))
     };
     dag.inputs().into_iter().map(input).collect()

@@ -4,10 +4,11 @@
 //! function, allocations and constant globals. Each write gives its memref a new tensor.
 
 use hopt_passes::machine::Machine;
+use hopt_passes::schedule::{Lowered, Schedule, Target};
 use hopt_passes::te::{Dag, MAX_TENSORS, TensorId};
 
 use super::linalg_body;
-use crate::diagnostic::Failed;
+use crate::diagnostic::{self, Failed};
 use crate::hop::raise;
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
@@ -132,19 +133,34 @@ pub fn runs(module: &Module, takes_products: bool) -> Vec<Run> {
 }
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
+    replace(module, runs(module, options.schedule.is_some()), |dag| {
+        super::choose(dag, machine, options)
+    })
+}
+
+/// Gives each `linalg.softmax` plain loops. Upstream has none for it.
+pub fn expand_softmax(module: &Module, machine: &Machine) -> Result<(), Failed> {
+    let all = module.root().find_all("linalg.softmax").into_iter();
+    replace(module, all.filter_map(|op| Run::default().with(op)?.close()).collect(), |dag| {
+        super::lower(dag, &Schedule::default(), &Target::new(*machine, 1))
+            .map_err(|refused| diagnostic::error(None, refused.to_string()))
+    })
+}
+
+fn replace(
+    module: &Module,
+    runs: Vec<Run>,
+    lower: impl Fn(&Dag) -> Result<Lowered, Failed>,
+) -> Result<(), Failed> {
     let taken = module.symbols();
     let mut names = (0..)
         .map(|number| format!("hopt_operator_{number}"))
         .filter(|name| !taken.contains_key(name));
-    for (run, name) in runs(module, options.schedule.is_some()).into_iter().zip(&mut names) {
+    for (run, name) in runs.into_iter().zip(&mut names) {
         let last = run.ops[run.ops.len() - 1];
         let mut ancestors = std::iter::successors(Some(last), |op| op.parent_operation());
         let Some(function) = ancestors.find(|op| op.is("func.func")) else { continue };
-        super::define(
-            Builder::before(function),
-            &name,
-            &super::choose(&run.dag, machine, options)?.kernel,
-        );
+        super::define(Builder::before(function), &name, &lower(&run.dag)?.kernel);
 
         // A kernel's outputs overlap none of its inputs.
         let (at, mut copies) = (Builder::before(last), Vec::new());

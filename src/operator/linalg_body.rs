@@ -34,8 +34,7 @@ fn vars(count: usize) -> Vec<Affine> {
 fn softmax(op: Op, run: &mut Run) -> Option<()> {
     let ([input, output], axis) =
         (op.inputs().try_into().ok()?, attribute::as_integer(op.get("dimension")?)? as usize);
-    let (element, shape) = Run::describe(output)
-        .filter(|(element, _)| [Scalar::F32, Scalar::F64].contains(element))?;
+    let (element, shape) = Run::describe(output).filter(|(element, _)| element.is_float())?;
     let (input, mut rows, mut row) = (
         run.read(input).filter(|input| run.dag[*input].element == element)?,
         shape.clone(),
@@ -52,7 +51,13 @@ fn softmax(op: Op, run: &mut Run) -> Option<()> {
         (input.at(vars(shape.len())) - most.at(row.clone())).apply(Unary::Exp),
     );
     let sum = define(run, &rows, Some((Reduction::Add, vec![length])), powers.at(term));
-    let result = define(run, &shape, None, powers.at(vars(shape.len())) / sum.at(row));
+    let share = powers.at(vars(shape.len())) / sum.at(row);
+    let result = define(
+        run,
+        &shape,
+        None,
+        if element == element.arithmetic() { share } else { share.cast(element) },
+    );
     run.write(output, result);
     Some(())
 }

@@ -6,6 +6,7 @@ pub mod linalg;
 mod linalg_body;
 
 use std::path::Path;
+use std::sync::Once;
 
 use anyhow::Result;
 use hopt_passes::ir::{Kernel, Param};
@@ -22,7 +23,7 @@ use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Builder, Module, Op, OpExt, Type, Value, arguments, attribute};
 use crate::pipeline::{self, Options, Own, Step, deadline};
 use crate::source::Source;
-use crate::tune::Workload;
+use crate::tune::{Record, Workload};
 
 pub use compiled::{Bound, Compiled, random_inputs};
 
@@ -77,7 +78,13 @@ impl Printing {
 pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
     let outcome = deadline::within(|| Ok(schedule::lower(dag, schedule, target)));
     let step = schedule.steps.len().saturating_sub(1);
-    outcome.unwrap_or_else(|refusal| Err(Refused { step, text: "the schedule".into(), refusal }))
+    outcome.unwrap_or_else(|refusal| {
+        Err(Refused {
+            step,
+            text: schedule.steps.last().map_or(String::new(), ToString::to_string),
+            refusal,
+        })
+    })
 }
 
 /// The first of the model's schedules that lowers.
@@ -89,16 +96,27 @@ pub fn by_default(dag: &Dag, target: &Target<'_>) -> Result<(Schedule, Lowered),
     first.or_else(|refused| attempts.find(Result::is_ok).unwrap_or(Err(refused)))
 }
 
+/// The log's best for an expression. The first that the log does not know gets a warning.
+pub fn tuned<'a>(dag: &Dag, machine: &Machine, options: &'a Options) -> Option<&'a Record> {
+    static WARNING: Once = Once::new();
+    let (key, log) = (Workload::Expression(dag.clone()).key(), &options.log);
+    if log.has_target(machine, options.threads) && log.of(&key, machine, options.threads).is_empty()
+    {
+        WARNING.call_once(|| warn(None, "the log has no record of some kernels, which get their defaults; their shapes, names or passes differ from those tuned".into()));
+    }
+    log.best(&key, machine, options.threads)
+}
+
+fn warn(position: Option<Position>, message: String) {
+    diagnostic::report(Diagnostic::new(Severity::Warning, position, message));
+}
+
 /// Lowers by the user's schedule, or else the log's best, or else the default.
 pub fn choose(dag: &Dag, machine: &Machine, options: &Options) -> Result<Lowered, Failed> {
     let (target, printing) = (Target::new(*machine, options.threads), options.printing);
     printing.expression.then(|| output::note(&dag.to_string()));
-    let warn = |position, message| {
-        diagnostic::report(Diagnostic::new(Severity::Warning, position, message))
-    };
     let tuned = || {
-        let record =
-            options.log.best(&Workload::Expression(dag.clone()).key(), machine, options.threads)?;
+        let record = tuned(dag, machine, options)?;
         let replay = || -> Result<_> {
             let schedule: Schedule = record.schedule.parse()?;
             Ok((schedule.clone(), lower(dag, &schedule, &target)?))
@@ -128,7 +146,7 @@ pub fn choose(dag: &Dag, machine: &Machine, options: &Options) -> Result<Lowered
             .map_or_else(|| by_default(dag, &target), Ok)
             .map_err(|refused| diagnostic::error(None, refused.to_string()))?,
     };
-    printing.schedule.then(|| output::note(&schedule.to_string()));
+    (printing.schedule || options.is_explaining).then(|| output::note(&schedule.to_string()));
     if let Some(steps) = printing.ir_after {
         let partial = lower(dag, &schedule.prefix(steps), &target)
             .map_err(|refused| diagnostic::error(None, refused.to_string()))?;

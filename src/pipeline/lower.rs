@@ -59,6 +59,7 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     super::bufferize(module)?;
+    crate::operator::linalg::expand_softmax(module, machine)?;
     hop::outline::run(module, machine, &|_, _| Ok(()))?;
     target::record(module, machine);
     signature::record(module);

@@ -120,6 +120,10 @@ impl Log {
         self.records.iter().filter(is_own).collect()
     }
 
+    pub fn has_target(&self, machine: &Machine, threads: i64) -> bool {
+        self.records.iter().any(|record| record.cpu == machine.name && record.threads == threads)
+    }
+
     /// The record to compile with, unless the default is as good.
     pub fn best(&self, workload: &str, machine: &Machine, threads: i64) -> Option<&Record> {
         best_of(&self.of(workload, machine, threads))

@@ -50,6 +50,8 @@ pub struct Search {
     optima: Option<Vec<Candidate>>,
     /// Why the last invalid configuration was so.
     pub complaint: Option<String>,
+    /// Whether any was valid.
+    pub has_valid: bool,
 }
 
 impl Search {
@@ -74,6 +76,7 @@ impl Search {
             cursor,
             optima: None,
             complaint: None,
+            has_valid: false,
         }
     }
 
@@ -102,6 +105,7 @@ impl Search {
             .candidate(&filled, &self.machine, self.threads)
             .map_err(|reason| self.complaint = Some(reason))
             .ok()?;
+        self.has_valid = true;
         Some(Candidate { text, estimate, config: Some((number, config)) })
     }
 

@@ -151,7 +151,9 @@ impl Session<'_> {
             .filter(|_| failures > 0)
             .or(task.search.complaint.as_ref());
         if let Some(reason) = reason.filter(|_| {
-            is_exhausted && self.tasks.len() == 1 && !task.records.iter().any(has_tried)
+            is_exhausted
+                && self.tasks.len() == 1
+                && !(task.search.has_valid && task.records.iter().any(has_tried))
         }) {
             bail!(
                 "{}: every candidate that was sampled is invalid; of the last, {reason}",

@@ -89,6 +89,14 @@ impl Writer<'_> {
             }
             Expr::Binary(kind, pair) => {
                 let [a, b] = [0, 1].map(|side| self.value(&pair[side], element, out));
+                if let (Binary::Pow, Expr::Constant(exponent)) = (kind, &pair[1])
+                    && [2.0, 3.0, 4.0].contains(&exponent.get())
+                {
+                    let times = |power, _| {
+                        self.kernel.define(out, element, Op::Binary(Binary::Mul, power, a))
+                    };
+                    return (1..exponent.get() as i64).fold(a, times);
+                }
                 if *kind == Binary::Div && !element.is_float() {
                     return self.divide(a, b, out);
                 }

@@ -9,6 +9,9 @@ use crate::ir::{Affine, Var};
 use crate::te::{Expr, TensorId, interval};
 use crate::{Refusal, ceil_div};
 
+/// The most copies that unrolling may make of one formula.
+const MAX_COPIES: i64 = 1024;
+
 /// A loop that runs from 0, and is cut short where its stage's constraints say so.
 #[derive(Clone, Debug)]
 pub struct Level {
@@ -171,6 +174,14 @@ impl Nests {
             }
         };
         let loops: Vec<Level> = stage.order.iter().map(&mut level).collect();
+        let copies =
+            around.iter().chain(&loops).map(|level| level.unroll).fold(1, i64::saturating_mul);
+        if copies > MAX_COPIES {
+            return Err(Refusal::Limit(format!(
+                "{} would be unrolled past the limit of {MAX_COPIES} copies",
+                tensor.name
+            )));
+        }
         let (values, mut constraints) = self.values(stage, &loops, &extents);
         let point: Vec<Affine> =
             spans.iter().zip(&values).map(|((corner, ..), value)| corner + value).collect();

@@ -8,6 +8,9 @@ use crate::te::Dag;
 /// How many of the starting points go on after one round.
 const FINALISTS: usize = 3;
 const MAX_ROUNDS: usize = 4;
+/// The lines of schedules that one descent prices. That takes about two seconds, and only a DAG of
+/// many stages needs more.
+const MAX_LINES: usize = 1_000_000;
 /// A change has to gain this share, so that knobs without effect stay where they start.
 const MIN_GAIN: f64 = 5e-4;
 
@@ -16,12 +19,14 @@ fn round(
     template: &Template,
     point: &mut (f64, Config),
     cost: &impl Fn(&Template, &Config) -> f64,
+    lines_left: &mut usize,
 ) -> bool {
     let before = point.0;
     for (at, knob) in template.knobs.iter().enumerate() {
         let (mut trial, current) = (point.1.clone(), point.1[at]);
         for choice in (0..knob.choices.len()).filter(|choice| *choice != current) {
-            trial[at] = choice;
+            let Some(left) = lines_left.checked_sub(template.lines.len()) else { return false };
+            (trial[at], *lines_left) = (choice, left);
             let price = cost(template, &trial);
             if price < point.0 * (1.0 - MIN_GAIN) {
                 *point = (price, trial.clone());
@@ -37,7 +42,7 @@ pub fn descend(
     templates: &[Template],
     cost: impl Fn(&Template, &Config) -> f64,
 ) -> Vec<(f64, usize, Config)> {
-    let mut points = Vec::new();
+    let (mut points, mut lines_left) = (Vec::new(), MAX_LINES);
     for (number, template) in templates.iter().enumerate() {
         for start in template.starts() {
             points.push((number, (cost(template, &start), start)));
@@ -49,10 +54,12 @@ pub fn descend(
     points
         .iter_mut()
         .take(4 * FINALISTS)
-        .for_each(|(number, point)| _ = round(&templates[*number], point, &cost));
+        .for_each(|(number, point)| _ = round(&templates[*number], point, &cost, &mut lines_left));
     rank(&mut points);
     for (number, point) in points.iter_mut().take(FINALISTS) {
-        (1..MAX_ROUNDS).take_while(|_| round(&templates[*number], point, &cost)).for_each(drop);
+        (1..MAX_ROUNDS)
+            .take_while(|_| round(&templates[*number], point, &cost, &mut lines_left))
+            .for_each(drop);
     }
     rank(&mut points);
     points

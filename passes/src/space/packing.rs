@@ -36,8 +36,9 @@ pub fn add_knobs(sketch: &mut Sketch) {
                 packed_once.push(*read);
                 continue;
             }
-            let fused =
-                places.iter().filter(|_| !is_broadcast).map(|place| format!("at {place} fused"));
+            // A first pass over a window does not see all that later ones read.
+            let may_fuse = !is_broadcast && index.iter().all(|index| index.terms().count() <= 1);
+            let fused = places.iter().filter(|_| may_fuse).map(|place| format!("at {place} fused"));
             let choices = places
                 .iter()
                 .map(|place| format!("at {place}"))

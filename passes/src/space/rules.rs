@@ -3,7 +3,7 @@
 use super::annotate::case_axis;
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
-use crate::ir::{Affine, Atom, Var};
+use crate::ir::{Affine, Atom, Reduction, Var};
 use crate::schedule::{State, Step};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -11,6 +11,9 @@ pub const RULES: [&dyn Rule; 6] = [&Inline, &Factorize, &TileAndFuse, &CacheStag
 
 /// A formula of more parts than this is not copied into its readers.
 const MAX_INLINED_PARTS: usize = 160;
+
+/// The longest sum that goes in one level.
+const MAX_TERMS: i64 = 1 << 18;
 
 /// Whether the stage reads some cell again at another point.
 fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
@@ -95,7 +98,10 @@ impl Inline {
             }
             () => readers.len() == 1 || work <= 4.0,
         };
-        is_small && is_cheap && case_axis(&dag[id]).is_none()
+        let divides = |index: &[Affine]| !index.iter().all(is_linear);
+        let would_nest = reads().any(|(_, index)| divides(index))
+            && body.reads().iter().any(|(_, index)| divides(index));
+        is_small && is_cheap && !would_nest && case_axis(&dag[id]).is_none()
     }
 }
 
@@ -118,7 +124,8 @@ impl Rule for Inline {
     }
 }
 
-/// Where the result is too small to fill the vectors or the threads, the reduction has to.
+/// Where the result is too small to fill the vectors or the threads, the reduction has to. A very
+/// long sum also goes in two levels, since one would lose its later terms to rounding.
 struct Factorize;
 
 impl Rule for Factorize {
@@ -131,16 +138,8 @@ impl Rule for Factorize {
         let extents = tensor.extents();
         let long =
             || (tensor.shape.len()..extents.len()).filter(|axis| extents[*axis] >= 16 * lanes);
-        if tensor.cells() >= lanes * sketch.threads {
-            return Outcome::Pass;
-        }
-        let factorized = |(axis, is_outer): (usize, bool)| {
+        let factorized = |axis: usize, is_outer: bool, choices: [i64; 3]| {
             let (mut next, axis) = (sketch.clone(), sketch.state.compute(id).axes[axis].clone());
-            let choices = if is_outer {
-                [1, 2, 4].map(|each| each * sketch.threads)
-            } else {
-                [4, 8, 2].map(|vectors| vectors * lanes)
-            };
             let parts = next.template.choice(&format!("{stage}_parts"), choices, &[0]);
             let line =
                 format!("rfactor {stage} {axis} {parts}{}", if is_outer { " outer" } else { "" });
@@ -152,16 +151,26 @@ impl Rule for Factorize {
             next.pending.pop();
             Some(next)
         };
-        let across_threads = long().next().filter(|_| sketch.threads > 1).map(|axis| (axis, true));
-        Outcome::Also(
-            long()
-                .next_back()
-                .map(|axis| (axis, false))
-                .into_iter()
-                .chain(across_threads)
-                .filter_map(factorized)
-                .collect(),
-        )
+        let terms = tensor.points() as i64 / tensor.cells();
+        if terms > MAX_TERMS && tensor.reduction() == Some(Reduction::Add) && !has_reuse(tensor) {
+            let (parts, axes) = (4 * terms / MAX_TERMS, tensor.shape.len()..extents.len());
+            let axis = axes.rev().max_by_key(|axis| extents[*axis].min(parts));
+            let choices = [1, 2, 4].map(|each| each * parts.max(sketch.threads));
+            if let Some(next) = axis.and_then(|axis| factorized(axis, true, choices)) {
+                return Outcome::Only(vec![next]);
+            }
+        }
+        if tensor.cells() >= lanes * sketch.threads {
+            return Outcome::Pass;
+        }
+        let across_lanes = long()
+            .next_back()
+            .and_then(|axis| factorized(axis, false, [4, 8, 2].map(|each| each * lanes)));
+        let across_threads = long()
+            .next()
+            .filter(|_| sketch.threads > 1)
+            .and_then(|axis| factorized(axis, true, [1, 2, 4].map(|each| each * sketch.threads)));
+        Outcome::Also(across_lanes.into_iter().chain(across_threads).collect())
     }
 }
 

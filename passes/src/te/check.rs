@@ -10,6 +10,8 @@ pub const MAX_RANK: usize = 16;
 pub const MAX_CELLS: i64 = 1 << 31;
 const MAX_POINTS: f64 = 1e15;
 const MAX_PARTS: usize = 4096;
+/// Inlining one remainder into another doubles the terms of an index.
+pub(super) const MAX_TERMS: usize = 64;
 /// Each combination of a formula's conditions gets code of its own.
 const MAX_CASES: usize = 256;
 /// This keeps a schedule's arithmetic on indices far from overflow.
@@ -29,6 +31,10 @@ impl Expr {
     pub(crate) fn check_size(&self) -> Result<(), String> {
         require(self.parts().len() <= MAX_PARTS, || {
             format!("the formula has more than the limit of {MAX_PARTS} parts")
+        })?;
+        let indices = self.reads().into_iter().flat_map(|(_, index)| index);
+        require(indices.map(interval::terms).max() <= Some(MAX_TERMS), || {
+            format!("an index has more than the limit of {MAX_TERMS} terms")
         })?;
         require(self.cases() <= MAX_CASES, || {
             format!("the formula's conditions make more than the limit of {MAX_CASES} cases")

@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::str::FromStr;
 
+use super::check::MAX_TERMS;
 use super::syntax::{Kind, Node, Parser, Token};
-use super::{Compute, Dag, Definition, Expr, MAX_CELLS, TextError, check_version};
-use crate::ir::{Affine, Atom, Binary, Comparison, Reduction, Scalar, Unary, Var};
-
-/// The most terms in an index, those under divisions included.
-const MAX_TERMS: usize = 64;
+use super::{Compute, Dag, Definition, Expr, MAX_CELLS, TextError, check_version, interval};
+use crate::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
 
 impl FromStr for Dag {
     type Err = TextError;
@@ -33,13 +31,6 @@ struct Scope<'a> {
     dag: Dag,
     sizes: HashMap<&'a str, i64>,
     axes: Vec<&'a str>,
-}
-
-fn terms(index: &Affine) -> usize {
-    index
-        .terms()
-        .map(|(atom, _)| if let Atom::Floor(inner, _) = atom { 1 + terms(inner) } else { 1 })
-        .sum()
 }
 
 impl<'a> Scope<'a> {
@@ -162,7 +153,8 @@ impl<'a> Scope<'a> {
             }
         };
         let numbers = index.terms().map(|(_, factor)| factor).chain([index.constant_term()]);
-        let is_small = numbers.map(i64::abs).max() <= Some(MAX_CELLS) && terms(&index) <= MAX_TERMS;
+        let is_small =
+            numbers.map(i64::abs).max() <= Some(MAX_CELLS) && interval::terms(&index) <= MAX_TERMS;
         is_small.then_some(index).ok_or_else(too_large)
     }
 
@@ -170,6 +162,11 @@ impl<'a> Scope<'a> {
         let Node { token, kind, operands, .. } = node;
         let binary = |kind| Ok(self.value(&operands[0])?.combine(kind, self.value(&operands[1])?));
         match (kind, token.text, operands.as_slice()) {
+            (Kind::Number, text, _)
+                if text.parse().is_ok_and(|whole: u128| whole as f64 as u128 != whole) =>
+            {
+                Err(token.error(format!("a number is held as an f64, which would round {text}")))
+            }
             (Kind::Number, text, _) => text
                 .parse::<f64>()
                 .map(Expr::from)

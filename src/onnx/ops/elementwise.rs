@@ -63,7 +63,12 @@ pub fn pow(node: &mut Context<'_, '_>) -> Result<()> {
         Some([1.0]) => x,
         Some([2.0]) => x.clone() * x,
         Some([3.0]) => x.clone() * x.clone() * x,
-        Some([0.5]) if is_float => x.apply(Unary::Sqrt),
+        Some([0.5]) if is_float => x.clone().select(
+            Comparison::Equal,
+            f64::NEG_INFINITY,
+            f64::INFINITY,
+            x.apply(Unary::Sqrt),
+        ),
         _ => convert(
             convert(x, kind, wide)
                 .combine(Binary::Pow, convert(cells[1].clone(), power.kind, wide)),
@@ -76,7 +81,6 @@ pub fn pow(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn variadic(node: &mut Context<'_, '_>) -> Result<()> {
     let (first, count) = (node.input(0)?, node.input_count());
-    ensure!(count <= 200, "it has more than the limit of 200 inputs");
     let rest: Vec<Operand> =
         (1..count).map(|at| node.required_like(at, &first)).collect::<Result<_>>()?;
     let (kind, (shape, cells)) = (first.kind, cells(&[&[first], &rest[..]].concat())?);
@@ -118,7 +122,14 @@ pub fn clip(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?;
     let (kind, rank) = (input.kind, input.rank());
     let mut formula = ordered(input.cell(rank), kind);
-    for (at, name, limit) in [(1, "min", Binary::Max), (2, "max", Binary::Min)] {
+    // A bound that is left out is the type's largest finite number.
+    let largest = match kind.storage() {
+        Scalar::F16 => Some(half::f16::MAX.into()),
+        Scalar::BF16 => Some(half::bf16::MAX.into()),
+        Scalar::F32 => Some(f32::MAX.into()),
+        element => element.is_float().then_some(f64::MAX),
+    };
+    for (at, name, limit, sign) in [(1, "min", Binary::Max, -1.0), (2, "max", Binary::Min, 1.0)] {
         let given = node.like(at, &input)?;
         ensure!(
             given.as_ref().is_none_or(|bound| bound.shape.iter().all(|size| *size == 1)),
@@ -126,7 +137,8 @@ pub fn clip(node: &mut Context<'_, '_>) -> Result<()> {
         );
         let bound = given
             .map(|bound| ordered(bound.cell(bound.rank()), kind))
-            .or(node.attribute(name).map(|bound| f64::from(bound.float).into()));
+            .or(node.attribute(name).map(|bound| f64::from(bound.float).into()))
+            .or(largest.map(|largest: f64| (sign * largest).into()));
         formula = bound.into_iter().fold(formula, |formula, bound| formula.combine(limit, bound));
     }
     node.output(0, kind, &input.shape, ordered(formula, kind))

@@ -34,6 +34,7 @@ const TABLE: &[(&str, &[(&str, Rule)])] = &[
             ("BatchNormalization", normalize::batch_norm),
             ("LayerNormalization", normalize::layer_norm),
             ("InstanceNormalization", normalize::instance_norm),
+            ("LRN", normalize::local_response),
             ("Softmax LogSoftmax", normalize::softmax),
         ],
     ),

@@ -37,7 +37,7 @@ pub fn transpose(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn concat(node: &mut Context<'_, '_>) -> Result<()> {
     let first = node.input(0)?;
-    ensure!(node.input_count() <= 200, "it has more than the limit of 200 inputs");
+
     let (rank, along) = (
         first.rank(),
         axis(node.attribute("axis").context("its axis is missing")?.integer, first.rank())?,

@@ -1,12 +1,12 @@
 //! Reductions along axes, and the normalizations that are made of them.
 
 use anyhow::{Result, ensure};
-use hopt_passes::ir::{Comparison, Reduction, Scalar, Unary, Var};
+use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
 use hopt_passes::te::Expr;
 
 use super::numbers::{convert, exact, ordered};
 use crate::npy::Kind;
-use crate::onnx::context::{Context, Operand, axes, axis, broadcast, distinct_axes};
+use crate::onnx::context::{Context, Operand, axes, axis, broadcast, distinct_axes, within_limit};
 use crate::onnx::tensors;
 
 /// Some axes of a shape. A reduction along them keeps them, with size 1.
@@ -193,6 +193,31 @@ pub fn instance_norm(node: &mut Context<'_, '_>) -> Result<()> {
     let [_, centred, factor] =
         Along::new(&input, 2..input.rank()).standardize(node, input.cell(input.rank()))?;
     node.output(0, input.kind, &input.shape, centred * factor * scale + bias)
+}
+
+pub fn local_response(node: &mut Context<'_, '_>) -> Result<()> {
+    let (input, size) =
+        (with_channels(node)?, within_limit("size", vec![node.integer("size", 0)], 1)?[0]);
+    let (rank, mut shape) = (input.rank(), input.shape.clone());
+    let at_channel = |channel: Affine| [axes(0..1), vec![channel], axes(2..rank)].concat();
+    let own = Var(1) - (size - 1) / 2;
+    let (x, inside) =
+        (input.id.at(at_channel(own.clone())), vec![Affine::from(shape[1] - 1) - &own, own]);
+    shape[1] += size - 1;
+    let squares = node.map(&shape, (x.clone() * x).where_inside(inside, 0.0))?;
+    let sum = node.reduce(
+        &input.shape,
+        Reduction::Add,
+        &[size],
+        squares.at(&at_channel(Var(1) + Var(rank as u32))),
+    )?;
+    let base = sum.cell(rank) * (node.float("alpha", 1e-4) / size as f64) + node.float("bias", 1.0);
+    node.output(
+        0,
+        input.kind,
+        &input.shape,
+        input.cell(rank) * base.combine(Binary::Pow, -node.float("beta", 0.75)),
+    )
 }
 
 /// Its DAG ends in a factor and a shift for each channel, and the result. The pass that folds it

@@ -1,6 +1,6 @@
 //! The operators that move no data: views, shapes and constants.
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data, Expr};
 
@@ -92,11 +92,19 @@ pub fn shape(node: &mut Context<'_, '_>) -> Result<()> {
 pub fn range(node: &mut Context<'_, '_>) -> Result<()> {
     let start = node.input(0)?;
     let (_, step) = (node.required_like(1, &start)?, node.required_like(2, &start)?);
-    let mut number = |at: usize| match node.constant(at)?.map(Cells::into_floats).as_deref() {
-        Some(&[only]) => Ok(only),
-        _ => bail!("its input {at} must be one number"),
+    let mut numbers = Vec::new();
+    for at in 0..3 {
+        let cells = node.constant(at)?.filter(|cells| cells.clone().into_floats().len() == 1);
+        numbers.push(cells.with_context(|| format!("its input {at} must be one number"))?);
+    }
+    let float = |at: usize| numbers[at].clone().into_floats()[0];
+    let distance = match &numbers[..] {
+        [Cells::Integers(first), Cells::Integers(end), _] => {
+            (i128::from(end[0]) - i128::from(first[0])) as f64
+        }
+        _ => float(1) - float(0),
     };
-    let count = ((number(1)? - number(0)?) / number(2)?).ceil();
+    let count = (distance / float(2)).ceil();
     ensure!(count.is_finite(), "its step is 0, or a bound is not finite");
     let steps = Expr::Index(axes(0..1).remove(0)).cast(start.kind.storage().arithmetic());
     node.output(

@@ -1,4 +1,4 @@
-// RUN: for f in layer conv pool contract in_place; do hopt run %s -e $f --verify; done
+// RUN: for f in layer conv pool contract in_place softmax long_dot; do hopt run %s -e $f --verify || exit 1; done
 // RUN: hopt-opt -hopt-operators --print-expression %s 2>&1 | FileCheck %s --implicit-check-not=linalg
 
 // A fill, a product and a ReLU become one expression.
@@ -47,5 +47,15 @@ func.func @in_place(%X: memref<9x9xf32>, %Y: memref<9x9xf32>) {
   linalg.transpose ins(%X : memref<9x9xf32>) outs(%Y : memref<9x9xf32>) permutation = [1, 0]
   linalg.add ins(%X, %Y : memref<9x9xf32>, memref<9x9xf32>) outs(%X : memref<9x9xf32>)
   linalg.exp ins(%X : memref<9x9xf32>) outs(%Y : memref<9x9xf32>)
+  return
+}
+
+func.func @softmax(%X: memref<5x9xf16>, %Y: memref<5x9xf16>) {
+  linalg.softmax dimension(0) ins(%X : memref<5x9xf16>) outs(%Y : memref<5x9xf16>)
+  return
+}
+
+func.func @long_dot(%X: memref<1000000xf32>, %Y: memref<f32>) {
+  linalg.dot ins(%X, %X : memref<1000000xf32>, memref<1000000xf32>) outs(%Y : memref<f32>)
   return
 }

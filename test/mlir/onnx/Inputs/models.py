@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import agree, assert_close, hopt, input_flags, peer, run
+from harness import Refused, agree, assert_close, hopt, input_flags, peer, run
 from networks import Builder, cnn, transformer
 
 
@@ -182,6 +182,11 @@ class Models(unittest.TestCase):
         model, feed = cnn()
         expected = peer(model, feed)
         self.saved(model, feed, save_as_external_data=True, size_threshold=0)
+        (weights,) = (
+            path for path in Path().iterdir() if path.suffix not in (".onnx", ".npy")
+        )
+        with self.assertRaisesRegex(Refused, "named for two files"):
+            hopt("run", "net.onnx", "--shape=image=1x3x23x19", "-o", weights)
         for image in (np.asfortranarray(feed["image"]), feed["image"].astype(">f4")):
             assert_close(run("net.onnx", {"image": image}), expected)
 
@@ -192,6 +197,24 @@ class Models(unittest.TestCase):
         net.input("w0", net.floats(3))
         np.testing.assert_equal(run(net.model(y), {"x": weights})[y], weights + weights)
         np.testing.assert_equal(run(net.model(y), net.feed)[y], sum(net.feed.values()))
+
+    def test_corners_of_operators(self):
+        net = Builder()
+        x = net.input("x", np.float32([-np.inf, 4, np.inf]))
+        net.Acos(x)
+        low, root = net.Clip(x, "", 3.0), net.Pow(x, 0.5)
+        count = net.Range(2**60, 2**60 + 5, 1)
+        found = run(net.model(low, root, count), net.feed)
+        np.testing.assert_equal(found[low], [np.finfo(np.float32).min, 3, 3])
+        np.testing.assert_equal(found[root], [np.inf, 2, np.inf])
+        np.testing.assert_equal(found[count], 2**60 + np.arange(5))
+
+    def test_a_chain_of_remainders(self):
+        net = Builder()
+        x = net.input("x", net.floats(8))
+        for _ in range(30):
+            x = net.Slice(net.Tile(x, [2]), [3], [len(net.nodes) // 2 + 11])
+        agree(net.model(x), net.feed)
 
     def test_softmax_goes_by_the_opset(self):
         for opset in (11, 13):
