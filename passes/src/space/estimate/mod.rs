@@ -84,6 +84,7 @@ struct Operand {
     /// How many of the loops are outside its copy, and how it is made: an index into [`COPIED`].
     copy: Option<(usize, usize)>,
     is_packed: bool,
+    is_fused: bool,
     resident: f64,
 }
 
@@ -154,6 +155,7 @@ impl Stage<'_> {
             bytes: tensor.element.bytes(),
             copy: None,
             is_packed: false,
+            is_fused: cache.is_some_and(|cache| cache.is_fused),
             resident,
         };
         operand.copy = cache.filter(|cache| cache.location != Location::Nowhere).map(|cache| {
@@ -169,9 +171,7 @@ impl Stage<'_> {
             (depth, if is_straight { usize::from(!cache.is_fused) } else { 2 })
         });
         operand.is_packed = cache.is_some();
-        if cache.is_some_and(|cache| cache.is_fused)
-            && operand.copy.is_some_and(|(_, kind)| kind == 2)
-        {
+        if operand.is_fused && operand.copy.is_some_and(|(_, kind)| kind == 2) {
             // It would gather a lane at a time.
             (operand.copy, operand.is_packed) = (operand.copy.map(|(depth, _)| (depth, 2)), false);
         }
@@ -224,7 +224,7 @@ impl Stage<'_> {
                 } else {
                     0.3 + 1.5 * (1.0 - is_long(1))
                 };
-            distant += far;
+            distant += far * (1.0 + 2.0 * (1.0 - is_long(1)));
             (0..3).for_each(|cache| lines[cache] += weight * misses[cache].lines);
         }
         let mut packing = 0.0;
@@ -238,7 +238,17 @@ impl Stage<'_> {
                 .count();
             let fetch = beyond.checked_sub(1).map_or(0.0, |at| DISTANT[at])
                 * (0.4 + 1.2 * (1.0 - (source.run / LONG_RUN).min(1.0)));
-            packing += trips(&chain[..depth]) * (source.lines * (COPIED[kind] + fetch) + 20.0);
+            // Every loop in the first pass that does not move the operand copies it again.
+            let idle = chain[depth..].iter().filter(|level| {
+                !operand.uses(level) && level.unroll < level.extent && !level.is_vectorized
+            });
+            let passes: f64 = if operand.is_fused {
+                idle.skip(1).map(|level| level.trips).product()
+            } else {
+                1.0
+            };
+            packing +=
+                trips(&chain[..depth]) * passes * (source.lines * (COPIED[kind] + fetch) + 20.0);
         }
         let bookkeeping = if is_prefetched { 1.004 } else { 1.0 };
         let alone = ((arithmetic * bookkeeping + stalls).max(lines[0] * L2_BANDWIDTH) + packing)

@@ -12,6 +12,9 @@ const LINE: f64 = CACHE_LINE as f64;
 /// The share of L1, L2 and L3 that data can count on.
 const ROOM: [f64; 3] = [0.8, 0.55, 0.5];
 
+/// How many separate runs the hardware's prefetchers follow at once.
+const STREAMS: f64 = 24.0;
+
 /// How far one step of `var` moves an index, on average.
 fn slope(index: &Affine, var: Var) -> f64 {
     let term = |(atom, factor): (&Atom, i64)| match atom {
@@ -34,6 +37,13 @@ pub struct Patch {
     pub run: f64,
     /// The bytes of L1 that it takes, where its pieces fall on few of the sets.
     crowding: f64,
+}
+
+impl Patch {
+    /// Whether its pieces are few enough for a loop around it to make longer runs of them.
+    fn is_followed(&self) -> bool {
+        self.lines * LINE <= STREAMS * self.run.max(LINE)
+    }
 }
 
 pub struct Stream {
@@ -130,7 +140,8 @@ pub fn misses(chain: &[&Level], streams: &[Stream], machine: &Machine) -> Vec<[M
                 let (kept, growth) =
                     (kept(depth + 1), (outer.lines / inner.lines).min(level.trips));
                 lines *= kept * growth + (1.0 - kept) * level.trips;
-                run = if kept > 0.5 { outer.run } else { run };
+
+                run = if kept > 0.5 && inner.is_followed() { outer.run } else { run };
             }
             let is_there = stream.resident <= room && total(0) <= room;
             misses[cache] = Misses { lines: if is_there { 0.0 } else { lines }, run };
