@@ -66,6 +66,23 @@ impl Layout {
         Layout(merged)
     }
 
+    /// Drops each leading digit that rounds its axis up, where long runs are left without it.
+    pub fn with_less_padding(mut self, extents: &[i64]) -> Layout {
+        const LONG_RUN: i64 = 512;
+        for (axis, extent) in extents.iter().enumerate() {
+            while let [outer, next, ..] = self.strides(axis)[..] {
+                let after = self.0.iter().zip(self.shape(extents)).rev();
+                let inside = after.take_while(|(digit, _)| **digit != Digit { axis, stride: next });
+                let run = inside.map(|(_, size)| size).fold(1, i64::saturating_mul);
+                if extent % outer == 0 || run < LONG_RUN {
+                    break;
+                }
+                self.0.retain(|digit| *digit != Digit { axis, stride: outer });
+            }
+        }
+        self
+    }
+
     /// The strides of `axis`'s digits, largest first.
     pub fn strides(&self, axis: usize) -> Vec<i64> {
         let digits = self.0.iter().filter(|digit| digit.axis == axis);

@@ -165,9 +165,11 @@ fn pack_once(
     cache: &Cache,
     nests: &Nests,
 ) -> Option<Layout> {
-    let layout = cache.layout.clone().or_else(|| reading_order(kernel, source, nest, None))?;
+    let extents = kernel.buffer(source).static_shape()?;
+    let derived = || Some(reading_order(kernel, source, nest, None)?.with_less_padding(&extents));
+    let layout = cache.layout.clone().or_else(derived)?;
     let buffer = &mut kernel.buffers[source.0];
-    let shape = layout.shape(&buffer.static_shape()?);
+    let shape = layout.shape(&extents);
     if shape.iter().copied().fold(1, i64::saturating_mul) > crate::te::MAX_CELLS
         || shape.len() > crate::te::MAX_RANK
     {

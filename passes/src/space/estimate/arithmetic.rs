@@ -2,6 +2,7 @@
 
 use super::{Operand, Stage};
 use crate::ceil_div;
+use crate::ir::Affine;
 use crate::schedule::Level;
 use crate::space::register_tiles::pieces;
 
@@ -77,6 +78,14 @@ impl Stage<'_> {
                 + masks;
             let held =
                 each.iter().copied().filter(|count| *count < sums).reduce(f64::min).unwrap_or(1.0);
+            // Unrolled steps of a window load the same cells, which LLVM then keeps in registers.
+            let slides = |index: &Affine| {
+                let moves = |level: &&Level| index.uses(level.var);
+                unroll > 1.0 && outside.last().is_some_and(moves) && tile.iter().any(moves)
+            };
+            let kept =
+                operands.iter().zip(&each).filter(|(operand, _)| operand.index.iter().any(slides));
+            let held = held + kept.map(|(_, count)| count).sum::<f64>();
             let spills = if run.is_empty() {
                 0.0
             } else {
@@ -119,6 +128,9 @@ impl Stage<'_> {
         }
         // Code takes time to compile, and room in the instruction caches.
         let code = 1.0 + 2e-5 * pieces.len() as f64 * features[0] * unroll;
-        (code * cycles / cells, features)
+        // In a very long block, LLVM's scheduler sometimes hoists loads until it has to spill.
+        let risk =
+            if features[0] * unroll > 4.0 * machine.isa.registers() as f64 { 1.03 } else { 1.0 };
+        (code * risk * cycles / cells, features)
     }
 }
