@@ -48,6 +48,14 @@ fn divide(index: &Affine, divisor: i64, extents: &[i64]) -> Affine {
     index.floor_div(divisor)
 }
 
+/// How many terms an index has, those under divisions included.
+pub fn terms(index: &Affine) -> usize {
+    index
+        .terms()
+        .map(|(atom, _)| if let Atom::Floor(inner, _) = atom { 1 + terms(inner) } else { 1 })
+        .sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,12 +88,4 @@ mod tests {
         }
         assert_eq!(simplify(&(Var(0) * 8 + Var(1)).modulo(8), &[5, 8]), Var(1).into());
     }
-}
-
-/// How many terms an index has, those under divisions included.
-pub fn terms(index: &Affine) -> usize {
-    index
-        .terms()
-        .map(|(atom, _)| if let Atom::Floor(inner, _) = atom { 1 + terms(inner) } else { 1 })
-        .sum()
 }
