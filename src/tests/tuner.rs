@@ -47,7 +47,22 @@ fn search(
     log: &mut LogFile,
     verdict: impl FnMut(&str) -> Result<f64, Status> + Send,
 ) -> Result<Summary, crate::Error> {
-    let budget = Budget { trials: Some(trials), time: None };
+    search_within(
+        Budget { trials: Some(trials), time: None },
+        template,
+        (strategy, seed),
+        log,
+        verdict,
+    )
+}
+
+fn search_within(
+    budget: Budget,
+    template: &str,
+    (strategy, seed): (Strategy, u64),
+    log: &mut LogFile,
+    verdict: impl FnMut(&str) -> Result<f64, Status> + Send,
+) -> Result<Summary, crate::Error> {
     let settings = Settings { machine: haswell(), threads: 1, budget, strategy, seed };
     let templates = match template {
         "" => workload().templates(&haswell(), 1, &space::RULES),
@@ -92,6 +107,25 @@ fn a_lucky_candidate_loses_its_final() {
     search(ROWS, GRID, &mut file, verdict).unwrap();
     assert!(file.log.records.iter().any(|record| record.speedup == Some(2.0)));
     assert_eq!(best(&file.log, haswell()), None);
+}
+
+#[test]
+fn finals_go_on_past_the_time_until_one_is_won() {
+    let seconds = |text: &str| match text {
+        "split C i 2\n" => 0.7,
+        "split C i 3\n" => 0.6,
+        "split C i 4\n" => 0.5,
+        _ => 1.0,
+    };
+    let mut file = LogFile::default();
+    search(ROWS, GRID, &mut file, |text| Ok(seconds(text))).unwrap();
+    file.log.records.retain(|record| !record.is_final);
+
+    let spent = Budget { trials: None, time: Some(Duration::ZERO) };
+    let unlucky = |text: &str| Ok(if text == "split C i 4\n" { 1.0 } else { seconds(text) });
+    let finals = search_within(spent, ROWS, (Strategy::Grid, 1), &mut file, unlucky).unwrap();
+    assert_eq!(best(&file.log, haswell()), Some("split C i 3\n"));
+    assert_eq!(finals.records.len(), 2);
 }
 
 #[test]

@@ -78,15 +78,14 @@ impl Session<'_> {
 
     fn each_trial(&self) -> Duration {
         let (since, before) = self.searching_since;
-        since.elapsed() / (self.curve.len() - before).max(1) as u32
+        (since.elapsed() / (self.curve.len() - before).max(1) as u32).max(Duration::from_millis(1))
     }
 
     /// The trials that are left, as far as can be told.
     fn left(&self) -> f64 {
         let Budget { trials, time } = self.settings.budget;
         let by_time = time.map(|time| {
-            time.saturating_sub(self.started.elapsed())
-                .div_duration_f64(self.each_trial().max(Duration::from_millis(1)))
+            time.saturating_sub(self.started.elapsed()).div_duration_f64(self.each_trial())
         });
         by_time
             .into_iter()
@@ -94,11 +93,14 @@ impl Session<'_> {
             .fold(f64::INFINITY, f64::min)
     }
 
-    /// Whether there is room for a trial, beside the finals that are due. Those take longer.
+    /// Whether there is room for a trial, beside the finals that are due.
     fn may_search(&self) -> bool {
-        let finals: usize = self.tasks.iter().map(|task| task.finalists().len()).sum();
-        let reserved =
-            if self.settings.budget.time.is_some() { 1.7 * finals as f64 } else { finals as f64 };
+        let trials_for_a_final = |task: &Task| match self.settings.budget.time {
+            Some(_) => 1.5 + task.final_seconds() / self.each_trial().as_secs_f64(),
+            None => 1.0,
+        };
+        let due = |task: &Task| task.finalists().len() as f64 * trials_for_a_final(task);
+        let reserved: f64 = self.tasks.iter().map(due).sum();
         self.left() >= 1.0 + reserved.min((self.curve.len() / 4) as f64)
     }
 
@@ -206,7 +208,9 @@ impl Session<'_> {
         for (rank, at, finalist) in finalists {
             let has_trial =
                 self.settings.budget.trials.is_none_or(|trials| self.curve.len() < trials);
-            if has_trial && (rank == 0 || self.left() > 0.0) {
+            // Only finals count from here on, so one unlucky race must not be the last.
+            let has_winner = rank > 0 && self.tasks[at].speedup() > 1.0;
+            if has_trial && (!has_winner || self.left() > 0.0) {
                 let record = self.tasks[at].measure_finalist(runner, &finalist)?;
                 self.record(at, record)?;
             }

@@ -141,6 +141,11 @@ impl Task {
         promising.take(MAX_FINALISTS).collect()
     }
 
+    /// How long the calls of one final take, at most.
+    pub fn final_seconds(&self) -> f64 {
+        2.0 * f64::from(FINAL_ROUNDS) * self.default_seconds.unwrap_or(0.0)
+    }
+
     /// The record has the ratio to the last rival as its speedup. The ratio to the first is returned.
     fn race(
         &self,
