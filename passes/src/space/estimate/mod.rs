@@ -236,8 +236,10 @@ impl Stage<'_> {
                 .iter()
                 .filter(|cache| operand.resident > 0.5 * cache.bytes as f64)
                 .count();
+            // Prefetches bring in a fused copy's pieces while the panel before is in use.
+            let scatter = if operand.is_fused && is_prefetched { 0.5 } else { 1.2 };
             let fetch = beyond.checked_sub(1).map_or(0.0, |at| DISTANT[at])
-                * (0.4 + 1.2 * (1.0 - (source.run / LONG_RUN).min(1.0)));
+                * (0.4 + scatter * (1.0 - (source.run / LONG_RUN).min(1.0)));
             // Every loop in the first pass that does not move the operand copies it again.
             let idle = chain[depth..].iter().filter(|level| {
                 !operand.uses(level) && level.unroll < level.extent && !level.is_vectorized
