@@ -35,6 +35,6 @@ pub struct Bench<'a> {
 
 impl Bench<'_> {
     fn machine(&self) -> Machine {
-        self.options.cpu.unwrap_or_else(crate::target::host)
+        self.options.cpu_or_host()
     }
 }

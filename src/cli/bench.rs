@@ -98,7 +98,7 @@ struct Progress(RefCell<String>);
 impl Progress {
     fn show(&self, step: &str) {
         if std::io::stderr().is_terminal() {
-            return output::note(&format!("\r\x1b[K{:.78}", step.replace(char::is_control, " ")));
+            return output::note(&format!("\r\x1b[K{:.78}", output::one_line(step)));
         }
         let race = step.split(':').next().unwrap_or(step);
         if !step.is_empty()
@@ -121,7 +121,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     flags.json.iter().chain(&flags.svg).try_for_each(|path| output::check_writable(path))?;
 
     let options = flags.target.options();
-    let machine = options.cpu.unwrap_or_else(target::host);
+    let machine = options.cpu_or_host();
     target::check_runnable(&machine)?;
     let peers = Peers::find(
         flags.peers.clone().or_else(peers::default_directory).as_deref(),

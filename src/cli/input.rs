@@ -81,7 +81,7 @@ impl ScheduleFlags {
         if let Some(path) = &self.log {
             log = Log::read(path)?;
             warn_of_damage(path, &log);
-            let (cpu, threads) = (options.cpu.unwrap_or_else(crate::target::host), options.threads);
+            let (cpu, threads) = (options.cpu_or_host(), options.threads);
             if !log.has_target(&cpu, threads) {
                 output::note(&format!(
                     "warning: '{}' has no record for {} with --threads {threads}\n",

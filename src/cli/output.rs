@@ -87,6 +87,11 @@ fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, Pa
     Ok(Some((draft, target)))
 }
 
+/// A user's text, without what could break its line or steer a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// Progress on standard error. A terminal gets one line that changes, and a log one each second.
 #[derive(Default)]
 pub struct StatusLine {
@@ -100,7 +105,7 @@ impl StatusLine {
     }
 
     pub fn show(&mut self, text: &str) {
-        let text = text.replace(char::is_control, " ");
+        let text = one_line(text);
         if std::io::stderr().is_terminal() {
             note(&format!("\r\x1b[K{text:.78}"));
         } else if self.last.is_none_or(|last| last.elapsed().as_secs() >= 1) {

@@ -152,10 +152,8 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let (options, started) = (flags.target.options(), Instant::now());
-    let (machine, time) = (
-        options.cpu.unwrap_or_else(target::host),
-        flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)),
-    );
+    let (machine, time) =
+        (options.cpu_or_host(), flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)));
     let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
     let mut settings = Settings {
         machine,
@@ -170,7 +168,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             let template = |template: &Template| {
                 format!(
                     "# {}, {:.3e} configurations\n{template}\n",
-                    request.name.replace(char::is_control, " "),
+                    output::one_line(&request.name),
                     template.size()
                 )
             };
@@ -239,7 +237,7 @@ fn report(summary: &Summary) -> String {
         "workload", "trials", "default ms", "best ms", "speedup", "GFLOPS"
     );
     for (name, operations, default, speedup, trials) in &summary.workloads {
-        let (name, best) = (name.replace(char::is_control, " "), default / speedup);
+        let (name, best) = (output::one_line(name), default / speedup);
         if *trials == 0 {
             text += &format!("{name:<40.40} {trials:>6}\n");
             continue;

@@ -1,8 +1,8 @@
 //! What an operator's rule works with: its node's inputs and attributes, and the DAG that it builds.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use hopt_passes::ir::{Affine, Reduction, Scalar, Var};
-use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId};
+use hopt_passes::ir::{Affine, Reduction, Scalar};
+use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId, axes};
 
 use super::graph::{Node, ValueId};
 use super::import::{Importer, label};
@@ -15,11 +15,6 @@ pub struct Operand {
     pub id: TensorId,
     pub kind: Kind,
     pub shape: Vec<i64>,
-}
-
-/// The indices that stand for axes `range` of a formula.
-pub fn axes(range: std::ops::Range<usize>) -> Vec<Affine> {
-    range.map(|axis| Var(axis as u32).into()).collect()
 }
 
 impl Operand {

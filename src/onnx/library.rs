@@ -147,7 +147,7 @@ fn interface(graph: &Graph, symbol: &str, workspace_bytes: i64) -> Interface {
 
 /// A library takes the kernels' object files as they are. Any other format is made of one module.
 pub fn compile(model: Model, name: &str, format: Format, options: &Options) -> Result<Code> {
-    let machine = options.cpu.unwrap_or_else(target::host);
+    let machine = options.cpu_or_host();
     let compiled = model.compile(machine, options, !format.is_library())?;
     let unit = Unit::translate(
         &operator::empty_module(),

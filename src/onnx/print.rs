@@ -2,10 +2,7 @@
 
 use super::graph::{Graph, Node, Place, ValueId};
 use super::passes::fuse;
-
-fn plain(name: &str) -> String {
-    name.replace(char::is_control, " ")
-}
+use crate::cli::output::one_line;
 
 impl Graph {
     fn ty(&self, value: ValueId) -> String {
@@ -34,7 +31,7 @@ impl Graph {
             .inputs
             .iter()
             .map(|input| {
-                format!("input {}  # {}\n", self.describe(*input), plain(&self[*input].name))
+                format!("input {}  # {}\n", self.describe(*input), one_line(&self[*input].name))
             })
             .collect();
         let operand = |value: &ValueId| {
@@ -50,13 +47,13 @@ impl Graph {
                 node.operator,
                 inputs.join(", "),
                 Graph::remarks(node),
-                plain(&node.name)
+                one_line(&node.name)
             );
         }
         text.extend(
-            self.outputs
-                .iter()
-                .map(|(name, output)| format!("output {}  # {}\n", operand(output), plain(name))),
+            self.outputs.iter().map(|(name, output)| {
+                format!("output {}  # {}\n", operand(output), one_line(name))
+            }),
         );
         text
     }
@@ -66,7 +63,7 @@ impl Graph {
             let lines: Vec<String> = lines
                 .iter()
                 .map(|line| {
-                    plain(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+                    one_line(line).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
                 })
                 .collect();
             format!("\"{}\"", lines.join("\\n"))

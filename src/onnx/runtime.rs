@@ -11,11 +11,12 @@ use hopt_passes::te::{Cells, Data};
 use super::compile::{Compiled, Flags, Model};
 use super::graph::{Graph, Place};
 use super::passes::memory::Step;
+use crate::cli::output::one_line;
 use crate::jit::{self, Routines};
 use crate::pipeline::Options;
 use crate::run::callable::{Arrays, Callable};
 use crate::run::memory::{Array, Placement};
-use crate::{npy, run, target};
+use crate::{npy, run};
 
 pub struct Session {
     graph: Graph,
@@ -54,8 +55,7 @@ fn bytes(count: i64) -> Result<Array> {
 
 impl Session {
     pub fn new(model: Model, seed: u64, options: &Options) -> Result<Session> {
-        let (machine, source) =
-            (options.cpu.unwrap_or_else(target::host), (model.path.clone(), model.flags.clone()));
+        let (machine, source) = (options.cpu_or_host(), (model.path.clone(), model.flags.clone()));
         let inputs = input_values(&model, seed)?
             .into_iter()
             .enumerate()
@@ -181,7 +181,7 @@ impl Callable for Session {
                 node.dag.as_ref().map_or(0.0, |dag| dag.operations()) / seconds / 1e9,
                 format!("{:?}", self.graph[node.outputs[0]].shape),
             );
-            let (name, share) = (node.name.replace(char::is_control, " "), 100.0 * seconds / total);
+            let (name, share) = (one_line(&node.name), 100.0 * seconds / total);
             table += &format!(
                 "{kernel:>6} {:>9.4} {share:>5.1}% {rate:>7.1}  {shape:<24} {} ({name})\n",
                 1e3 * seconds,

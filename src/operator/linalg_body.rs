@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
-use hopt_passes::te::{Compute, Expr, MAX_CELLS, TensorId};
+use hopt_passes::te::{Compute, Expr, MAX_CELLS, TensorId, axes};
 
 use super::linalg::Run;
 use crate::hop::usage;
@@ -22,13 +22,7 @@ fn define(
     reduction: Option<(Reduction, Vec<i64>)>,
     body: Expr,
 ) -> TensorId {
-    let count = shape.len() + reduction.as_ref().map_or(0, |(_, extents)| extents.len());
-    let axes = (0..count).map(|axis| format!("d{axis}")).collect();
-    run.dag.define(&run.next_name(), shape, Compute { axes, reduction, body })
-}
-
-fn vars(count: usize) -> Vec<Affine> {
-    (0..count as u32).map(|axis| Var(axis).into()).collect()
+    run.dag.define(&run.next_name(), shape, Compute::numbered(shape.len(), reduction, body))
 }
 
 fn softmax(op: Op, run: &mut Run) -> Option<()> {
@@ -38,9 +32,9 @@ fn softmax(op: Op, run: &mut Run) -> Option<()> {
     let (input, mut rows, mut row) = (
         run.read(input).filter(|input| run.dag[*input].element == element)?,
         shape.clone(),
-        vars(shape.len()),
+        axes(0..shape.len()),
     );
-    let (length, mut term) = (rows.remove(axis), vars(shape.len()));
+    let (length, mut term) = (rows.remove(axis), axes(0..shape.len()));
     row.remove(axis);
     term[axis..].rotate_right(1);
     let most = define(run, &rows, Some((Reduction::Max, vec![length])), input.at(term.clone()));
@@ -48,10 +42,10 @@ fn softmax(op: Op, run: &mut Run) -> Option<()> {
         run,
         &shape,
         None,
-        (input.at(vars(shape.len())) - most.at(row.clone())).apply(Unary::Exp),
+        (input.at(axes(0..shape.len())) - most.at(row.clone())).apply(Unary::Exp),
     );
     let sum = define(run, &rows, Some((Reduction::Add, vec![length])), powers.at(term));
-    let share = powers.at(vars(shape.len())) / sum.at(row);
+    let share = powers.at(axes(0..shape.len())) / sum.at(row);
     let result = define(
         run,
         &shape,
@@ -68,12 +62,12 @@ fn indices(op: Op) -> Option<Vec<Vec<Affine>>> {
         return op
             .inputs()
             .iter()
-            .map(|operand| Some(vars(raw::shape(operand.r#type())?.1.len())))
+            .map(|operand| Some(axes(0..raw::shape(operand.r#type())?.1.len())))
             .collect();
     }
     let index = |map| {
         raw::map_value(map)
-            .and_then(|map| affine::apply(map, &vars(map.dim_count()), MAX_CELLS).ok())
+            .and_then(|map| affine::apply(map, &axes(0..map.dim_count()), MAX_CELLS).ok())
     };
     attribute::as_array(op.get("indexing_maps").filter(|_| op.is("linalg.generic"))?)?
         .into_iter()
@@ -155,7 +149,8 @@ pub fn lift(op: Op, run: &mut Run) -> Option<()> {
                 run,
                 &shape,
                 None,
-                sum.at(vars(shape.len())).combine(kind.binary(), before.at(vars(shape.len()))),
+                sum.at(axes(0..shape.len()))
+                    .combine(kind.binary(), before.at(axes(0..shape.len()))),
             ),
         }
     };

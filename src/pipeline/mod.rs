@@ -65,6 +65,11 @@ impl Options {
         Options { cpu: Some(machine), threads, ..Options::default() }
     }
 
+    /// For work that has no module to record a CPU.
+    pub fn cpu_or_host(&self) -> Machine {
+        self.cpu.unwrap_or_else(target::host)
+    }
+
     pub fn machine(&self, module: &Module) -> Result<Machine, Failed> {
         Ok(self.cpu.or(target::recorded(module)?).unwrap_or_else(target::host))
     }

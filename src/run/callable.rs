@@ -12,7 +12,6 @@ use crate::npy::{self, Kind};
 use crate::operator::{self, Bound, Compiled};
 use crate::pipeline::{self, Options, Own, Step};
 use crate::source::Source;
-use crate::target;
 
 pub type Arrays = Vec<(String, npy::Array)>;
 
@@ -70,7 +69,7 @@ pub struct Expression {
 
 impl Expression {
     pub fn new(dag: &Dag, given: Arrays, seed: u64, options: &Options) -> Result<Expression> {
-        let machine = options.cpu.unwrap_or_else(target::host);
+        let machine = options.cpu_or_host();
         super::check_memory(dag.tensors.iter().map(|tensor| 16 * tensor.cells()).sum())?;
         let inputs = arguments(dag, given, seed)?;
         let code = Compiled::new(dag, &operator::choose(dag, &machine, options)?, &machine)?;

@@ -204,19 +204,17 @@ pub fn packing_dag(tensor: &Tensor, layout: &Layout) -> Dag {
         .at(index)
         .where_inside(inside, 0.0)
         .cast(tensor.element);
-    let axes = (0..shape.len()).map(|at| format!("d{at}")).collect();
-    let packed = dag.define("packed", &shape, Compute { axes, reduction: None, body });
+    let packed = dag.define("packed", &shape, Compute::numbered(shape.len(), None, body));
     dag.output(packed);
     dag
 }
 
 /// Asks for the first lines of what the loop reads of `source`, `distance` iterations later.
 fn prefetch(kernel: &mut Kernel, source: BufferId, var: Var, distance: i64) {
-    let within = |site: Site<'_>| site.loops.iter().position(|each| each.var == var);
     let mut reads = sites_of(kernel, source);
     reads.retain(|site| site.binds(var));
     for site in &mut reads {
-        site.loops.drain(..=within(site.clone()).unwrap_or(0));
+        site.loops.drain(..=site.loops.iter().position(|each| each.var == var).unwrap_or(0));
     }
     let Some(mut footprint) =
         Footprint::of(&reads).filter(|footprint| !footprint.extents.is_empty())

@@ -7,23 +7,16 @@ use crate::te::Definition;
 /// Gives each input of a tiled stage a knob for its packing. This waits until the stages before it
 /// are inlined, since that changes what it reads.
 pub fn add_knobs(sketch: &mut Sketch) {
-    let mut packed_once = Vec::new();
     for (id, vector, places, starts) in std::mem::take(&mut sketch.operands) {
         let (dag, stage) = (sketch.state.dag.clone(), sketch.name(id));
         let reads = dag[id].reads();
         for (at, (read, index)) in reads.iter().enumerate() {
-            let is_looked_up = sketch
-                .state
-                .order
-                .iter()
-                .any(|other| sketch.state.compute(*other).body.looks_up(*read));
             let is_repeated =
                 reads.iter().enumerate().any(|(other, (tensor, _))| other != at && tensor == read);
             if dag[*read].compute().is_some()
                 || index.is_empty()
                 || is_repeated
-                || is_looked_up
-                || packed_once.contains(read)
+                || sketch.state.looks_up(*read)
             {
                 continue;
             }
@@ -33,7 +26,6 @@ pub fn add_knobs(sketch: &mut Sketch) {
                 && sketch.state.readers(*read).len() == 1
             {
                 sketch.template.lines.push(format!("cache_read {stage} {name} once"));
-                packed_once.push(*read);
                 continue;
             }
             // A first pass over a window does not see all that later ones read.

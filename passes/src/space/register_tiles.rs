@@ -1,7 +1,8 @@
 //! The register tiles that are worth trying for a reduction.
 
+use super::annotate::moves;
 use crate::ceil_div;
-use crate::ir::{Affine, Var};
+use crate::ir::Affine;
 use crate::machine::Machine;
 use crate::te::{Tensor, TensorId};
 
@@ -44,10 +45,7 @@ pub fn best(tensor: &Tensor, vector: usize, machine: &Machine) -> Vec<Vec<i64>> 
     let reads = tensor.reads();
     let loads = |tile: &[i64]| {
         let each = |(_, index): &(TensorId, &[Affine])| {
-            (0..tile.len())
-                .filter(|axis| index.iter().any(|index| index.uses(Var(*axis as u32))))
-                .map(|axis| tile[axis])
-                .product()
+            (0..tile.len()).filter(|axis| moves(index, *axis)).map(|axis| tile[axis]).product()
         };
         reads.iter().map(each).collect::<Vec<i64>>()
     };

@@ -1,9 +1,9 @@
 //! Ansor's six rules, and the questions about accesses that decide where each applies.
 
-use super::annotate::case_axis;
+use super::annotate::{case_axis, moves};
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
-use crate::ir::{Affine, Atom, Reduction, Var};
+use crate::ir::{Affine, Atom, Reduction};
 use crate::schedule::{State, Step};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -18,8 +18,7 @@ const MAX_TERMS: i64 = 1 << 18;
 /// Whether the stage reads some cell again at another point.
 fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
     let extents = reader.extents();
-    let is_idle =
-        |axis: usize| extents[axis] > 1 && !index.iter().any(|index| index.uses(Var(axis as u32)));
+    let is_idle = |axis: usize| extents[axis] > 1 && !moves(index, axis);
     let overlaps = |index: &Affine| {
         let mut slopes: Vec<i64> = index.terms().map(|(_, slope)| slope.abs()).collect();
         slopes.sort_unstable();
@@ -30,12 +29,10 @@ fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
 
 /// Whether it is a reduction with an operand that stays the same along some axis of the result.
 pub fn has_reuse(tensor: &Tensor) -> bool {
-    let is_idle =
-        |index: &[Affine], axis: usize| !index.iter().any(|index| index.uses(Var(axis as u32)));
     let (rank, extents) = (tensor.shape.len(), tensor.extents());
     let is_reused = |(_, index): &(TensorId, &[Affine])| {
-        (0..rank).any(|axis| extents[axis] > 1 && is_idle(index, axis))
-            && (rank..extents.len()).any(|axis| extents[axis] > 1 && !is_idle(index, axis))
+        (0..rank).any(|axis| extents[axis] > 1 && !moves(index, axis))
+            && (rank..extents.len()).any(|axis| extents[axis] > 1 && moves(index, axis))
     };
     tensor.reads().iter().any(is_reused)
 }

@@ -3,10 +3,9 @@
 //! The innermost level is the register tile. No tile has to divide its extent, the order within
 //! each level is a knob, and so is the level at which each operand is packed.
 
-use super::annotate::{Stride, stride};
+use super::annotate::{Stride, moves, stride};
 use super::{NONE, Sketch, register_tiles};
 use crate::ceil_div;
-use crate::ir::{Affine, Var};
 use crate::te::{Tensor, TensorId};
 
 /// Levels of the result (S) and of the reduction (R), from the outside in.
@@ -43,12 +42,7 @@ pub fn derive(
         })
     };
     let long = || (0..tensor.shape.len()).rev().filter(|axis| tensor.shape[*axis] > 1);
-    let is_batch = |axis: &usize| {
-        tensor
-            .reads()
-            .iter()
-            .all(|(_, index)| index.iter().any(|index| index.uses(Var(*axis as u32))))
-    };
+    let is_batch = |axis: &usize| tensor.reads().iter().all(|(_, index)| moves(index, *axis));
     let last = long().next().filter(is_loadable);
     // Across the result's rows, vectors cost a transposition. That pays where the rows are awkward.
     let is_served = last.is_some_and(|last| {
@@ -122,8 +116,6 @@ impl Tiler<'_> {
 
     /// Whether the operand that the vectors are loaded from moves along the axis.
     fn moves_vectors(&self, axis: usize) -> bool {
-        let moves =
-            |index: &[Affine], axis: usize| index.iter().any(|index| index.uses(Var(axis as u32)));
         self.tensor.reads().iter().any(|(_, index)| moves(index, self.vector) && moves(index, axis))
     }
 

@@ -1,6 +1,6 @@
 //! The tensors of an operator, and the builder that adds them.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use super::Expr;
 use crate::ir::{Affine, Reduction, Scalar, Var};
@@ -42,6 +42,19 @@ pub struct Compute {
     pub body: Expr,
 }
 
+impl Compute {
+    /// For a tensor of `rank` axes. Those, and the reduction's, are named by their numbers.
+    pub fn numbered(rank: usize, reduction: Option<(Reduction, Vec<i64>)>, body: Expr) -> Compute {
+        let count = rank + reduction.as_ref().map_or(0, |(_, extents)| extents.len());
+        Compute { axes: (0..count).map(|axis| format!("d{axis}")).collect(), reduction, body }
+    }
+}
+
+/// The indices that stand for axes `range` of a formula.
+pub fn axes(range: Range<usize>) -> Vec<Affine> {
+    range.map(|axis| Var(axis as u32).into()).collect()
+}
+
 impl Tensor {
     pub fn compute(&self) -> Option<&Compute> {
         if let Definition::Computed(compute) = &self.definition { Some(compute) } else { None }
@@ -80,7 +93,7 @@ impl Tensor {
 
     /// The index at which each axis stands for itself.
     pub fn identity(&self) -> Vec<Affine> {
-        (0..self.shape.len() as u32).map(|axis| Var(axis).into()).collect()
+        axes(0..self.shape.len())
     }
 
     /// Whether `index` is that, but for the axes that have only one cell.

@@ -14,7 +14,7 @@ mod print;
 mod syntax;
 
 pub use check::{MAX_CELLS, MAX_RANK, MAX_TENSORS};
-pub use dag::{Compute, Dag, Definition, Tensor, TensorId};
+pub use dag::{Compute, Dag, Definition, Tensor, TensorId, axes};
 pub use data::{Cells, Data};
 pub use evaluate::evaluate;
 pub use expr::Expr;

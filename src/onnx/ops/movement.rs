@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Affine, Comparison, Scalar, Var};
-use hopt_passes::te::{Cells, Expr, MAX_CELLS};
+use hopt_passes::te::{Cells, Expr, MAX_CELLS, axes};
 
 use crate::npy::Kind;
-use crate::onnx::context::{Context, Operand, axes, axis, broadcast, distinct_axes, within_limit};
+use crate::onnx::context::{Context, Operand, axis, broadcast, distinct_axes, within_limit};
 use crate::onnx::tensors;
 
 /// The formula's own index, but for one axis.

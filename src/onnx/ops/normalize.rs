@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
-use hopt_passes::te::Expr;
+use hopt_passes::te::{Expr, axes};
 
 use super::numbers::{convert, exact, ordered};
 use crate::npy::Kind;
-use crate::onnx::context::{Context, Operand, axes, axis, broadcast, distinct_axes, within_limit};
+use crate::onnx::context::{Context, Operand, axis, broadcast, distinct_axes, within_limit};
 use crate::onnx::tensors;
 
 /// Some axes of a shape. A reduction along them keeps them, with size 1.

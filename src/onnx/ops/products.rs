@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use hopt_passes::ir::{Affine, Reduction};
-use hopt_passes::te::Expr;
+use hopt_passes::te::{Expr, axes};
 
-use crate::onnx::context::{Context, axes, broadcast};
+use crate::onnx::context::{Context, broadcast};
 
 /// From opset 29 on, A may have any number of leading axes.
 pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {

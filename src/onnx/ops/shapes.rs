@@ -2,10 +2,10 @@
 
 use anyhow::{Context as _, Result, ensure};
 use hopt_passes::ir::Scalar;
-use hopt_passes::te::{Cells, Data, Expr};
+use hopt_passes::te::{Cells, Data, Expr, axes};
 
 use crate::npy::{Array, Kind};
-use crate::onnx::context::{Context, axes, axis, distinct_axes};
+use crate::onnx::context::{Context, axis, distinct_axes};
 use crate::onnx::tensors;
 
 pub fn reshape(node: &mut Context<'_, '_>) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Affine, Comparison, Reduction, Scalar, Var};
-use hopt_passes::te::{Cells, Data, Expr};
+use hopt_passes::te::{Cells, Data, Expr, axes};
 
 use super::numbers::ordered;
 use crate::npy::Kind;
-use crate::onnx::context::{Context, Operand, axes, within_limit};
+use crate::onnx::context::{Context, Operand, within_limit};
 use crate::onnx::tensors;
 
 /// One spatial axis.

@@ -9,9 +9,8 @@ use std::collections::HashMap;
 use hopt_passes::ir::{Affine, Atom, Scalar, Var};
 use hopt_passes::machine::Machine;
 use hopt_passes::space::has_reuse;
-use hopt_passes::te::{Compute, Dag, Definition, Expr, Tensor, interval};
+use hopt_passes::te::{Compute, Dag, Definition, Expr, Tensor, axes, interval};
 
-use crate::onnx::context::axes;
 use crate::onnx::graph::{Graph, Node, ValueId};
 
 fn blocked_shape(shape: &[i64], block: i64) -> Vec<i64> {
@@ -118,8 +117,7 @@ fn unblock(graph: &Graph, blocked: ValueId, plain: ValueId, block: i64) -> Node 
     let source = dag.input("in0", value.kind.storage(), &graph[blocked].shape);
     let body =
         source.at(blocked_index(&axes(0..value.shape.len()), block)).cast(value.kind.storage());
-    let axes = (0..value.shape.len()).map(|axis| format!("d{axis}")).collect();
-    let copy = dag.define("t0", &value.shape, Compute { axes, reduction: None, body });
+    let copy = dag.define("t0", &value.shape, Compute::numbered(value.shape.len(), None, body));
     dag.output(copy);
     Node::computing(&value.name, "Unblock", vec![blocked], vec![plain], dag)
 }

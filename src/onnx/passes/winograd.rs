@@ -4,10 +4,11 @@
 //! convolution becomes a transform of the input, a batch of products, and a transform back.
 
 use hopt_passes::ir::{Affine, Reduction, Scalar, Var};
-use hopt_passes::te::{self, Cells, Compute, Dag, Data, Definition, Expr, TensorId, interval};
+use hopt_passes::te::{
+    self, Cells, Compute, Dag, Data, Definition, Expr, TensorId, axes, interval,
+};
 
 use crate::npy::Kind;
-use crate::onnx::context::axes;
 use crate::onnx::graph::{Graph, Node};
 
 /// For tiles of 4x4 and of 2x2. The first points round less than the usual 0, 1, -1, 2 and -2.
@@ -55,9 +56,8 @@ impl Scheme {
 }
 
 fn define(dag: &mut Dag, name: &str, shape: &[i64], terms: &[i64], body: Expr) -> TensorId {
-    let axes = (0..shape.len() + terms.len()).map(|axis| format!("d{axis}")).collect();
     let reduction = (!terms.is_empty()).then(|| (Reduction::Add, terms.into()));
-    dag.define(name, shape, Compute { axes, reduction, body })
+    dag.define(name, shape, Compute::numbered(shape.len(), reduction, body))
 }
 
 /// Multiplies by a matrix, whose row `axis` chooses. `cell` gives the operand for a column.

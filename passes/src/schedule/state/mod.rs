@@ -174,6 +174,11 @@ impl State {
         self.order.iter().copied().filter(reads).collect()
     }
 
+    /// Whether any stage indexes a tensor by values.
+    pub fn looks_up(&self, tensor: TensorId) -> bool {
+        self.order.iter().any(|id| self.compute(*id).body.looks_up(tensor))
+    }
+
     /// The names of a stage's loops, from the outside in.
     pub fn loops(&self, stage: TensorId) -> Vec<&str> {
         self.stages[stage.0].names()
@@ -406,7 +411,7 @@ impl State {
                 shape.len()
             ));
         }
-        if self.order.iter().any(|id| self.compute(*id).body.looks_up(tensor)) {
+        if self.looks_up(tensor) {
             return Err(Refusal::Unsupported(format!("{name} is indexed by values")));
         }
         let own = self.find(stage)?;

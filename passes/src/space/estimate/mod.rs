@@ -173,7 +173,7 @@ impl Stage<'_> {
         operand.is_packed = cache.is_some();
         if operand.is_fused && operand.copy.is_some_and(|(_, kind)| kind == 2) {
             // It would gather a lane at a time.
-            (operand.copy, operand.is_packed) = (operand.copy.map(|(depth, _)| (depth, 2)), false);
+            operand.is_packed = false;
         }
         operand
     }
