@@ -10,7 +10,7 @@
 //! ```
 //!
 //! This crate has all that touches MLIR, LLVM, files or the terminal. The optimizer is
-//! [`hopt_passes`].
+//! [`hopt_passes`], which is internal but for what is exported here.
 
 #![deny(unsafe_code)]
 

@@ -1,5 +1,8 @@
 //! hopt's optimizer, free of MLIR.
 //!
+//! **This crate is internal to hopt, and may change in any release.** Depend on `hopt`, which
+//! exports the parts that are promised to stay.
+//!
 //! - [`ir`] is a small loop IR, and [`interpret`] gives it a meaning.
 //! - [`analysis`] answers questions about a nest, through [`isl`].
 //! - [`primitives`] are checked rewrites. They know loops and accesses, not matmul.
