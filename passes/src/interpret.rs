@@ -225,6 +225,7 @@ impl State<'_> {
                 let pairs = self.get(*a)?.into_iter().zip(self.get(*b)?);
                 pairs.map(|(a, b)| kind.apply(a, b)).collect()
             }
+            Op::FusableMul(a, b) => self.evaluate(&Op::Binary(Binary::Mul, *a, *b), width)?,
             Op::Lookup { access, axis, position } => {
                 let (mut access, last) =
                     (access.clone(), self.memory[access.buffer.0].shape[*axis] - 1);

@@ -1,6 +1,6 @@
 //! From the loop IR to affine, arith and vector ops: control flow and arithmetic.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hopt_passes::ir::{
     self, Affine, Binary, Branch, BufferId, Kernel, Loop, Param, Reduction, Stmt, Unary, Var, visit,
@@ -36,6 +36,12 @@ pub(super) fn reduction_kind(kind: Reduction, is_float: bool) -> Attribute {
     attribute::parse(&format!("#vector.kind<{}>", names[kind as usize][usize::from(!is_float)]))
 }
 
+/// Lets LLVM make an FMA of a product and a sum that both have it. No other op may, since two copies
+/// of one formula could then round differently.
+pub(super) fn contract() -> Attribute {
+    attribute::parse("#arith.fastmath<contract>")
+}
+
 /// Makes `kernel` the body of `function`, whose parameters are the kernel's.
 pub fn emit(function: Op, kernel: &Kernel) {
     let entry = function.entry(0).expect("a kernel has a body");
@@ -49,7 +55,7 @@ pub fn emit(function: Op, kernel: &Kernel) {
         values: HashMap::new(),
         loops: Vec::new(),
         fused: fusable_products(&kernel.body),
-        contract: attribute::parse("#arith.fastmath<contract>"),
+        unrounded: unrounded_terms(&kernel.body),
     };
     for (param, value) in kernel.params.iter().zip(arguments(entry)) {
         match *param {
@@ -64,7 +70,20 @@ pub fn emit(function: Op, kernel: &Kernel) {
     at.op("func.return", &[]).finish();
 }
 
-/// The vector products whose one use is to be added, in their own block. Each becomes an FMA.
+/// The terms of sums that need not be rounded, with or without a mask.
+fn unrounded_terms(body: &[Stmt]) -> HashSet<ir::Value> {
+    let mut terms = HashSet::new();
+    visit(body, &mut |stmt| match stmt {
+        Stmt::Let(value, ir::Op::FusableMul(..)) => _ = terms.insert(*value),
+        Stmt::Let(value, ir::Op::Select { first, .. }) if terms.contains(first) => {
+            terms.insert(*value);
+        }
+        _ => {}
+    });
+    terms
+}
+
+/// The vector terms whose one use is to be added, in their own block. Each becomes an FMA.
 fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, [ir::Value; 2]> {
     let mut uses: HashMap<ir::Value, usize> = HashMap::new();
     let mut blocks = vec![body];
@@ -77,7 +96,7 @@ fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, [ir::Value; 2]> {
         let mut products = HashMap::new();
         for stmt in block {
             match stmt {
-                Stmt::Let(value, ir::Op::Binary(Binary::Mul, a, b))
+                Stmt::Let(value, ir::Op::FusableMul(a, b))
                     if value.ty.is_vector()
                         && value.ty.element.is_float()
                         && uses.get(value) == Some(&1) =>
@@ -104,7 +123,7 @@ pub(super) struct Emitter<'a> {
     /// The loops around the insertion point, from the outside in.
     loops: Vec<Var>,
     fused: HashMap<ir::Value, [ir::Value; 2]>,
-    contract: Attribute,
+    unrounded: HashSet<ir::Value>,
 }
 
 impl Emitter<'_> {
@@ -263,7 +282,10 @@ impl Emitter<'_> {
             Binary::Max | Binary::Min => {
                 op.with("fastmath", attribute::parse("#arith.fastmath<nsz>")).value(ty)
             }
-            _ => op.with("fastmath", self.contract).value(ty),
+            Binary::Add if self.unrounded.contains(&right) => {
+                op.with("fastmath", contract()).value(ty)
+            }
+            _ => op.value(ty),
         }
     }
 
@@ -273,6 +295,11 @@ impl Emitter<'_> {
             ir::Op::Constant(number) => at.constant(ty, number.get()),
             ir::Op::Load(access) => self.load(at, access),
             ir::Op::Binary(kind, a, b) => self.binary(at, *kind, self.values[a], *b),
+            ir::Op::FusableMul(a, b) if is_float => at
+                .op("arith.mulf", &[self.values[a], self.values[b]])
+                .with("fastmath", contract())
+                .value(ty),
+            ir::Op::FusableMul(a, b) => self.binary(at, Binary::Mul, self.values[a], *b),
             ir::Op::Widen(a) => at
                 .op(if is_float { "arith.extf" } else { "arith.extsi" }, &[self.values[a]])
                 .value(ty),

@@ -11,7 +11,7 @@ use hopt_passes::ir::{
 use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
-use super::emit::{BINARY_OPS, PREDICATES, reduction_kind, unary_op};
+use super::emit::{BINARY_OPS, PREDICATES, contract, reduction_kind, unary_op};
 use super::{NAME, PACK, ROLE, UNROLL, VECTORIZE};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
@@ -267,12 +267,13 @@ impl Lifter {
                 ir::Op::Broadcast(input(0).filter(|value| !value.ty.is_vector())?)
             }
             "vector.fma" => {
-                let product = self.kernel.define(
-                    out,
-                    input(0)?.ty,
-                    ir::Op::Binary(Binary::Mul, input(0)?, input(1)?),
-                );
+                let product =
+                    self.kernel.define(out, input(0)?.ty, ir::Op::FusableMul(input(0)?, input(1)?));
                 ir::Op::Binary(Binary::Add, input(2)?, product)
+            }
+            "arith.muli" => ir::Op::FusableMul(input(0)?, input(1)?),
+            "arith.mulf" if op.get("fastmath") == Some(contract()) => {
+                ir::Op::FusableMul(input(0)?, input(1)?)
             }
             "vector.reduction" if inputs.len() == 1 => {
                 let is_float = input(0)?.ty.element.is_float();

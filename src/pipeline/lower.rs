@@ -67,6 +67,9 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let kernels = kernel::all(module);
     kernels.iter().copied().for_each(move_small_buffers_to_stack);
     kernels.iter().copied().for_each(super::math::expand);
+    if machine.isa == Isa::Sse2 {
+        kernels.iter().copied().for_each(super::math::split_fmas);
+    }
     let may_run_backward: HashSet<_> = (kernels.iter())
         .filter(|function| negative_strides::may_occur_in(**function))
         .map(|function| function.string("sym_name"))

@@ -1,7 +1,8 @@
 //! Expands a kernel's math functions of `f32`, and its narrowing to 16-bit floats, into arithmetic.
 //!
 //! LLVM would call libm for one lane at a time, and for narrowing a routine that libc lacks. The
-//! functions are within 1e-6 of the true value, relatively, and `pow` within that times its logarithm.
+//! functions are within 1e-6 of the true value, relatively. Each FMA is explicit, so that a function
+//! gives the same bits wherever it is inlined, on scalars and on vectors.
 
 use std::f64::consts::{LN_2, LOG2_E};
 use std::ops::{Add, Div, Mul, Sub};
@@ -9,17 +10,18 @@ use std::ops::{Add, Div, Mul, Sub};
 use hopt_passes::ir::Scalar;
 
 use crate::mlir::types::{self, with_element};
-use crate::mlir::{Builder, Op, OpExt, Type, Value, ValueLike, attribute, raw};
+use crate::mlir::{Builder, Op, OpExt, Type, Value, ValueLike, raw};
 
-/// `x P(x^2) / Q(x^2)`, fitted for the least relative error up to where the function rounds to 1.
+/// `x P(x^2) / Q(x^2)`, fitted for the least relative error.
 struct Sigmoid {
+    /// A little short of where the function rounds to 1.
     limit: f64,
     numerator: &'static [f64],
     denominator: &'static [f64],
 }
 
 const ERF: Sigmoid = Sigmoid {
-    limit: 4.0,
+    limit: 3.9,
     numerator: &[
         1.12837914,
         0.193545497,
@@ -44,7 +46,7 @@ const AT_LEAST: i64 = 3;
 const LESS: i64 = 4;
 const IS_NAN: i64 = 14;
 
-/// A scalar or a vector of `f32` or `i32`, and where to put the ops on it.
+/// A scalar or a vector of floats or integers, and where to put the ops on it.
 #[derive(Clone, Copy)]
 struct Lanes {
     at: Builder,
@@ -79,9 +81,7 @@ macro_rules! operators {
             type Output = Lanes;
 
             fn $method(self, other: T) -> Lanes {
-                let op = self.at.op($kind, &[self.value, other.like(self)]);
-                let op = op.with("fastmath", attribute::parse("#arith.fastmath<contract>"));
-                Lanes { value: op.value(self.value.r#type()), ..self }
+                self.with($kind, other)
             }
         }
     )*};
@@ -95,6 +95,11 @@ impl Lanes {
             value: self.at.op(kind, &[self.value, other.like(self)]).value(self.value.r#type()),
             ..self
         }
+    }
+
+    fn mul_add(self, factor: impl Operand, term: impl Operand) -> Lanes {
+        let op = self.at.op("math.fma", &[self.value, factor.like(self), term.like(self)]);
+        Lanes { value: op.value(self.value.r#type()), ..self }
     }
 
     fn into_type(self, kind: &str, element: Type) -> Lanes {
@@ -113,6 +118,10 @@ impl Lanes {
 
     fn float(self, kind: &str) -> Lanes {
         self.into_type(kind, types::scalar(Scalar::F32))
+    }
+
+    fn double(self, kind: &str) -> Lanes {
+        self.into_type(kind, types::scalar(Scalar::F64))
     }
 
     fn is(self, predicate: i64, other: impl Operand) -> Value {
@@ -140,7 +149,7 @@ impl Lanes {
         let (highest, rest) = coefficients.split_last().expect("it has a coefficient");
         rest.iter()
             .rev()
-            .fold(Lanes { value: highest.like(self), ..self }, |sum, next| sum * self + *next)
+            .fold(Lanes { value: highest.like(self), ..self }, |sum, next| sum.mul_add(self, *next))
     }
 
     /// `2^n e^r`. Results under 2e-38 are zero, since subnormals are slow.
@@ -149,9 +158,9 @@ impl Lanes {
         const ROUNDER: f64 = 12_582_912.0;
         const LN_2_HIGH: f64 = 355.0 / 512.0;
         let x = self.clamp(-87.3, 89.0);
-        let rounded = x * LOG2_E + ROUNDER;
+        let rounded = x.mul_add(LOG2_E, ROUNDER);
         let n = rounded - ROUNDER;
-        let r = x - n * LN_2_HIGH - n * (LN_2 - LN_2_HIGH);
+        let r = n.mul_add(LN_2_HIGH - LN_2, n.mul_add(-LN_2_HIGH, x));
         // The scale is halved, so that 2^128 has an exponent too.
         let scale =
             rounded.bits().with("arith.addi", 126).with("arith.shli", 23).float("arith.bitcast");
@@ -159,8 +168,8 @@ impl Lanes {
             * scale
     }
 
-    /// `n ln 2 + 2 atanh((m - 1) / (m + 1))`, for m within a factor of the root of 2 from 1.
-    fn log(self) -> Lanes {
+    /// A positive number as `2^n m`, for m within a factor of the root of 2 from 1.
+    fn exponent_and_mantissa(self) -> (Lanes, Lanes) {
         let root_half = std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
         let is_subnormal = self.is(LESS, f64::from(f32::MIN_POSITIVE));
         let shifted =
@@ -170,26 +179,58 @@ impl Lanes {
             .with("arith.andi", 0x7f_ffff)
             .with("arith.addi", root_half)
             .float("arith.bitcast");
-        let s = (m - 1.0) / (m + 1.0);
-        let series = (s * s).polynomial(&[1.0, 3.0, 5.0, 7.0, 9.0].map(|odd| 2.0 / odd));
-        let finite = n.unless(is_subnormal, n - 24.0) * LN_2 + s * series;
-        let whole = finite
+        (n.unless(is_subnormal, n - 24.0), m)
+    }
+
+    /// `ln m = 2 atanh((m - 1) / (m + 1))`, by this many terms of the series.
+    fn log_near_one(self, terms: i32) -> Lanes {
+        let s = (self - 1.0) / (self + 1.0);
+        s * (s * s).polynomial(&Vec::from_iter((0..terms).map(|at| 2.0 / f64::from(2 * at + 1))))
+    }
+
+    /// `ordinary`, but where the logarithm of this is not finite.
+    fn or_limit_of_log(self, ordinary: Lanes) -> Lanes {
+        let whole = ordinary
             .unless(self.is(EQUAL, 0.0), f64::NEG_INFINITY)
             .unless(self.is(EQUAL, f64::INFINITY), self);
         Lanes { value: f64::NAN.like(self), ..self }.unless(self.is(AT_LEAST, 0.0), whole)
     }
 
+    fn log(self) -> Lanes {
+        let (n, m) = self.exponent_and_mantissa();
+        self.or_limit_of_log(n.mul_add(LN_2, m.log_near_one(5)))
+    }
+
+    /// Past the limit the quotient stands still and `x` grows, so the result is exactly 1.
     fn sigmoid(self, curve: &Sigmoid) -> Lanes {
-        let x = self.clamp(-curve.limit, curve.limit);
-        let square = x * x;
-        (x * square.polynomial(curve.numerator) / square.polynomial(curve.denominator))
+        let (square, most) = (self * self, curve.limit * curve.limit);
+        let square = square.unless(square.is(GREATER, most), most);
+        (self * square.polynomial(curve.numerator) / square.polynomial(curve.denominator))
             .clamp(-1.0, 1.0)
+    }
+
+    /// `2^(y log2 x)`, for x that is not negative. In `f64` its error stays far under the last place
+    /// of an `f32`, so a power that an `f32` can hold comes out exact.
+    fn unsigned_pow(self, exponent: Lanes) -> Lanes {
+        // Adding this rounds to an integer, and leaves that in the low bits.
+        const ROUNDER: f64 = 6_755_399_441_055_744.0;
+        let (n, m) = self.exponent_and_mantissa();
+        let [n, m, y] = [self.or_limit_of_log(n), m, exponent].map(|x| x.double("arith.extf"));
+        let power = (m.log_near_one(7).mul_add(LOG2_E, n) * y).clamp(-160.0, 160.0);
+        let rounded = power + ROUNDER;
+        let r = (power - (rounded - ROUNDER)) * LN_2;
+        let scale = (rounded.into_type("arith.bitcast", types::integer(64)))
+            .with("arith.addi", 1023)
+            .with("arith.shli", 52)
+            .double("arith.bitcast");
+        let factorials = [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0, 40320.0];
+        (r.polynomial(&factorials.map(f64::recip)) * scale).float("arith.truncf")
     }
 
     fn pow(self, exponent: Lanes) -> Lanes {
         let floor = |lanes: Lanes| lanes.float("math.floor");
         let base = self.float("math.absf");
-        let size = (base.log() * exponent).exp().unless(base.is(EQUAL, 1.0), 1.0);
+        let size = base.unsigned_pow(exponent).unless(base.is(EQUAL, 1.0), 1.0);
         let (half, negative) = (exponent * 0.5, self.bits().with("arith.andi", i32::MIN));
         let odd = size.bits().with("arith.ori", negative).float("arith.bitcast");
         let whole = odd.unless(floor(half).is(EQUAL, half), size);
@@ -249,6 +290,15 @@ pub fn expand(function: Op) {
             _ => continue,
         };
         raw::replace_uses(result, expanded.value);
+        raw::erase(op);
+    }
+}
+
+/// For a CPU without the instruction, on which each FMA would be a call to libm.
+pub fn split_fmas(function: Op) {
+    for op in function.find_all("math.fma") {
+        let input = |at: usize| Lanes { at: Builder::before(op), value: op.inputs()[at] };
+        raw::replace_uses(op.outputs()[0], (input(0) * input(1) + input(2)).value);
         raw::erase(op);
     }
 }

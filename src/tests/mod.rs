@@ -3,11 +3,13 @@
 mod api;
 mod case;
 mod expressions;
+mod formulas;
 mod known_faults;
 mod math;
 mod random_products;
 mod random_schedules;
 mod respelling;
+mod rounding;
 mod tuner;
 
 use std::ops::Range;

@@ -144,7 +144,11 @@ pub enum Op {
     /// The value of an index, as an `i64`.
     Index(Affine),
     Unary(Unary, Value),
+    /// The result is rounded, so that it is the same in every copy of the formula.
     Binary(Binary, Value, Value),
+    /// A product that is only ever a term of a sum, and so may join its addition in an FMA. Where
+    /// the second factor is another such term, the first may be applied to the whole sum instead.
+    FusableMul(Value, Value),
     /// The third value if the first two compare so, and else the fourth.
     Choose(Comparison, [Value; 4]),
     /// Any change of type but widening. A float must fit the integer that it becomes.

@@ -29,7 +29,7 @@ impl Stmt {
     }
 
     pub fn is_product(&self) -> bool {
-        matches!(self, Stmt::Let(_, Op::Binary(Binary::Mul, ..)))
+        matches!(self, Stmt::Let(_, Op::Binary(Binary::Mul, ..) | Op::FusableMul(..)))
     }
 
     /// The access of a load, store or update.
@@ -118,7 +118,7 @@ impl Stmt {
                 Op::Unary(_, a) | Op::Reduce(_, a) | Op::Lookup { position: a, .. } => vec![a],
                 Op::Choose(_, values) => values.iter_mut().collect(),
                 Op::Assemble(values) => values.iter_mut().collect(),
-                Op::Binary(_, a, b) | Op::Shuffle(a, b, _) => vec![a, b],
+                Op::Binary(_, a, b) | Op::FusableMul(a, b) | Op::Shuffle(a, b, _) => vec![a, b],
                 Op::Select { first, rest, .. } => vec![first, rest],
             },
         }

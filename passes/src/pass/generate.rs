@@ -6,7 +6,7 @@
 use super::scale::Scaling;
 use super::schedule;
 use crate::Refusal;
-use crate::ir::{Access, Affine, Binary, Block, Branch, BufferId, Kernel, Loop, Marks, Op};
+use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op};
 use crate::ir::{Reduction, Role, Stmt, Value, Var};
 use crate::machine::Machine;
 use crate::model;
@@ -39,8 +39,7 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
         }
     };
     let (left, right) = (load(a.at(batch, i, k)), load(b.at(batch, k, j)));
-    let multiply =
-        |body: &mut Block, x: Value, y| kernel.define(body, x.ty, Op::Binary(Binary::Mul, x, y));
+    let multiply = |body: &mut Block, x: Value, y| kernel.define(body, x.ty, Op::FusableMul(x, y));
     let mut term = multiply(&mut body, left, right);
     if let Some(alpha) = alpha.multiplier() {
         term = multiply(&mut body, alpha, term);

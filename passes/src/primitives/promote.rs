@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::remove_dead_values;
 use crate::Refusal;
 use crate::analysis::{Facts, Site, may_overlap, sites};
-use crate::ir::{Access, Binary, Block, Branch, Carried, Kernel, Loop, Op, Reduction, Stmt, Type};
+use crate::ir::{Access, Block, Branch, Carried, Kernel, Loop, Op, Reduction, Stmt, Type};
 use crate::ir::{Value, Var, rename_values, visit};
 
 /// What a register that only accumulates starts from.
@@ -147,7 +147,7 @@ impl Register {
             value = kernel.define(block, value.ty.element, Op::Reduce(form.kind, value));
         }
         if let Some(scale) = form.scale {
-            value = kernel.define(block, value.ty, Op::Binary(Binary::Mul, scale, value));
+            value = kernel.define(block, value.ty, Op::FusableMul(scale, value));
         }
         block.push(Stmt::Update(self.cell.clone(), form.kind, value));
     }
@@ -174,7 +174,8 @@ impl<'a> Promoter<'a> {
     fn decompose(&self, kind: Reduction, mut term: Value) -> (Form, Value) {
         let op = |value: Value| self.inner.get(&value).copied().flatten();
         let (mut scale, mut folds_lanes) = (None, false);
-        if let (Reduction::Add, Some(Op::Binary(Binary::Mul, factor, rest))) = (kind, op(term))
+        if let (Reduction::Add, Some(Op::FusableMul(factor, rest))) = (kind, op(term))
+            && matches!(op(*rest), Some(Op::FusableMul(..) | Op::Reduce(..)))
             && !self.inner.contains_key(factor)
         {
             (scale, term) = (Some(*factor), *rest);

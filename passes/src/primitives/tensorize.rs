@@ -2,7 +2,7 @@
 
 use super::{check_plain, perfect_nest};
 use crate::Refusal;
-use crate::ir::{Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Reduction, Stmt};
+use crate::ir::{Access, Affine, Block, BufferId, Call, Kernel, Loop, Op, Reduction, Stmt};
 use crate::ir::{Value, Var, Window};
 
 /// A routine for `output[row, column] += scale * left[depth, row] * right[depth, column]`.
@@ -48,7 +48,7 @@ fn call(kernel: &Kernel, routine: &MicroKernel<'_>, nest: &[&Loop]) -> Option<Bl
         })
     };
     let factors = |value: Value| {
-        if let Op::Binary(Binary::Mul, a, b) = op(value)? { Some([*a, *b]) } else { None }
+        if let Op::FusableMul(a, b) = op(value)? { Some([*a, *b]) } else { None }
     };
     let [first, second] = factors(*value)?;
     let (scale, factors) = match op(first) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{check_order, check_plain, peel, single_lower_bound};
 use crate::Refusal;
 use crate::analysis::Reordering;
-use crate::ir::{Access, Affine, Binary, Block, Branch, Carried, Kernel, Lanes, Loop, Marks, Op};
+use crate::ir::{Access, Affine, Block, Branch, Carried, Kernel, Lanes, Loop, Marks, Op};
 use crate::ir::{Reduction, Stmt, Value, Var, substitute};
 
 /// What becomes of iterations that do not fill a vector.
@@ -73,7 +73,7 @@ struct Widener<'a> {
     is_full: bool,
     /// The values that differ between lanes, each with its vector. The others stay scalars.
     vectors: HashMap<Value, Value>,
-    /// The factors of each product.
+    /// The factors of each product that is a term of a sum.
     products: HashMap<Value, [Value; 2]>,
 }
 
@@ -149,7 +149,7 @@ impl Widener<'_> {
                 Stmt::Let(self.declare(*value), Op::Load(self.access(access)?))
             }
             Stmt::Let(value, op) if stmt.operands().iter().any(|operand| self.varies(operand)) => {
-                if let Op::Binary(Binary::Mul, a, b) = op {
+                if let Op::FusableMul(a, b) = op {
                     self.products.insert(*value, [*a, *b]);
                 }
                 let mut widened = Stmt::Let(self.declare(*value), op.clone());
@@ -204,9 +204,10 @@ impl Widener<'_> {
         // A factor that all lanes share stays outside the sum, where `promote` can lift it further.
         if let (Reduction::Add, Some(&[factor, rest])) = (kind, self.products.get(&value))
             && !self.varies(&factor)
+            && self.products.contains_key(&rest)
         {
             let sum = self.fold_lanes(kind, rest, out);
-            return self.kernel.define(out, value.ty, Op::Binary(Binary::Mul, factor, sum));
+            return self.kernel.define(out, value.ty, Op::FusableMul(factor, sum));
         }
         let first = self.vector(value, out);
         let rest = self.kernel.define(out, first.ty, Op::Constant(kind.identity(value.ty.element)));

@@ -2,7 +2,9 @@
 
 use super::formula::Writer;
 use super::{Level, Nest, Nests, State};
-use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Role, Stmt};
+use crate::ir::{
+    Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Reduction, Role, Stmt,
+};
 use crate::machine::Machine;
 use crate::te::TensorId;
 
@@ -109,6 +111,7 @@ impl Emitter<'_> {
             dag: &self.state.dag,
             extents: &self.nests.extents,
             access: &|tensor, index| self.access(tensor, index),
+            is_term: kind == Some(Reduction::Add),
         };
         let write = |value| {
             kind.map_or(Stmt::Store(target.clone(), value), |kind| {

@@ -11,6 +11,8 @@ pub struct Writer<'a> {
     /// Of each variable, by its number.
     pub extents: &'a [i64],
     pub access: &'a dyn Fn(TensorId, &[Affine]) -> Access,
+    /// Whether the formula is the term of a sum, whose last product need not be rounded.
+    pub is_term: bool,
 }
 
 /// The outermost condition, if there is one.
@@ -36,6 +38,13 @@ impl Writer<'_> {
             };
             let hint = if inner == expr { element.arithmetic() } else { Scalar::F64 };
             let value = self.value(inner, inner.element(self.dag).unwrap_or(hint), &mut block);
+            if self.is_term
+                && matches!(expr, Expr::Binary(Binary::Mul | Binary::Pow, _))
+                && let Some(Stmt::Let(_, op)) = block.last_mut()
+                && let Op::Binary(Binary::Mul, a, b) = *op
+            {
+                *op = Op::FusableMul(a, b);
+            }
             let last = finish(self.convert(value, element, &mut block));
             block.push(last);
             return block;

@@ -110,7 +110,11 @@ impl Generator<'_> {
         let mut body = Block::new();
         let mut value = self.input(&mut body);
         let mut combine = |this: &mut Self, body: &mut Block, kind, other| {
-            value = this.kernel.define(body, Scalar::F64, Op::Binary(kind, other, value));
+            let op = match kind {
+                Binary::Mul => Op::FusableMul(other, value),
+                _ => Op::Binary(kind, other, value),
+            };
+            value = this.kernel.define(body, Scalar::F64, op);
         };
         if self.random.bool() {
             let (kind, other) = (

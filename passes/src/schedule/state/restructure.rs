@@ -1,9 +1,27 @@
 //! The steps that add or remove a stage, and so change formulas.
 
 use super::{Location, Stage, State, invalid};
-use crate::ir::{Affine, Var};
+use crate::ir::{Affine, Binary, Scalar, Var};
 use crate::te::{Compute, Definition, Expr, TensorId, interval};
 use crate::{Refusal, ceil_div};
+
+fn may_end_in_product(formula: &Expr) -> bool {
+    match formula {
+        Expr::If(_, sides) => sides.iter().any(may_end_in_product),
+        _ => matches!(formula, Expr::Binary(Binary::Mul | Binary::Pow, _)),
+    }
+}
+
+/// Casts the reads of `id` that are the whole of `formula`, or of one side of its conditions.
+fn round_whole_reads(formula: &mut Expr, id: TensorId, element: Scalar) {
+    match formula {
+        Expr::If(_, sides) => {
+            sides.iter_mut().for_each(|side| round_whole_reads(side, id, element))
+        }
+        Expr::Load(read, _) if *read == id => *formula = formula.clone().cast(element),
+        _ => {}
+    }
+}
 
 impl State {
     pub(super) fn inline(&mut self, name: &str) -> Result<(), Refusal> {
@@ -12,6 +30,8 @@ impl State {
             return invalid(format!("{name} is a reduction, which has no formula for one cell"));
         }
         let formula = self.compute(id).body.clone();
+        let reads = self.order.iter().flat_map(|reader| self.dag[*reader].reads());
+        let is_shared = reads.filter(|(read, _)| *read == id).count() > 1;
         for reader in self.readers(id) {
             let (stage, extents) = (&self.stages[reader.0], self.dag[reader].extents());
             if stage.caches.iter().any(|cache| cache.tensor == id)
@@ -26,6 +46,10 @@ impl State {
                 formula.clone()
             };
             let body = &mut self.dag[reader].compute_mut().expect("it is a stage").body;
+            // A sum would fuse a product into an FMA, and so see another value than the other readers.
+            if is_shared && element.is_float() && may_end_in_product(&formula) {
+                round_whole_reads(body, id, element);
+            }
             body.rewrite(&mut |part| match part {
                 Expr::Load(tensor, index) if *tensor == id => {
                     *part = typed.at(index).map_indices(|index| interval::simplify(index, &extents))

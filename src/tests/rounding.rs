@@ -1,0 +1,74 @@
+//! Where a schedule may change the rounding, and where it may not.
+
+use super::formulas::{run, runnable_machines};
+
+/// Numbers whose products are not exact.
+const INEXACT: [f32; 7] = [0.1, 0.2, 0.3, 0.7, 1e11, -3.3, 1e-3];
+
+#[track_caller]
+fn assert_each_schedule(text: &str, schedules: &[&str], inputs: &[&[f32]], expected: &[f32]) {
+    for machine in runnable_machines() {
+        for schedule in schedules.iter().copied().map(Some).chain([None]) {
+            let found = run(text, schedule, &machine, inputs);
+            let expected = Vec::from_iter(expected.iter().copied().cycle().take(found.len()));
+            assert_eq!(found, expected, "{schedule:?} on {}", machine.name);
+        }
+    }
+}
+
+#[test]
+fn a_scaled_softmax_of_masked_or_huge_cells_is_finite() {
+    let text = "input X: f32[2, 4]
+        S[i: 2, j: 4] = X[i, j] * 0.17677669
+        M[i: 2] = max[k: 4] S[i, k]
+        E[i: 2, j: 4] = exp(S[i, j] - M[i])
+        T[i: 2] = sum[k: 4] E[i, k]
+        Y[i: 2, j: 4] = E[i, j] / T[i]";
+    let x = [[f32::MIN; 4], [1e11, 0.0, 0.0, 0.0]].concat();
+    let expected = [[0.25; 4], [1.0, 0.0, 0.0, 0.0]].concat();
+    let schedules = ["compute_inline S", "compute_inline S\nvectorize E j"];
+    assert_each_schedule(text, &schedules, &[&x], &expected);
+}
+
+#[test]
+fn equal_products_cancel() {
+    let text = "input X: f32[37]\ninput U: f32[37]\nY[i: 37] = sqrt(X[i] * X[i] - U[i] * U[i])";
+    assert_each_schedule(text, &["", "vectorize Y i"], &[&INEXACT, &INEXACT], &[0.0]);
+}
+
+#[test]
+fn a_row_of_equal_cells_scales_to_zero() {
+    let text = "input X: f32[19]
+        S[j: 19] = 255 * X[j]
+        L[] = min[k: 19] S[k]
+        H[] = max[k: 19] S[k]
+        Y[j: 19] = (S[j] - L[]) / (H[] - L[] + 1e-12)";
+    for cell in INEXACT {
+        assert_each_schedule(text, &["compute_inline S\nvectorize Y j"], &[&[cell]], &[0.0]);
+    }
+}
+
+/// With one term rounded and its negation not, the sum would be the error of the rounding.
+#[test]
+fn a_sum_sees_the_product_that_its_other_readers_see() {
+    let text = "input X: f32[2, 16]
+        input W: f32[16]
+        P[k: 2, j: 16] = X[k, j] * W[j]
+        V[k: 2, j: 16] = P[k, j]
+        S[j: 16] = sum[k: 2] V[k, j]
+        Y[j: 16] = S[j] - (P[0, j] + P[1, j])";
+    let w = Vec::from_iter(INEXACT.into_iter().cycle().take(16));
+    let x = Vec::from_iter(w.iter().copied().chain(w.iter().map(|cell| -cell)));
+    let schedules = [
+        "compute_inline P\ncompute_inline V",
+        "compute_inline V\ncompute_inline P\nreorder S k j\nvectorize S j",
+    ];
+    assert_each_schedule(text, &schedules, &[&x, &w], &[0.0]);
+}
+
+#[test]
+fn a_factor_that_keeps_a_sum_finite_stays_inside_it() {
+    let text = "input X: f32[64]\ninput W: f32[]\nY[] = sum[k: 64] W[] * X[k]";
+    let huge = 2.0_f32.powi(127);
+    assert_each_schedule(text, &["", "vectorize Y k"], &[&[huge], &[1.0 / 64.0]], &[huge]);
+}
