@@ -72,3 +72,41 @@ fn a_factor_that_keeps_a_sum_finite_stays_inside_it() {
     let huge = 2.0_f32.powi(127);
     assert_each_schedule(text, &["", "vectorize Y k"], &[&[huge], &[1.0 / 64.0]], &[huge]);
 }
+
+/// One chain of these terms would be wrong by two parts in a thousand.
+#[test]
+fn a_long_sum_keeps_its_accuracy_in_any_schedule() {
+    let channels = "input X: f32[300, 500, 9]
+        input W: f32[300, 500]
+        P[h: 300, w: 500, c: 9] = X[h, w, c] * W[h, w]
+        S[c: 9] = sum[h: 300, w: 500] P[h, w, c]";
+    let product = "input A: f32[3, 150000]
+        input B: f32[150000, 9]
+        C[i: 3, j: 9] = sum[k: 150000] A[i, k] * B[k, j]";
+    let padded = "input X: f32[150000]
+        input W: f32[]
+        S[] = sum[k: 150002] if 1 <= k <= 150000 then X[k - 1] * W[] else 0";
+    let cases = [
+        (channels, None),
+        (channels, Some("")),
+        (channels, Some("compute_inline P\nreorder S h w c\nvectorize S c")),
+        (channels, Some("reorder S h c w\nvectorize S w\ncompute_at P S h")),
+        (channels, Some("vectorize S c\nparallel P h")),
+        (channels, Some("fuse S h w\ncompute_at P S h+w")),
+        (channels, Some("rfactor S w 3\ncompute_inline P\nvectorize S_partial h")),
+        (product, None),
+        (product, Some("reorder C k i j\nunroll C i\nvectorize C j\nunroll C k 4")),
+        (product, Some("split C k 7\nreorder C k.0 i j k.1\ncache_read C B at C k.0")),
+        (product, Some("vectorize C k\nparallel C i\nprefetch C A k 2")),
+        (padded, None),
+        (padded, Some("")),
+    ];
+    let exact = 150_000.0 * f64::from(0.7_f32);
+    let machine = crate::host();
+    for (text, schedule) in cases {
+        for found in run(text, schedule, &machine, &[&[0.7], &[1.0]]) {
+            let error = (f64::from(found) / exact - 1.0).abs();
+            assert!(error < 1e-5, "the error is {error:e} with {schedule:?} for\n{text}");
+        }
+    }
+}

@@ -1,12 +1,15 @@
 //! Writes a schedule's nests as scalar loops, marked with what is still to be done to each.
 
+use std::collections::HashMap;
+
 use super::formula::Writer;
 use super::{Level, Nest, Nests, State};
 use crate::ir::{
-    Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Reduction, Role, Stmt,
+    Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Reduction, Role, Stmt, Value,
+    Var,
 };
 use crate::machine::Machine;
-use crate::te::TensorId;
+use crate::te::{Tensor, TensorId};
 
 pub struct Emitted {
     pub kernel: Kernel,
@@ -22,14 +25,33 @@ pub fn run(state: &State, nests: &Nests, machine: &Machine) -> Emitted {
         let shape: Vec<_> = dag[id].shape.iter().copied().map(Some).collect();
         buffers[id.0] = Some(kernel.add_argument(&dag[id].name, dag[id].element, &shape, true));
     }
+    let mut partial_sums = HashMap::new();
+    for id in &state.order {
+        let loops = &nests.get(*id).expect("it is a stage").loops;
+        for (at, level) in loops.iter().enumerate().filter(|(_, level)| level.starts_partial_sum) {
+            partial_sums.insert(level.var, partial_sum(&mut kernel, &dag[*id], loops, at));
+        }
+    }
     for id in state.order.iter().filter(|id| !dag[**id].is_output) {
         let nest = nests.get(*id).expect("it is a stage");
         let shape: Vec<i64> = nest.storage.iter().map(|axis| nest.extents[*axis]).collect();
         buffers[id.0] = Some(kernel.add_local(&dag[*id].name, dag[*id].element, &shape));
     }
     kernel.body =
-        Emitter { kernel: &kernel, state, nests, machine, buffers: &buffers }.stages_in(None);
+        Emitter { kernel: &kernel, state, nests, machine, buffers: &buffers, partial_sums }
+            .stages_in(None);
     Emitted { kernel, buffers }
+}
+
+/// The cell that the loops from `first` on sum into, in a new buffer. Each lane has its own.
+fn partial_sum(kernel: &mut Kernel, tensor: &Tensor, loops: &[Level], first: usize) -> Access {
+    let mut axes = Vec::from_iter(loops[first..].iter().filter(|level| !level.is_reduction));
+    axes.extend(loops[..first].iter().filter(|level| level.is_vectorized));
+    axes.retain(|level| level.extent > 1);
+    axes.sort_by_key(|level| level.is_vectorized);
+    let shape = Vec::from_iter(axes.iter().map(|level| level.extent));
+    let buffer = kernel.add_local(&format!("{}_sum", tensor.name), tensor.element, &shape);
+    Access::new(buffer, axes.iter().map(|level| level.var.into()).collect())
 }
 
 struct Emitter<'a> {
@@ -38,6 +60,8 @@ struct Emitter<'a> {
     nests: &'a Nests,
     machine: &'a Machine,
     buffers: &'a [Option<BufferId>],
+    /// For each loop that starts one.
+    partial_sums: HashMap<Var, Access>,
 }
 
 fn guarded(conditions: Vec<Affine>, block: Block) -> Block {
@@ -113,9 +137,14 @@ impl Emitter<'_> {
             access: &|tensor, index| self.access(tensor, index),
             is_term: kind == Some(Reduction::Add),
         };
+        // Where the terms go that come from inside the first `depth` loops.
+        let total = |depth: usize| {
+            let mut partial = loops[..depth].iter().rev();
+            partial.find_map(|level| self.partial_sums.get(&level.var)).unwrap_or(&target).clone()
+        };
         let write = |value| {
             kind.map_or(Stmt::Store(target.clone(), value), |kind| {
-                Stmt::Update(target.clone(), kind, value)
+                Stmt::Update(total(loops.len()), kind, value)
             })
         };
         let constraints = [&nest.constraints[..], &nest.domain].concat();
@@ -138,6 +167,9 @@ impl Emitter<'_> {
             .iter()
             .rposition(|level| !level.is_reduction && level.extent > 1)
             .map_or(0, |at| at + 1);
+        let is_cut = |level: &Level| level.starts_partial_sum;
+        let start = run.min(loops.iter().position(is_cut).unwrap_or(run));
+        let run = run.max(loops.iter().rposition(is_cut).unwrap_or(run));
         let marks = |at: usize| {
             let role = match &loops[at] {
                 _ if at >= tile => Role::Register,
@@ -148,6 +180,21 @@ impl Emitter<'_> {
             let unroll = Some(loops[at].unroll).filter(|factor| *factor > 1 && at < tile);
             Marks { vectorize: loops[at].is_vectorized, unroll, ..role.into() }
         };
+        // `stmt` for each cell of the loops from `first` on, with the value of `op`.
+        let for_each_cell = |first: usize, op: Op, stmt: &dyn Fn(Value) -> Stmt| {
+            let mut block = Block::new();
+            let value = self.kernel.define(&mut block, tensor.element, op);
+            block.push(stmt(value));
+            for at in (first..loops.len()).rev().filter(|at| !loops[*at].is_reduction) {
+                let marks = Marks { unroll: None, ..marks(at) };
+                block = repeat(&loops[at], &loops[at + 1..], &nest.constraints, marks, block);
+            }
+            self.kernel.duplicate(&block).0
+        };
+        let clear = |first: usize, cell: &Access, kind: Reduction| {
+            let identity = Op::Constant(kind.identity(tensor.element));
+            for_each_cell(first, identity, &|value| Stmt::Store(cell.clone(), value))
+        };
         for at in (0..=loops.len()).rev() {
             if let Some(level) = loops.get(at) {
                 body = repeat(
@@ -157,30 +204,17 @@ impl Emitter<'_> {
                     marks(at),
                     [self.stages_in(Some(level)), body].concat(),
                 );
-            }
-            if let Some(kind) = kind.filter(|_| at == run) {
-                let mut start = Block::new();
-                let identity = self.kernel.define(
-                    &mut start,
-                    tensor.element,
-                    Op::Constant(kind.identity(tensor.element)),
-                );
-                start.push(Stmt::Store(target.clone(), identity));
-                for at in (run..loops.len()).rev().filter(|at| !loops[*at].is_reduction) {
-                    start = repeat(
-                        &loops[at],
-                        &loops[at + 1..],
-                        &nest.constraints,
-                        Marks { unroll: None, ..marks(at) },
-                        start,
-                    );
+                if let Some(partial) = self.partial_sums.get(&level.var) {
+                    let add = for_each_cell(at, Op::Load(partial.clone()), &|value| {
+                        Stmt::Update(total(at), Reduction::Add, value)
+                    });
+                    body = [clear(at, partial, Reduction::Add), body, add].concat();
                 }
-                let is_first = loops[..run]
-                    .iter()
-                    .filter(|level| sums(level))
-                    .map(|level| level.var * -1)
-                    .collect();
-                body = [guarded(is_first, self.kernel.duplicate(&start).0), body].concat();
+            }
+            if let Some(kind) = kind.filter(|_| at == start) {
+                let earlier = loops[..start].iter().filter(|level| sums(level));
+                let is_first = earlier.map(|level| level.var * -1).collect();
+                body = [guarded(is_first, clear(start, &target, kind)), body].concat();
             }
         }
         guarded(outside(&nest.constraints, loops), body)

@@ -4,6 +4,7 @@
 //! That is cheap, so a search can try thousands. Lowering then goes in three parts:
 //!
 //! 1. [`Nests`] infers the region that each stage computes, and so the extents of its loops.
+//!    Long sums then get further loops, for their partial sums.
 //! 2. `emit` writes those as scalar loops in the loop IR.
 //! 3. `finish` applies the [`crate::primitives`], each of which has ISL check it.
 
@@ -134,11 +135,23 @@ pub struct Refused {
 
 /// `dag` must be valid; see [`Dag::check`].
 pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
+    let build = |state: &State, nests: &Nests| {
+        finish::run(emit::run(state, nests, &target.machine), state, nests, target)
+    };
     let attempt = |count: usize| {
         let state =
             State::after(dag, &schedule.steps[..count]).map_err(|refused| refused.refusal)?;
         let nests = Nests::infer(&state)?;
-        finish::run(emit::run(&state, &nests, &target.machine), &state, &nests, target)
+        let mut cut = state.clone();
+        if !cut.cut_long_sums(dag, &nests, &target.machine) {
+            return build(&state, &nests);
+        }
+        // A refusal should speak of the loops that the schedule has.
+        Nests::infer(&cut).and_then(|nests| build(&cut, &nests)).or_else(|refusal| {
+            let mut lowered = build(&state, &nests)?;
+            lowered.remarks.push(format!("long sums are not cut into partial sums: {refusal}"));
+            Ok(lowered)
+        })
     };
     _ = State::after(dag, &schedule.steps)?;
     attempt(schedule.steps.len()).map_err(|mut refusal| {

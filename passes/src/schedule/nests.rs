@@ -26,6 +26,7 @@ pub struct Level {
     pub is_parallel: bool,
     /// At most the extent.
     pub unroll: i64,
+    pub(super) starts_partial_sum: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -171,6 +172,7 @@ impl Nests {
                 is_vectorized: axis.is_vectorized && extent > 1,
                 is_parallel: axis.is_parallel && extent > 1,
                 unroll: axis.unroll.unwrap_or(1).min(extent),
+                starts_partial_sum: axis.starts_partial_sum,
             }
         };
         let loops: Vec<Level> = stage.order.iter().map(&mut level).collect();

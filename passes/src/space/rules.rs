@@ -3,7 +3,7 @@
 use super::annotate::{case_axis, moves};
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
-use crate::ir::{Affine, Atom, Reduction};
+use crate::ir::{Affine, Atom};
 use crate::schedule::{State, Step};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -11,9 +11,6 @@ pub const RULES: [&dyn Rule; 6] = [&Inline, &Factorize, &TileAndFuse, &CacheStag
 
 /// A formula of more parts than this is not copied into its readers.
 const MAX_INLINED_PARTS: usize = 160;
-
-/// The longest sum that goes in one level.
-const MAX_TERMS: i64 = 1 << 18;
 
 /// Whether the stage reads some cell again at another point.
 fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
@@ -121,8 +118,7 @@ impl Rule for Inline {
     }
 }
 
-/// Where the result is too small to fill the vectors or the threads, the reduction has to. A very
-/// long sum also goes in two levels, since one would lose its later terms to rounding.
+/// Where the result is too small to fill the vectors or the threads, the reduction has to.
 struct Factorize;
 
 impl Rule for Factorize {
@@ -148,15 +144,6 @@ impl Rule for Factorize {
             next.pending.pop();
             Some(next)
         };
-        let terms = tensor.points() as i64 / tensor.cells();
-        if terms > MAX_TERMS && tensor.reduction() == Some(Reduction::Add) && !has_reuse(tensor) {
-            let (parts, axes) = (4 * terms / MAX_TERMS, tensor.shape.len()..extents.len());
-            let axis = axes.rev().max_by_key(|axis| extents[*axis].min(parts));
-            let choices = [1, 2, 4].map(|each| each * parts.max(sketch.threads));
-            if let Some(next) = axis.and_then(|axis| factorized(axis, true, choices)) {
-                return Outcome::Only(vec![next]);
-            }
-        }
         if tensor.cells() >= lanes * sketch.threads {
             return Outcome::Pass;
         }

@@ -1,5 +1,6 @@
 //! What the steps so far have made of a DAG: its stages, their loops, and where each stands.
 
+mod partial_sums;
 mod restructure;
 
 use super::{Placement, Refused, Step};
@@ -20,6 +21,8 @@ pub(super) struct Axis {
     pub is_parallel: bool,
     /// `i64::MAX` for all of it.
     pub unroll: Option<i64>,
+    /// Whether it and the loops in it sum from zero, apart from the terms before them.
+    pub starts_partial_sum: bool,
 }
 
 /// How new loops came from old ones, all by their numbers in the stage.
@@ -59,6 +62,8 @@ pub struct Cache {
 
 #[derive(Clone, Debug)]
 pub(super) struct Stage {
+    /// The tensor of the expression that it computes, or computes a part of.
+    pub origin: TensorId,
     pub axes: Vec<Axis>,
     pub relations: Vec<Relation>,
     /// The loops, from the outside in.
@@ -106,6 +111,7 @@ impl Stage {
             ..Axis::default()
         };
         Stage {
+            origin: id,
             axes: names.iter().enumerate().map(axis).collect(),
             relations: Vec::new(),
             order: (0..names.len()).collect(),

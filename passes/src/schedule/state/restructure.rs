@@ -75,9 +75,10 @@ impl State {
         let name = self.dag.fresh_name(&format!("{}_{suffix}", self.dag[id].name));
         let added = self.dag.add(&name, self.dag[id].element, shape, Definition::Computed(first));
         self.dag[id].definition = Definition::Computed(second(added));
-        let renewed = Stage::new(&self.dag, id, self.stages[id.0].location);
+        let Stage { origin, location, .. } = self.stages[id.0];
+        let renewed = Stage { origin, ..Stage::new(&self.dag, id, location) };
         let domain = std::mem::replace(&mut self.stages[id.0], renewed).domain;
-        self.stages.push(Stage { domain, ..Stage::new(&self.dag, added, Location::Root) });
+        self.stages.push(Stage { origin, domain, ..Stage::new(&self.dag, added, Location::Root) });
         self.order.insert(
             self.order.iter().position(|other| *other == id).expect("it is a stage"),
             added,

@@ -1,0 +1,90 @@
+//! Cuts each long sum into partial sums, whatever the order of its loops.
+//!
+//! An addition rounds to the last place of the total so far, so the error of a chain grows with its
+//! length: a quarter of a million equal terms lose three digits. Short chains that each start from
+//! zero make it grow with the logarithm instead.
+
+use super::{Axis, Location, Relation, State};
+use crate::ceil_div;
+use crate::ir::Reduction;
+use crate::machine::Machine;
+use crate::schedule::{Level, Nests};
+use crate::space::has_reuse;
+use crate::te::{Dag, TensorId};
+
+/// The additions in a chain that is cut. One of up to twice as many is left whole.
+const CHAIN: i64 = 256;
+
+/// The tiles of a product with up to this many terms are left as they were tuned, as in any BLAS.
+const MAX_PLAIN_DEPTH: i64 = 8192;
+
+/// A loop is split only into runs of at least this many steps.
+const MIN_RUN: i64 = 4;
+
+impl State {
+    /// `written` is the DAG before any step, so that inlining has no say in a sum's accuracy.
+    /// Returns whether any sum was cut.
+    pub(in crate::schedule) fn cut_long_sums(
+        &mut self,
+        written: &Dag,
+        nests: &Nests,
+        machine: &Machine,
+    ) -> bool {
+        for id in self.order.clone() {
+            let (tensor, stage) = (&self.dag[id], &self.stages[id.0]);
+            let terms = tensor.points() / tensor.cells() as f64;
+            let is_short_product =
+                terms <= MAX_PLAIN_DEPTH as f64 && has_reuse(&written[stage.origin]);
+            // A micro-kernel needs its loops as they are, and starts from zero in each call.
+            if tensor.reduction() == Some(Reduction::Add)
+                && tensor.element.is_float()
+                && !is_short_product
+                && stage.routine.is_none()
+            {
+                let loops = &nests.get(id).expect("it is a stage").loops;
+                self.cut(id, loops, machine.lanes(tensor.element));
+            }
+        }
+        self.stages.iter().flat_map(|stage| &stage.axes).any(|axis| axis.starts_partial_sum)
+    }
+
+    /// Goes from the inside out, and counts the additions to one cell since the last cut.
+    fn cut(&mut self, id: TensorId, loops: &[Level], lanes: i64) {
+        let (mut chain, mut outermost) = (1_i64, 0);
+        for level in loops.iter().rev().filter(|level| level.is_reduction && level.extent > 1) {
+            let mut stride = if level.is_vectorized { lanes } else { 1 };
+            let (mut number, mut steps) = (level.number, ceil_div(level.extent, stride));
+            while chain.saturating_mul(steps) > 2 * CHAIN {
+                let run = CHAIN / chain;
+                if run >= MIN_RUN {
+                    [number, outermost] = self.split_in_use(id, number, run * stride);
+                    (steps, stride) = (ceil_div(steps, run), 1);
+                }
+                self.stages[id.0].axes[outermost].starts_partial_sum = true;
+                chain = 1;
+            }
+            (chain, outermost) = (chain * steps, number);
+        }
+    }
+
+    /// Returns the outer part and the inner, which takes over the loop's marks and all that is in it.
+    fn split_in_use(&mut self, id: TensorId, whole: usize, factor: i64) -> [usize; 2] {
+        let stage = &mut self.stages[id.0];
+        let [outer, inner] = [stage.axes.len(), stage.axes.len() + 1];
+        let marked = stage.axes[whole].clone();
+        stage.axes.extend([Axis { is_reduction: true, ..Axis::default() }, marked]);
+        stage.relations.push(Relation::Split { whole, first: outer, factors: vec![factor] });
+        let position = stage.order.iter().position(|axis| *axis == whole).expect("it is a loop");
+        stage.order.splice(position..=position, [outer, inner]);
+        for (_, number, _) in stage.prefetches.iter_mut().filter(|(_, at, _)| *at == whole) {
+            *number = inner;
+        }
+        for stage in &mut self.stages {
+            let packed = stage.caches.iter_mut().map(|cache| &mut cache.location);
+            (packed.chain([&mut stage.location]))
+                .filter(|location| **location == Location::At(id, whole))
+                .for_each(|location| *location = Location::At(id, inner));
+        }
+        [outer, inner]
+    }
+}
