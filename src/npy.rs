@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hopt_passes::ir::Scalar;
-use hopt_passes::te::{Data, MAX_CELLS, MAX_RANK};
+use hopt_passes::te::{Cells, Data, MAX_CELLS, MAX_RANK};
 use npyz::{DType, Endianness, NpyHeader, Order, WriterBuilder};
 use zip::write::SimpleFileOptions;
 
@@ -27,6 +27,15 @@ impl Kind {
         match self {
             Kind::Plain(element) | Kind::Unsigned(element) => element,
             Kind::Bool => Scalar::I8,
+        }
+    }
+
+    /// The integer of this type that has the same low bits.
+    pub fn wrap(self, value: i128) -> i128 {
+        let unused = 128 - 8 * self.storage().bytes();
+        match self {
+            Kind::Plain(_) => value << unused >> unused,
+            _ => ((value as u128) << unused >> unused) as i128,
         }
     }
 
@@ -75,6 +84,45 @@ pub struct Array {
 impl Array {
     pub fn plain(data: Data) -> Array {
         Array { kind: Kind::Plain(data.element), data }
+    }
+
+    /// The value of each cell, unless they are floats.
+    pub fn integers(&self) -> Option<Vec<i128>> {
+        let Cells::Integers(cells) = self.data.cells() else { return None };
+        Some(cells.into_iter().map(|cell| self.kind.wrap(cell.into())).collect())
+    }
+
+    /// The first cells, each with the digits that its type holds.
+    pub fn spell(&self, count: usize) -> Vec<String> {
+        let bytes = self.data.bytes.iter().take(count * self.data.element.bytes() as usize);
+        let data =
+            Data { element: self.data.element, shape: Vec::new(), bytes: bytes.copied().collect() };
+        let start = Array { kind: self.kind, data };
+        let float = |cell: f64| match self.kind {
+            Kind::Plain(Scalar::F64) => cell.to_string(),
+            _ => (cell as f32).to_string(),
+        };
+        match start.integers() {
+            Some(cells) => cells.iter().map(i128::to_string).collect(),
+            None => start.data.floats().into_iter().map(float).collect(),
+        }
+    }
+
+    /// As [`Data::difference`], which would show an unsigned number as a signed one.
+    pub fn difference(&self, expected: Data) -> Option<String> {
+        let expected = Array { kind: self.kind, data: expected };
+        let (Kind::Unsigned(_), Some(found), Some(wanted)) =
+            (self.kind, self.integers(), expected.integers())
+        else {
+            return self.data.difference(&expected.data);
+        };
+        let mut wrong = found.iter().zip(&wanted).enumerate().filter(|(_, (a, b))| a != b);
+        let (at, (found, right)) = wrong.next()?;
+        Some(format!(
+            "{} of {} cells differ from the reference; the first, number {at}, is {found}, not {right}",
+            1 + wrong.count(),
+            wanted.len()
+        ))
     }
 
     pub fn check_kind(&self, kind: Kind, name: &str) -> Result<()> {
@@ -178,4 +226,13 @@ pub fn to_npz(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         std::io::Write::write_all(&mut archive, &bytes)?;
     }
     Ok(archive.finish()?.into_inner())
+}
+
+#[cfg(test)]
+#[test]
+fn a_difference_shows_unsigned_values() {
+    let bytes = |bytes: [u8; 2]| Data { element: Scalar::I8, shape: vec![2], bytes: bytes.into() };
+    let found = Array { kind: Kind::Unsigned(Scalar::I8), data: bytes([1, 200]) };
+    assert_eq!(found.difference(bytes([1, 200])), None);
+    assert!(found.difference(bytes([1, 255])).unwrap().ends_with("number 1, is 200, not 255"));
 }

@@ -138,7 +138,7 @@ fn verify(outputs: &Arrays, callable: &mut dyn Callable) -> Result<()> {
         "there is nothing to verify: the function writes none of its arguments"
     );
     for ((name, found), expected) in outputs.iter().zip(callable.reference()?) {
-        if let Some(difference) = found.data.difference(&expected) {
+        if let Some(difference) = found.difference(expected) {
             bail!("verification failed: in {name}, {difference}");
         }
     }
@@ -147,16 +147,8 @@ fn verify(outputs: &Arrays, callable: &mut dyn Callable) -> Result<()> {
 }
 
 fn glimpse((name, array): &(String, npy::Array)) -> String {
-    let cells = array.data.floats();
-    let shown = cells
-        .iter()
-        .take(6)
-        .map(|cell| format!("{}", *cell as f32))
-        .chain((cells.len() > 6).then(|| "...".into()));
-    format!(
-        "{name}: {}{:?} = {}\n",
-        array.kind,
-        array.data.shape,
-        shown.collect::<Vec<_>>().join(", ")
-    )
+    const SHOWN: usize = 6;
+    let mut cells = array.spell(SHOWN + 1);
+    cells.iter_mut().skip(SHOWN).for_each(|cell| *cell = "...".into());
+    format!("{name}: {}{:?} = {}\n", array.kind, array.data.shape, cells.join(", "))
 }

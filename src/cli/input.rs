@@ -13,7 +13,7 @@ use crate::onnx::{self, Model};
 use crate::operator::{self, Given, Printing};
 use crate::pipeline::Options;
 use crate::source::Source;
-use crate::tune::Log;
+use crate::tune::{Damage, Log};
 
 /// What a file holds, by its extension.
 pub enum Input {
@@ -25,6 +25,7 @@ pub enum Input {
 impl Input {
     /// `written` are the files that the command will write, none of which may be read here.
     pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
+        flags.check()?;
         for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
             output::check_distinct(written.iter().copied().chain([read]))?;
         }
@@ -54,11 +55,12 @@ pub fn quoting<T>(source: &Source, outcome: T) -> T {
     outcome
 }
 
-pub fn warn_of_damage(path: &Path, log: &Log) {
-    for line in log.damaged.iter().take(8) {
+pub(crate) fn warn_of_damage(path: &Path, damage: &[Damage]) {
+    for Damage { line, column, reason } in damage.iter().take(8) {
         output::note(&format!(
-            "{}:{line}:1: warning: the line is not a whole record, and is skipped\n",
-            path.display()
+            "{}:{line}:{column}: warning: {}; it is skipped\n",
+            path.display(),
+            output::one_line(reason)
         ));
     }
 }
@@ -79,8 +81,9 @@ impl ScheduleFlags {
     pub fn apply_to(&self, options: Options) -> Result<Options> {
         let mut log = Log::default();
         if let Some(path) = &self.log {
-            log = Log::read(path)?;
-            warn_of_damage(path, &log);
+            let damage;
+            (log, damage) = Log::read_with_damage(path)?;
+            warn_of_damage(path, &damage);
             let (cpu, threads) = (options.cpu_or_host(), options.threads);
             if !log.has_target(&cpu, threads) {
                 output::note(&format!(
@@ -104,12 +107,5 @@ pub fn named<T: std::str::FromStr<Err: std::fmt::Display>>(
 }
 
 pub fn read_arrays(given: &[(String, PathBuf)]) -> Result<Vec<(String, Array)>> {
-    let read = |(at, (name, path)): (usize, &(String, PathBuf))| {
-        ensure!(
-            !given[..at].iter().any(|(other, _)| other == name),
-            "the input '{name}' is given twice"
-        );
-        Ok((name.clone(), Array::read(path)?))
-    };
-    given.iter().enumerate().map(read).collect()
+    given.iter().map(|(name, path)| Ok((name.clone(), Array::read(path)?))).collect()
 }

@@ -14,7 +14,8 @@ mod tune;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use clap::{Arg, ArgAction, Parser};
 use hopt_passes::machine::Machine;
 
 use crate::diagnostic::{self, Failed};
@@ -97,4 +98,27 @@ fn llvm_style_arguments() -> Vec<OsString> {
         format!("{}{}", if is_short { "-" } else { "--" }, flag.trim_start_matches('-')).into()
     };
     std::env::args_os().map(respell).collect()
+}
+
+/// Scripts that put LLVM's command lines together repeat flags, which is fine if the values agree.
+fn parse_with_repeats<Flags: Parser>(arguments: &[OsString]) -> Result<Flags> {
+    let flags = Flags::try_parse_from(arguments)?;
+    let is_single =
+        |flag: &Arg| matches!(flag.get_action(), ArgAction::Set) && !flag.is_positional();
+    let given = Flags::command()
+        .mut_args(|flag| if is_single(&flag) { flag.action(ArgAction::Append) } else { flag })
+        .try_get_matches_from(arguments)?;
+    for flag in Flags::command().get_arguments().filter(|flag| is_single(flag)) {
+        let values: Vec<_> = given.get_raw(flag.get_id().as_str()).into_iter().flatten().collect();
+        if let Some(other) = values.iter().find(|value| **value != values[0]) {
+            let short = || format!("-{}", flag.get_short().unwrap_or_default());
+            let name = flag.get_long().map_or_else(short, |long| format!("--{long}"));
+            bail!(
+                "{name} is given two values, '{}' and '{}'",
+                values[0].display(),
+                other.display()
+            );
+        }
+    }
+    Ok(flags)
 }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
-use super::{TargetFlags, flag_name, llvm_style_arguments, output};
+use super::{TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats};
 use crate::diagnostic::{self, Failed};
 use crate::mlir::{Module, context};
 use crate::pipeline::{self, Own, Step};
@@ -95,6 +95,7 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
             .any(|flag| flag.get_long() == Some(name) && !flag.get_action().takes_values())
     };
     let (mut others, mut steps) = (Vec::new(), Vec::new());
+    let mut turned_off = Vec::new();
     let mut arguments = llvm_style_arguments().into_iter().peekable();
     while let Some(argument) = arguments.next_if(|argument| argument != "--") {
         let text = argument.to_string_lossy();
@@ -113,14 +114,20 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
                     .map_err(|message| anyhow!(message))?,
             ),
             // LLVM's switches may be given a value.
-            Some(name) if is_switch(name) && text.ends_with("=false") => {}
+            Some(name) if is_switch(name) && text.ends_with("=false") => {
+                turned_off.push(format!("--{name}"))
+            }
             Some(name) if is_switch(name) && text.ends_with("=true") => {
                 others.push(format!("--{name}").into())
             }
             _ => others.push(argument),
         }
     }
-    Ok((Flags::try_parse_from(others.into_iter().chain(arguments))?, steps))
+    if let Some(switch) = turned_off.iter().find(|switch| others.contains(&switch.into())) {
+        bail!("{switch} is given two values, 'true' and 'false'");
+    }
+    others.extend(arguments);
+    Ok((parse_with_repeats(&others)?, steps))
 }
 
 struct Driver {

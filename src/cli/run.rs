@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use super::{TargetFlags, llvm_style_arguments, output};
+use super::{TargetFlags, llvm_style_arguments, output, parse_with_repeats};
 use crate::diagnostic::{self, Severity};
 use crate::jit::{self, Program, Returned, process};
 use crate::mlir::types::{self, MemRef};
@@ -57,7 +57,7 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> Result<()> {
-    let flags = Flags::try_parse_from(llvm_style_arguments())?;
+    let flags: Flags = parse_with_repeats(&llvm_style_arguments())?;
     let source = Source::read(&flags.input)?;
     let outcome = compile_and_run(&flags, &source);
     output::note(&source.render(&diagnostic::take()));

@@ -180,7 +180,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     flags.plot.iter().try_for_each(|plot| output::check_writable(plot))?;
     output::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
-    input::warn_of_damage(path, &log.log);
+    input::warn_of_damage(path, &log.damage);
 
     let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
     std::os::unix::process::CommandExt::arg0(&mut command, "hopt").arg("worker");

@@ -74,6 +74,20 @@ pub(super) struct Compiled {
 }
 
 impl Flags {
+    /// Refuses two values for one input, whether or not the command goes on to use them.
+    pub fn check(&self) -> Result<()> {
+        for (at, (name, _)) in self.inputs.iter().enumerate() {
+            let is_first = self.inputs[..at].iter().all(|(other, _)| other != name);
+            ensure!(is_first, "the input '{name}' is given twice");
+        }
+        for (name, shape) in &self.shapes {
+            for (_, other) in self.shapes.iter().filter(|(other, _)| other == name) {
+                ensure!(other == shape, "the input '{name}' is given two shapes, {shape:?} and {other:?}");
+            }
+        }
+        Ok(())
+    }
+
     fn show(&self, pass: Pass, graph: &Graph) -> Result<()> {
         let name =
             pass.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

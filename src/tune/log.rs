@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hopt_passes::machine::Machine;
 use serde::{Deserialize, Serialize};
 
@@ -72,9 +72,36 @@ pub struct Log {
     pub damaged: Vec<usize>,
 }
 
+/// Why a line of a log is no record.
+pub(crate) struct Damage {
+    pub line: usize,
+    pub column: usize,
+    pub reason: String,
+}
+
+/// Reads the line of this number, which is a JSON object.
+fn parse_record(text: &[u8], line: usize) -> Result<Record, Damage> {
+    let mut json = serde_json::Deserializer::from_slice(text);
+    serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let message = error.inner().to_string();
+        let fault = message.rsplit_once(" at line ").map_or(&*message, |(fault, _)| fault);
+        let reason = match error.path().iter().next() {
+            Some(_) => format!("the record has a bad field `{}`: {fault:.200}", error.path()),
+            None => format!("the record has a {fault:.200}"),
+        };
+        Damage { line, column: error.inner().column().max(1), reason }
+    })
+}
+
 impl Log {
     pub fn read(path: &Path) -> Result<Log> {
-        let (name, mut log) = (path.display(), Log::default());
+        Log::read_with_damage(path).map(|(log, _)| log)
+    }
+
+    pub(crate) fn read_with_damage(path: &Path) -> Result<(Log, Vec<Damage>)> {
+        let name = path.display();
+        let mut records = Vec::new();
+        let mut damage = Vec::new();
         let mut reader =
             BufReader::new(File::open(path).with_context(|| format!("cannot open '{name}'"))?);
         for number in 1.. {
@@ -95,22 +122,32 @@ impl Log {
                     "{name}:{number}: the record has version {version}, and this hopt reads version {VERSION}"
                 );
             }
-            match value.and_then(serde_json::from_value) {
-                Ok(record) => log.records.push(record),
-                Err(_) if line.is_empty() => {}
-                Err(_) => {
-                    // A file is appended to only if it starts as a log does.
-                    let start = b"{\"version\":";
-                    let is_torn = (line.starts_with(start) || start.starts_with(line))
-                        && !(version.is_some() && line.ends_with(b"}"));
-                    let is_log =
-                        (is_torn || !log.records.is_empty()) && length < MAX_LINE_BYTES as usize;
-                    ensure!(is_log, "{name}:{number}: this is not a record of a tuning log");
-                    log.damaged.push(number);
+            let is_object = value.is_ok_and(|value| value.is_object());
+            let fault = match is_object.then(|| parse_record(line, number)) {
+                Some(Ok(record)) => {
+                    records.push(record);
+                    continue;
                 }
+                Some(Err(fault)) => fault,
+                None if line.is_empty() => continue,
+                None => Damage {
+                    line: number,
+                    column: 1,
+                    reason: "the line is not a whole record".into(),
+                },
+            };
+            // A file is appended to only if it starts as a log does.
+            let start = b"{\"version\":";
+            let is_torn = !is_object && (line.starts_with(start) || start.starts_with(line));
+            if !is_torn && records.is_empty() || length == MAX_LINE_BYTES as usize {
+                let reason =
+                    if is_object { &fault.reason } else { "this is not a record of a tuning log" };
+                bail!("{name}:{number}: {reason}");
             }
+            damage.push(fault);
         }
-        Ok(log)
+        let damaged = damage.iter().map(|fault| fault.line).collect();
+        Ok((Log { records, damaged }, damage))
     }
 
     pub fn of<'a>(&'a self, workload: &str, machine: &Machine, threads: i64) -> Vec<&'a Record> {
@@ -165,13 +202,15 @@ pub(super) fn best_of<'a>(records: &[&'a Record]) -> Option<&'a Record> {
 #[derive(Default)]
 pub struct LogFile {
     pub log: Log,
+    pub(crate) damage: Vec<Damage>,
     file: Option<(PathBuf, File)>,
 }
 
 impl LogFile {
     /// Reads what the file has, and makes it if it is not there.
     pub fn open(path: &Path) -> Result<LogFile> {
-        let log = if path.is_file() { Log::read(path)? } else { Log::default() };
+        let (log, damage) =
+            if path.is_file() { Log::read_with_damage(path)? } else { Default::default() };
         let open = || {
             let mut file = OpenOptions::new().read(true).append(true).create(true).open(path)?;
             let (mut last, length) = ([b'\n'], file.metadata()?.len());
@@ -182,7 +221,7 @@ impl LogFile {
             file.write_all(if last == [b'\n'] { b"" } else { b"\n" }).map(|()| file)
         };
         let file = open().with_context(|| format!("cannot write '{}'", path.display()))?;
-        Ok(LogFile { log, file: Some((path.into(), file)) })
+        Ok(LogFile { log, damage, file: Some((path.into(), file)) })
     }
 
     pub(super) fn append(&mut self, record: Record) -> Result<()> {

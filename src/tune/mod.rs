@@ -14,6 +14,7 @@ mod task;
 pub(crate) mod worker;
 mod workload;
 
+pub(crate) use log::Damage;
 pub use log::{Log, LogFile, Record, Status};
 pub(crate) use plot::plot;
 pub use runner::{Job, Measurement, Runner, WorkerProcess};

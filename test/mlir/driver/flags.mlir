@@ -32,6 +32,17 @@
 // RUN: not hopt-opt %s --cpu pentium 2>&1 | FileCheck %s --check-prefix=CPU
 // CPU: unknown CPU 'pentium'; the known ones are host, x86-64
 
+// A flag may be repeated, but not with another value.
+// RUN: hopt-opt %s --cpu haswell -cpu=haswell -verify-each --verify-each=true -o %t.one -o %t.one
+// RUN: not hopt-opt %s --cpu haswell -cpu=znver3 2>&1 | grep "error: --cpu is given two values, 'haswell' and 'znver3'"
+// RUN: not hopt-opt %s -o %t.one -o %t.two 2>&1 | grep "error: -o is given two values"
+// RUN: not hopt-opt %s -mlir-timing=false -mlir-timing 2>&1 | grep "error: --mlir-timing is given two values"
+// RUN: hopt-run %s -e product -O2 -O2
+// RUN: not hopt-run %s -e product -O2 -O3 2>&1 | grep "error: -O is given two values, '2' and '3'"
+// RUN: not hopt-run %s -e product --entry-point=main 2>&1 | grep "error: --entry-point is given two values"
+// RUN: not hopt run %s --threads 1 --threads 2 2>&1 | grep "cannot be used multiple times"
+// RUN: not hopt build %s -o %t.ll --input A=a.npy --input A=b.npy 2>&1 | grep "the input 'A' is given twice"
+
 // An expectation that is not met fails the run.
 // RUN: printf '// expected-%%s {{nothing}}\n' error | not hopt-opt --verify-diagnostics 2>&1 | FileCheck %s --check-prefix=UNMET
 // UNMET: was not produced
