@@ -13,7 +13,7 @@ use super::import::{self, Bindings};
 use super::kernels::{Compiler, Kernel};
 use super::passes::memory::Plan;
 use super::passes::{self, Pass};
-use super::tensors;
+use super::{proto, tensors};
 use crate::cli::{input, output};
 use crate::npy::Array;
 use crate::pipeline::Options;
@@ -82,7 +82,10 @@ impl Flags {
         }
         for (name, shape) in &self.shapes {
             for (_, other) in self.shapes.iter().filter(|(other, _)| other == name) {
-                ensure!(other == shape, "the input '{name}' is given two shapes, {shape:?} and {other:?}");
+                ensure!(
+                    other == shape,
+                    "the input '{name}' is given two shapes, {shape:?} and {other:?}"
+                );
             }
         }
         Ok(())
@@ -147,7 +150,7 @@ fn distinct(graph: &Graph) -> Vec<(String, &Dag, usize)> {
 impl Model {
     /// `written` are the files that the command will write, none of which may hold its data.
     pub fn read(path: &Path, flags: &Flags, written: &[&PathBuf]) -> Result<Model> {
-        let (arrays, source) = (input::read_arrays(&flags.inputs)?, import::read(path)?);
+        let (arrays, source) = (input::read_arrays(&flags.inputs)?, proto::read(path)?);
         for file in tensors::external_files(&source, path) {
             output::check_distinct(written.iter().copied().chain([&file]))?;
         }

@@ -5,7 +5,7 @@ use hopt_passes::ir::{Affine, Reduction, Scalar};
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId, axes};
 
 use super::graph::{Node, ValueId};
-use super::import::{Importer, label};
+use super::import::{Importer, Named};
 use super::{proto, tensors};
 use crate::npy::{Array, Kind};
 
@@ -13,6 +13,7 @@ use crate::npy::{Array, Kind};
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub id: TensorId,
+    /// Its type in the model.
     pub kind: Kind,
     pub shape: Vec<i64>,
 }
@@ -72,7 +73,7 @@ pub struct Context<'i, 'a> {
     dag: Dag,
     inputs: Vec<ValueId>,
     outputs: Vec<(TensorId, ValueId)>,
-    named: Vec<(&'a str, ValueId)>,
+    named: Vec<(&'a str, Named)>,
 }
 
 impl<'i, 'a> Context<'i, 'a> {
@@ -123,26 +124,30 @@ impl<'i, 'a> Context<'i, 'a> {
         self.node.outputs.get(output).is_some_and(|name| !name.is_empty())
     }
 
-    fn value(&self, at: usize) -> Option<ValueId> {
+    fn given(&self, at: usize) -> Option<Named> {
         self.importer
             .names
             .get(self.node.inputs.get(at).filter(|name| !name.is_empty())?.as_str())
             .copied()
     }
 
-    fn operand(&mut self, value: ValueId) -> Operand {
-        let (kind, shape) =
-            (self.importer.graph[value].kind, self.importer.graph[value].shape.clone());
+    fn value(&self, at: usize) -> Option<ValueId> {
+        Some(self.given(at)?.value)
+    }
+
+    fn operand(&mut self, Named { value, kind }: Named) -> Operand {
+        let held = &self.importer.graph[value];
+        let (element, shape) = (held.kind.storage(), held.shape.clone());
         self.inputs.push(value);
         Operand {
-            id: self.dag.input(&format!("in{}", self.dag.tensors.len()), kind.storage(), &shape),
+            id: self.dag.input(&format!("in{}", self.dag.tensors.len()), element, &shape),
             kind,
             shape,
         }
     }
 
     pub fn optional(&mut self, at: usize) -> Option<Operand> {
-        self.value(at).map(|value| self.operand(value))
+        self.given(at).map(|named| self.operand(named))
     }
 
     pub fn input(&mut self, at: usize) -> Result<Operand> {
@@ -172,27 +177,20 @@ impl<'i, 'a> Context<'i, 'a> {
         self.value(at).map(|value| Ok(self.importer.evaluate(value)?.cells())).transpose()
     }
 
-    /// A list that is an attribute before `opset`, and from there on input number `at`.
-    pub fn list(&mut self, name: &str, opset: i64, at: usize) -> Result<Option<Vec<i64>>> {
-        if self.opset < opset {
-            Ok(self.integers(name))
-        } else {
-            Ok(self.constant(at)?.map(Cells::into_integers))
-        }
+    /// A list that is an attribute at earlier opsets, and input number `at` at later ones.
+    pub fn list(&mut self, name: &str, at: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.constant(at)?.map(Cells::into_integers).or(self.integers(name)))
     }
 
-    pub fn required_list(&mut self, name: &str, opset: i64, at: usize) -> Result<Vec<i64>> {
-        self.list(name, opset, at)?.with_context(|| format!("its {name} is missing"))
+    pub fn required_list(&mut self, name: &str, at: usize) -> Result<Vec<i64>> {
+        self.list(name, at)?.with_context(|| format!("its {name} is missing"))
     }
 
     /// A table that the rule has worked out.
     pub fn table(&mut self, data: Data) -> Operand {
-        let value = self.importer.graph.add_constant(
-            &format!("{}/table", label(self.node)),
-            Kind::Plain(data.element),
-            data,
-        );
-        self.operand(value)
+        let (name, kind) = (format!("{}/table", self.node.label()), Kind::Plain(data.element));
+        let value = self.importer.graph.add_constant(&name, kind, data);
+        self.operand(Named { value, kind })
     }
 
     fn define(
@@ -237,30 +235,47 @@ impl<'i, 'a> Context<'i, 'a> {
         }
     }
 
-    fn name(&mut self, output: usize, value: ValueId) {
-        self.named.extend(self.wants(output).then(|| (self.node.outputs[output].as_str(), value)));
+    fn name(&mut self, output: usize, named: Named) {
+        self.named.extend(self.wants(output).then(|| (self.node.outputs[output].as_str(), named)));
     }
 
-    fn add(&mut self, output: usize, kind: Kind, shape: &[i64]) -> Result<ValueId> {
+    /// The value of an output, whose type is `kind` in the model and `held` in memory.
+    fn add(&mut self, output: usize, kind: Kind, held: Kind, shape: &[i64]) -> Result<ValueId> {
         tensors::cells(shape)?;
-        let value = self.importer.graph.add(
-            self.node.outputs.get(output).map_or("", String::as_str),
-            kind,
-            shape,
-        );
-        self.name(output, value);
+        let name = self.node.outputs.get(output).map_or("", String::as_str);
+        let value = self.importer.graph.add(name, held, shape);
+        self.name(output, Named { value, kind });
         Ok(value)
     }
 
-    /// Gives an output its formula, which is rounded to its type.
+    /// Whether every cell of the formula is a number of this type already.
+    fn is_rounded(&self, formula: &Expr, element: Scalar) -> bool {
+        match formula {
+            Expr::Cast(target, _) => *target == element,
+            Expr::Load(tensor, _) | Expr::Lookup { tensor, .. } => {
+                self.dag[*tensor].element == element
+            }
+            Expr::If(_, sides) => sides.iter().all(|side| self.is_rounded(side, element)),
+            _ => false,
+        }
+    }
+
+    /// Gives an output its formula. One of `f16` or `bf16` is held as `f32`, unless the formula is a
+    /// cast or only moves narrow cells: models count on that, as a norm does that squares 300.
     pub fn output(
         &mut self,
         output: usize,
-        kind: Kind,
+        declared: Kind,
         shape: &[i64],
         formula: Expr,
     ) -> Result<()> {
-        let value = self.add(output, kind, shape)?;
+        let kind = match declared {
+            Kind::Plain(element) if !self.is_rounded(&formula, element) => {
+                Kind::Plain(element.arithmetic())
+            }
+            _ => declared,
+        };
+        let value = self.add(output, declared, kind, shape)?;
         if !self.wants(output) || shape.contains(&0) {
             return Ok(());
         }
@@ -283,15 +298,15 @@ impl<'i, 'a> Context<'i, 'a> {
     }
 
     pub fn output_constant(&mut self, Array { kind, data }: Array) -> Result<()> {
-        let value = self.add(0, kind, &data.shape)?;
+        let value = self.add(0, kind, kind, &data.shape)?;
         self.importer.graph[value].constant = Some(data.into());
         Ok(())
     }
 
     /// Makes the first output the first input's cells, in another shape.
     pub fn view(&mut self, shape: &[i64]) -> Result<()> {
-        let source = self.value(0).context("its input 0 is missing")?;
-        let own = self.importer.graph[source].clone();
+        let source = self.given(0).context("its input 0 is missing")?;
+        let own = self.importer.graph[source.value].clone();
         ensure!(
             tensors::cells(shape)? == own.cells(),
             "{:?} cannot take the shape {shape:?}",
@@ -301,13 +316,13 @@ impl<'i, 'a> Context<'i, 'a> {
             self.name(0, source);
             return Ok(());
         }
-        let value = self.add(0, own.kind, shape)?;
+        let value = self.add(0, source.kind, own.kind, shape)?;
         self.importer.graph[value].constant = own.constant;
-        let (name, operator) = (label(self.node).into(), self.node.operator.clone());
+        let (name, operator) = (self.node.label().into(), self.node.operator.clone());
         self.push(Node {
             name,
             operator,
-            inputs: vec![source],
+            inputs: vec![source.value],
             outputs: vec![value],
             dag: None,
             kernel: None,
@@ -325,7 +340,7 @@ impl<'i, 'a> Context<'i, 'a> {
             &input.shape,
             is_bad(input.cell(input.rank())).cast(Scalar::I64),
         )?;
-        let (name, graph) = (label(own.node), &mut own.importer.graph);
+        let (name, graph) = (own.node.label(), &mut own.importer.graph);
         let value = graph.add(&format!("{name}/check"), worst.kind, &[]);
         graph.checks.push((format!("in the node '{name}', {message}"), value));
         own.dag.output(worst.id);
@@ -348,7 +363,7 @@ impl<'i, 'a> Context<'i, 'a> {
             self.outputs.sort();
             let outputs = self.outputs.iter().map(|(_, value)| *value).collect();
             let node = Node::computing(
-                label(self.node),
+                self.node.label(),
                 &self.node.operator,
                 self.inputs.clone(),
                 outputs,

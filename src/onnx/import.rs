@@ -5,23 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use hopt_passes::te::Data;
-use prost::Message;
+use hopt_passes::te::{Compute, Dag, Data, axes};
 
 use super::context::Context;
-use super::graph::{Graph, ValueId};
-use super::{ops, proto, tensors};
-use crate::npy::Array;
+use super::graph::{Graph, Node, ValueId};
+use super::{ops, order, proto, tensors};
+use crate::npy::{Array, Kind};
 use crate::run::callable::check_names;
 
-/// A protocol buffer's own limit.
-const MAX_FILE_BYTES: u64 = 1 << 31;
 const MAX_NODES: usize = 100_000;
 const MAX_PORTS: usize = 200;
 const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
-/// These had other rules before opset 7, which are not supported.
-const CHANGED_BY_OPSET_7: &str = "Add Sub Mul Div Pow And Or Xor Equal Less Greater PRelu Gemm \
-    BatchNormalization Dropout Cast Tile Split Pad Concat Reshape";
 
 /// What the user says of the inputs.
 #[derive(Clone, Copy)]
@@ -30,102 +24,23 @@ pub struct Bindings<'a> {
     pub shapes: &'a [(String, Vec<i64>)],
 }
 
+/// What a name of the model stands for.
+#[derive(Clone, Copy)]
+pub struct Named {
+    pub value: ValueId,
+    /// Its type in the model. One that is a narrow float may have a value of `f32`, not yet rounded.
+    pub kind: Kind,
+}
+
 pub struct Importer<'a> {
     pub graph: Graph,
     pub path: &'a Path,
     pub opset: i64,
-    pub names: HashMap<&'a str, ValueId>,
+    pub names: HashMap<&'a str, Named>,
     /// The number of the node that computes each value.
     pub producers: HashMap<ValueId, usize>,
     /// The values of inputs, should they turn out to decide a shape.
     given: HashMap<ValueId, &'a Array>,
-}
-
-pub fn read(path: &Path) -> Result<proto::Model> {
-    let name = path.display();
-    let metadata = std::fs::metadata(path).with_context(|| format!("cannot open '{name}'"))?;
-    ensure!(
-        metadata.is_file() && metadata.len() <= MAX_FILE_BYTES,
-        "'{name}' is not a file within the limit of {} MiB",
-        MAX_FILE_BYTES >> 20
-    );
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read '{name}'"))?;
-    proto::Model::decode(&bytes[..])
-        .with_context(|| format!("'{name}' is damaged, or is not an ONNX model"))
-}
-
-pub fn label(node: &proto::Node) -> &str {
-    std::iter::once(&node.name)
-        .chain(&node.outputs)
-        .find(|name| !name.is_empty())
-        .map_or("", String::as_str)
-}
-
-fn is_standard(domain: &str) -> bool {
-    domain.is_empty() || domain == "ai.onnx"
-}
-
-/// The nodes, each after those that it reads, and otherwise in the order given.
-fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
-    let given = graph
-        .inputs
-        .iter()
-        .map(|input| &input.name)
-        .chain(graph.initializers.iter().map(|tensor| &tensor.name));
-    let mut producers: HashMap<&String, Option<usize>> = given.map(|name| (name, None)).collect();
-    for (at, node) in graph.nodes.iter().enumerate() {
-        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
-            ensure!(
-                producers.insert(name, Some(at)).is_none(),
-                "'{name}' is defined twice, the second time by the node '{}'",
-                label(node)
-            );
-        }
-    }
-    let (mut waiting, mut users) =
-        (vec![0; graph.nodes.len()], vec![Vec::new(); graph.nodes.len()]);
-    for (at, node) in graph.nodes.iter().enumerate() {
-        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
-            let producer = producers.get(name).with_context(|| {
-                format!("the node '{}' reads '{name}', which nothing defines", label(node))
-            })?;
-            producer.inspect(|producer| users[*producer].push(at));
-            waiting[at] += usize::from(producer.is_some());
-        }
-    }
-    let (mut ready, mut order): (BTreeSet<usize>, _) =
-        ((0..waiting.len()).filter(|at| waiting[*at] == 0).collect(), Vec::new());
-    while let Some(at) = ready.pop_first() {
-        order.push(&graph.nodes[at]);
-        for &user in &users[at] {
-            waiting[user] -= 1;
-            ready.extend((waiting[user] == 0).then_some(user));
-        }
-    }
-    let Some(mut stuck) = waiting.iter().position(|count| *count > 0) else { return Ok(order) };
-    // Going back far enough among the nodes that wait ends on the cycle itself.
-    for _ in 0..waiting.len() {
-        stuck = graph.nodes[stuck]
-            .inputs
-            .iter()
-            .filter_map(|name| *producers.get(name)?)
-            .find(|at| waiting[*at] > 0)
-            .unwrap_or(stuck);
-    }
-    bail!("the graph has a cycle, through the node '{}'", label(&graph.nodes[stuck]))
-}
-
-/// Those of the sorted nodes that an output depends on. The others need not be supported.
-fn needed<'a>(graph: &'a proto::Graph, mut nodes: Vec<&'a proto::Node>) -> Vec<&'a proto::Node> {
-    let mut names: HashSet<&String> = graph.outputs.iter().map(|output| &output.name).collect();
-    nodes.reverse();
-    nodes.retain(|node| {
-        let is_needed = node.outputs.iter().any(|name| names.contains(name));
-        names.extend(node.inputs.iter().filter(|name| is_needed && !name.is_empty()));
-        is_needed
-    });
-    nodes.reverse();
-    nodes
 }
 
 /// Each kind of refusal, and the nodes that it is for.
@@ -134,9 +49,15 @@ struct Refusals<'a>(BTreeMap<String, Vec<&'a str>>);
 
 impl<'a> Refusals<'a> {
     fn add(&mut self, node: &'a proto::Node, reason: &str) {
-        let domain =
-            if is_standard(&node.domain) { String::new() } else { format!("{}.", node.domain) };
-        self.0.entry(format!("{domain}{}: {reason}", node.operator)).or_default().push(label(node));
+        let domain = if proto::is_standard(&node.domain) {
+            String::new()
+        } else {
+            format!("{}.", node.domain)
+        };
+        self.0
+            .entry(format!("{domain}{}: {reason}", node.operator))
+            .or_default()
+            .push(node.label());
     }
 
     fn into_result(self) -> Result<()> {
@@ -152,40 +73,41 @@ impl<'a> Refusals<'a> {
     }
 }
 
+fn rule(node: &proto::Node, opset: i64) -> Result<ops::Rule> {
+    let operator = ops::find(&node.operator).filter(|_| proto::is_standard(&node.domain));
+    let operator = operator.context("the operator is not supported")?;
+    ensure!(
+        node.inputs.len().max(node.outputs.len()) <= MAX_PORTS,
+        "it has more than the limit of {MAX_PORTS} inputs or outputs"
+    );
+    // An opset that hopt does not know is the model's fault, and no node's.
+    if OPSETS.contains(&opset) {
+        operator.check(node, opset)?;
+    }
+    Ok(operator.rule)
+}
+
 pub fn run(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Result<Graph> {
     let source = model
         .graph
         .as_ref()
         .context("it has no graph, so it is damaged or is not an ONNX model")?;
     ensure!(source.nodes.len() <= MAX_NODES, "it has more than the limit of {MAX_NODES} nodes");
-    ensure!(source.sparse_initializers.is_empty(), "sparse initializers are not supported");
     ensure!(!source.outputs.is_empty(), "it has no outputs");
     let (mut refusals, mut known) = (Refusals::default(), Vec::new());
-    let opset = model
-        .opsets
-        .iter()
-        .find(|opset| is_standard(&opset.domain))
-        .map_or(0, |opset| opset.version);
-    for node in needed(source, sorted(source)?) {
-        match ops::find(&node.operator).filter(|_| is_standard(&node.domain)) {
-            Some(_)
-                if (1..7).contains(&opset)
-                    && CHANGED_BY_OPSET_7.split(' ').any(|name| name == node.operator) =>
-            {
-                refusals.add(
-                    node,
-                    &format!("it is supported from opset 7 on, and the model has opset {opset}"),
-                )
-            }
-            Some(_) if node.inputs.len().max(node.outputs.len()) > MAX_PORTS => refusals
-                .add(node, &format!("it has more than the limit of {MAX_PORTS} inputs or outputs")),
-            Some(rule) => known.push((node, rule)),
-            None => refusals.add(node, "the operator is not supported"),
+    let opset = model.opset();
+    let nodes = order::needed_nodes(source)?;
+    for &node in &nodes {
+        match rule(node, opset) {
+            Ok(rule) => known.push((node, rule)),
+            Err(error) => refusals.add(node, &error.to_string()),
         }
     }
     let (graph, names, producers, given) = Default::default();
     let mut importer = Importer { graph, path, opset, names, producers, given };
-    if let Err(error) = importer.declare(source, bindings) {
+    if let Err(error) =
+        importer.declare(source, bindings).and_then(|()| importer.load(source, &nodes))
+    {
         return refusals.into_result().and(Err(error));
     }
     for (node, rule) in known {
@@ -203,23 +125,28 @@ pub fn run(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Result<
     }
     refusals.into_result()?;
     for proto::ValueInfo { name, .. } in &source.outputs {
-        let value = *importer
+        let named = *importer
             .names
             .get(name.as_str())
             .with_context(|| format!("nothing defines the output '{name}'"))?;
         if !importer.graph.outputs.iter().any(|(other, _)| other == name) {
+            let value = importer.rounded(name, named);
             importer.graph.outputs.push((name.clone(), value));
         }
     }
     Ok(importer.graph)
 }
 
-/// The shape of an input, which has to fit the declared one. `symbols` are those bound so far.
+/// The size that each dimension's name has had in the shapes given, or `None` if it has had several.
+/// Exporters name unrelated dimensions alike, so names only fill in the shapes that are left out.
+type Symbols<'a> = HashMap<&'a str, Option<i64>>;
+
+/// The shape of an input, which has to fit the declared one.
 fn bind_shape<'a>(
     name: &str,
     declared: Option<&'a proto::Shape>,
     given: Option<&[i64]>,
-    symbols: &mut HashMap<&'a str, i64>,
+    symbols: &mut Symbols<'a>,
 ) -> Result<Vec<i64>> {
     let ask = || {
         format!(
@@ -227,30 +154,28 @@ fn bind_shape<'a>(
         )
     };
     let Some(declared) = declared else { return given.map(Vec::from).with_context(ask) };
-    let fixed = |dimension: &proto::Dimension| {
-        dimension.size.filter(|size| *size >= 0).or(symbols.get(dimension.symbol.as_str()).copied())
-    };
+    let fixed = |dimension: &proto::Dimension| dimension.size.filter(|size| *size >= 0);
     let Some(given) = given else {
-        return declared.dimensions.iter().map(fixed).collect::<Option<_>>().with_context(ask);
+        let size =
+            |dimension| fixed(dimension).or_else(|| *symbols.get(dimension.symbol.as_str())?);
+        return declared.dimensions.iter().map(size).collect::<Option<_>>().with_context(ask);
     };
     let spell = |dimension: &proto::Dimension| match (fixed(dimension), dimension.symbol.as_str()) {
-        (size, "") => size.map_or("?".into(), |size| size.to_string()),
-        (size, symbol) => size.map_or(symbol.into(), |size| format!("{symbol}={size}")),
+        (Some(size), _) => size.to_string(),
+        (None, "") => "?".into(),
+        (None, symbol) => symbol.into(),
     };
-    let wanted = declared.dimensions.iter().map(spell).collect::<Vec<_>>().join(", ");
-    let mut fits = |(dimension, size): (&'a proto::Dimension, &i64)| match dimension
-        .size
-        .filter(|size| *size >= 0)
+    let pairs = || declared.dimensions.iter().zip(given.iter().copied());
+    ensure!(
+        given.len() == declared.dimensions.len()
+            && pairs().all(|(dimension, size)| fixed(dimension).is_none_or(|fixed| fixed == size)),
+        "the input '{name}' must have the shape [{}], but has {given:?}",
+        declared.dimensions.iter().map(spell).collect::<Vec<_>>().join(", ")
+    );
+    for (dimension, size) in pairs().filter(|(each, _)| !["", "?"].contains(&each.symbol.as_str()))
     {
-        Some(fixed) => fixed == *size,
-        None => {
-            ["", "?"].contains(&dimension.symbol.as_str())
-                || symbols.entry(&dimension.symbol).or_insert(*size) == size
-        }
-    };
-    let is_right = given.len() == declared.dimensions.len()
-        && declared.dimensions.iter().zip(given).all(&mut fits);
-    ensure!(is_right, "the input '{name}' must have the shape [{wanted}], but has {given:?}");
+        symbols.entry(&dimension.symbol).or_insert(Some(size)).take_if(|known| *known != size);
+    }
     Ok(given.into())
 }
 
@@ -284,7 +209,8 @@ impl<'a> Importer<'a> {
         check_names(given, &inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
 
         // Those that are given bind the symbols for the others.
-        let (mut symbols, mut order) = (HashMap::new(), inputs.clone());
+        let mut symbols = Symbols::new();
+        let mut order = inputs.clone();
         order.sort_by_key(|input| !is_given(&input.name));
         for proto::ValueInfo { name, ty } in order {
             let ty = ty
@@ -303,17 +229,53 @@ impl<'a> Importer<'a> {
             let shape = bind_shape(name, ty.shape.as_ref(), own.or(shape(name)), &mut symbols)?;
             tensors::cells(&shape).with_context(|| format!("in the input '{name}'"))?;
             let value = self.graph.add(name, kind, &shape);
-            ensure!(self.names.insert(name, value).is_none(), "there are two inputs '{name}'");
+            ensure!(
+                self.names.insert(name, Named { value, kind }).is_none(),
+                "there are two inputs '{name}'"
+            );
             self.given.extend(array(name).map(|array| (value, array)));
         }
-        self.graph.inputs = inputs.iter().map(|input| self.names[input.name.as_str()]).collect();
-        for tensor in source.initializers.iter().filter(|tensor| !is_given(&tensor.name)) {
+        self.graph.inputs =
+            inputs.iter().map(|input| self.names[input.name.as_str()].value).collect();
+        Ok(())
+    }
+
+    /// Reads the initializers that `nodes` or the outputs use. The others may be of any type.
+    fn load(&mut self, source: &'a proto::Graph, nodes: &[&proto::Node]) -> Result<()> {
+        let read = nodes.iter().flat_map(|node| &node.inputs);
+        let used: HashSet<&String> = read
+            .chain(source.outputs.iter().map(|output| &output.name))
+            .filter(|name| !self.names.contains_key(name.as_str()))
+            .collect();
+        if let Some(name) = source.sparse_names().find(|name| used.contains(name)) {
+            bail!("the initializer '{name}' is sparse, which is not supported");
+        }
+        for tensor in source.initializers.iter().filter(|tensor| used.contains(&tensor.name)) {
             let Array { kind, data } = tensors::read(tensor, self.path)
                 .with_context(|| format!("in the initializer '{}'", tensor.name))?;
             let value = self.graph.add_constant(&tensor.name, kind, data);
-            self.names.insert(&tensor.name, value);
+            self.names.insert(&tensor.name, Named { value, kind });
         }
         Ok(())
+    }
+
+    /// The value in the type that the model gives it, as an output has to be.
+    fn rounded(&mut self, name: &str, Named { value, kind }: Named) -> ValueId {
+        let own = self.graph[value].clone();
+        if own.kind == kind {
+            return value;
+        }
+        let result = self.graph.add(name, kind, &own.shape);
+        if own.cells() > 0 {
+            let mut dag = Dag::default();
+            let rank = own.shape.len();
+            let cell = dag.input("in0", own.kind.storage(), &own.shape).at(axes(0..rank));
+            let formula = Compute::numbered(rank, None, cell.cast(kind.storage()));
+            let narrow = dag.define("t0", &own.shape, formula);
+            dag.output(narrow);
+            self.graph.nodes.push(Node::computing(name, "Cast", vec![value], vec![result], dag));
+        }
+        result
     }
 
     /// Works out a value that a shape depends on. An input on the way becomes a constant.

@@ -11,11 +11,14 @@ mod import;
 mod kernels;
 pub mod library;
 mod ops;
+mod order;
 mod passes;
 mod print;
 mod proto;
+mod reference;
 #[allow(unsafe_code)]
 mod runtime;
+mod signature;
 mod tensors;
 
 pub use compile::{Flags, Model};

@@ -1,6 +1,29 @@
 //! The fields of ONNX's protocol buffers that inference needs.
 
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
 use prost::Message;
+
+/// A protocol buffer's own limit.
+const MAX_FILE_BYTES: u64 = 1 << 31;
+
+pub fn read(path: &Path) -> Result<Model> {
+    let name = path.display();
+    let metadata = std::fs::metadata(path).with_context(|| format!("cannot open '{name}'"))?;
+    ensure!(
+        metadata.is_file() && metadata.len() <= MAX_FILE_BYTES,
+        "'{name}' is not a file within the limit of {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read '{name}'"))?;
+    Model::decode(&bytes[..])
+        .with_context(|| format!("'{name}' is damaged, or is not an ONNX model"))
+}
+
+pub fn is_standard(domain: &str) -> bool {
+    domain.is_empty() || domain == "ai.onnx"
+}
 
 #[derive(Message)]
 pub struct Model {
@@ -8,6 +31,14 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+}
+
+impl Model {
+    /// That of the standard operators, or 0. Of several imports, the highest binds.
+    pub fn opset(&self) -> i64 {
+        let imports = self.opsets.iter().filter(|opset| is_standard(&opset.domain));
+        imports.map(|opset| opset.version).max().unwrap_or(0)
+    }
 }
 
 #[derive(Message)]
@@ -28,8 +59,20 @@ pub struct Graph {
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: Vec<ValueInfo>,
-    #[prost(bytes = "vec", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializers: Vec<SparseTensor>,
+}
+
+impl Graph {
+    pub fn sparse_names(&self) -> impl Iterator<Item = &String> {
+        self.sparse_initializers.iter().flat_map(|sparse| &sparse.values).map(|values| &values.name)
+    }
+}
+
+#[derive(Message)]
+pub struct SparseTensor {
+    #[prost(message, optional, tag = "1")]
+    pub values: Option<Tensor>,
 }
 
 #[derive(Message)]
@@ -49,6 +92,14 @@ pub struct Node {
     pub domain: String,
 }
 
+impl Node {
+    /// What messages call it.
+    pub fn label(&self) -> &str {
+        let mut names = std::iter::once(&self.name).chain(&self.outputs);
+        names.find(|name| !name.is_empty()).map_or("", String::as_str)
+    }
+}
+
 #[derive(Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
@@ -65,6 +116,9 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub integers: Vec<i64>,
+    /// Which of those holds its value.
+    #[prost(int32, tag = "20")]
+    pub ty: i32,
 }
 
 #[derive(Message)]

@@ -1,16 +1,16 @@
 //! Runs a compiled model in this process.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
 
-use super::compile::{Compiled, Flags, Model};
+use super::compile::{Compiled, Model};
 use super::graph::{Graph, Place};
 use super::passes::memory::Step;
+use super::reference;
 use crate::cli::output::one_line;
 use crate::jit::{self, Routines};
 use crate::pipeline::Options;
@@ -27,7 +27,7 @@ pub struct Session {
     outputs: Vec<Array>,
     /// The weights and the workspace.
     memory: [Array; 2],
-    source: (PathBuf, Flags),
+    path: PathBuf,
 }
 
 /// The value given for each input. One that has only a shape gets random floats, or ones.
@@ -55,7 +55,8 @@ fn bytes(count: i64) -> Result<Array> {
 
 impl Session {
     pub fn new(model: Model, seed: u64, options: &Options) -> Result<Session> {
-        let (machine, source) = (options.cpu_or_host(), (model.path.clone(), model.flags.clone()));
+        let machine = options.cpu_or_host();
+        let path = model.path.clone();
         let inputs = input_values(&model, seed)?
             .into_iter()
             .enumerate()
@@ -94,7 +95,7 @@ impl Session {
             (step, addresses)
         };
         let steps = plan.steps.into_iter().map(resolve).collect();
-        Ok(Session { graph, code, steps, inputs, outputs, memory: [weights, workspace], source })
+        Ok(Session { graph, code, steps, inputs, outputs, memory: [weights, workspace], path })
     }
 
     fn take(&self, (step, addresses): &(Step, Vec<*mut u8>)) -> Result<()> {
@@ -129,20 +130,13 @@ impl Callable for Session {
             .collect()
     }
 
-    /// Evaluates the graph as it is imported.
     fn reference(&mut self) -> Result<Vec<Data>> {
-        let mut graph = Model::read(&self.source.0, &self.source.1, &[])?.graph;
-        graph
-            .inputs
-            .clone()
-            .into_iter()
-            .zip(&mut self.inputs)
-            .for_each(|(input, array)| graph[input].constant = Some(Arc::new(array.data())));
-        std::mem::take(&mut graph.nodes).iter().for_each(|node| _ = graph.evaluate(node));
-        let output = |(_, value): &(String, _)| {
-            graph[*value].constant.as_deref().cloned().context("an output was not evaluated")
-        };
-        graph.outputs.iter().map(output).collect()
+        let inputs = self.graph.inputs.iter().zip(&mut self.inputs).map(|(input, array)| {
+            let value = &self.graph[*input];
+            (value.name.clone(), npy::Array { kind: value.kind, data: array.data() })
+        });
+        let outputs = Vec::from_iter(self.graph.outputs.iter().map(|(name, _)| name.as_str()));
+        reference::run(&self.path, inputs.collect(), &outputs)
     }
 
     fn operations(&self) -> Option<f64> {

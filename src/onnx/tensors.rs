@@ -107,9 +107,7 @@ fn external(tensor: &proto::Tensor, model: &Path, length: usize) -> Result<Vec<u
         .join(location)
         .canonicalize()
         .with_context(|| format!("cannot open its external data '{location}'"))?;
-    // A cache of models may link the model and its data into one folder of its own.
-    let folders = [beside.canonicalize()?, model.canonicalize()?.with_file_name("")];
-    ensure!(folders.iter().any(|folder| path.starts_with(folder)), outside());
+    ensure!(belongs_to_model(&path, &beside.canonicalize()?, &model.canonicalize()?), outside());
     let (metadata, offset) = (path.metadata()?, number("offset")?.unwrap_or(0));
     let is_whole = metadata.is_file() && offset.saturating_add(length as u64) <= metadata.len();
     ensure!(
@@ -120,6 +118,25 @@ fn external(tensor: &proto::Tensor, model: &Path, length: usize) -> Result<Vec<u
     file.seek(SeekFrom::Start(offset))?;
     file.read_exact(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The folder of the `blobs` that holds a file, directly or in a folder named by two hexadecimal
+/// digits. Hugging Face's cache has one for each repository, and one above those that they share.
+fn owner_of_blob(file: &Path) -> Option<&Path> {
+    let is_prefix = |name: &[u8]| name.len() == 2 && name.iter().all(u8::is_ascii_hexdigit);
+    let mut folder = file.parent()?;
+    if is_prefix(folder.file_name()?.as_encoded_bytes()) {
+        folder = folder.parent()?;
+    }
+    folder.parent().filter(|_| folder.ends_with("blobs"))
+}
+
+/// Whether `data` is beside the link to a model, beside its file, or in the cache that stores that.
+/// All three paths are canonical, so a link that came with the model leads nowhere else.
+fn belongs_to_model(data: &Path, folder: &Path, model: &Path) -> bool {
+    let is_cached = owner_of_blob(model).is_some()
+        && owner_of_blob(data).is_some_and(|owner| folder.starts_with(owner));
+    data.starts_with(folder) || data.starts_with(model.with_file_name("")) || is_cached
 }
 
 /// The files beside a model that hold its data.

@@ -69,12 +69,11 @@ pub fn pow(node: &mut Context<'_, '_>) -> Result<()> {
             f64::INFINITY,
             x.apply(Unary::Sqrt),
         ),
-        _ => convert(
-            convert(x, kind, wide)
-                .combine(Binary::Pow, convert(cells[1].clone(), power.kind, wide)),
-            wide,
-            kind,
-        ),
+        _ => {
+            let result = convert(x, kind, wide)
+                .combine(Binary::Pow, convert(cells[1].clone(), power.kind, wide));
+            if is_float { result } else { convert(result, wide, kind) }
+        }
     };
     node.output(0, kind, &shape, formula)
 }
@@ -122,10 +121,8 @@ pub fn clip(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?;
     let (kind, rank) = (input.kind, input.rank());
     let mut formula = ordered(input.cell(rank), kind);
-    // A bound that is left out is the type's largest finite number.
-    let largest = match kind.storage() {
-        Scalar::F16 => Some(half::f16::MAX.into()),
-        Scalar::BF16 => Some(half::bf16::MAX.into()),
+    // A bound that is left out is the largest finite number of the type that it computes in.
+    let largest = match kind.storage().arithmetic() {
         Scalar::F32 => Some(f32::MAX.into()),
         element => element.is_float().then_some(f64::MAX),
     };

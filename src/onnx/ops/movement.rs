@@ -64,11 +64,17 @@ pub fn split(node: &mut Context<'_, '_>) -> Result<()> {
     let (along, count) =
         (axis(node.integer("axis", 0), input.rank())?, node.output_count().max(1) as i64);
     let (size, mut start) = (input.shape[along], 0);
+    ensure!(
+        node.attribute("num_outputs").is_none() || node.optional(1).is_none(),
+        "it has both split and num_outputs"
+    );
+    let stated = node.integer("num_outputs", count);
+    ensure!(stated == count, "its num_outputs is {stated}, but it has {count} outputs");
     let each = (size + count - 1) / count;
     let even = || (0..count).map(|at| (size - at * each).clamp(0, each)).collect();
     let sizes = within_limit(
         "split",
-        node.list("split", 13, 1)?.filter(|given| !given.is_empty()).unwrap_or_else(even),
+        node.list("split", 1)?.filter(|given| !given.is_empty()).unwrap_or_else(even),
         0,
     )?;
     ensure!(
@@ -89,12 +95,12 @@ pub fn split(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn slice(node: &mut Context<'_, '_>) -> Result<()> {
     let (input, starts, ends) =
-        (node.input(0)?, node.required_list("starts", 10, 1)?, node.required_list("ends", 10, 2)?);
+        (node.input(0)?, node.required_list("starts", 1)?, node.required_list("ends", 2)?);
     let along = distinct_axes(
-        &node.list("axes", 10, 3)?.unwrap_or((0..starts.len() as i64).collect()),
+        &node.list("axes", 3)?.unwrap_or((0..starts.len() as i64).collect()),
         input.rank(),
     )?;
-    let steps = node.list("steps", 10, 4)?.unwrap_or(vec![1; starts.len()]);
+    let steps = node.list("steps", 4)?.unwrap_or(vec![1; starts.len()]);
     ensure!(
         [ends.len(), along.len(), steps.len()] == [starts.len(); 3],
         "its starts, ends, axes and steps differ in number"
@@ -160,7 +166,7 @@ pub fn gather(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn expand(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?;
-    let shape = broadcast(&[&input.shape, &node.required_list("shape", 0, 1)?])?;
+    let shape = broadcast(&[&input.shape, &node.required_list("shape", 1)?])?;
     if tensors::cells(&shape)? == tensors::cells(&input.shape)? {
         return node.view(&shape);
     }
@@ -169,7 +175,7 @@ pub fn expand(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn tile(node: &mut Context<'_, '_>) -> Result<()> {
     let (input, repeats) =
-        (node.input(0)?, within_limit("repeats", node.required_list("repeats", 0, 1)?, 0)?);
+        (node.input(0)?, within_limit("repeats", node.required_list("repeats", 1)?, 0)?);
     ensure!(repeats.len() == input.rank(), "its repeats do not have {} numbers", input.rank());
     let shape: Vec<i64> =
         input.shape.iter().zip(&repeats).map(|(size, repeats)| size * repeats).collect();
@@ -221,10 +227,9 @@ fn extend(
 
 pub fn pad(node: &mut Context<'_, '_>) -> Result<()> {
     let (input, pads) =
-        (node.input(0)?, within_limit("pads", node.required_list("pads", 11, 1)?, -MAX_CELLS / 2)?);
+        (node.input(0)?, within_limit("pads", node.required_list("pads", 1)?, -MAX_CELLS / 2)?);
     let (rank, mode) = (input.rank(), node.text("mode", "constant"));
-    let along =
-        distinct_axes(&node.list("axes", 18, 3)?.unwrap_or((0..rank as i64).collect()), rank)?;
+    let along = distinct_axes(&node.list("axes", 3)?.unwrap_or((0..rank as i64).collect()), rank)?;
     ensure!(pads.len() == 2 * along.len(), "its pads must have {} numbers", 2 * along.len());
     let sides = along
         .iter()

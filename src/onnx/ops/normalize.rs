@@ -63,7 +63,7 @@ impl Along {
 pub fn reduce(node: &mut Context<'_, '_>) -> Result<()> {
     let (input, name) = (node.input(0)?, &node.operator()["Reduce".len()..]);
     let (kind, rank) = (input.kind, input.rank());
-    let given = node.list("axes", if name == "Sum" { 13 } else { 18 }, 1)?.unwrap_or_default();
+    let given = node.list("axes", 1)?.unwrap_or_default();
     let is_all = given.is_empty() && node.integer("noop_with_empty_axes", 0) == 0;
     let along =
         Along::new(&input, if is_all { (0..rank).collect() } else { distinct_axes(&given, rank)? });
@@ -168,13 +168,18 @@ pub fn layer_norm(node: &mut Context<'_, '_>) -> Result<()> {
     node.output(2, stashed, &along.kept(), factor)
 }
 
+/// A vector is a batch of cells of one channel.
+fn channels(input: &Operand) -> i64 {
+    input.shape.get(1).copied().unwrap_or(1)
+}
+
 /// Input number `at`, which has a number for each channel, as a formula over those alone.
 fn per_channel(node: &mut Context<'_, '_>, at: usize, input: &Operand) -> Result<Expr> {
     let (operand, element) = (node.input(at)?.require_float()?, input.kind.storage().arithmetic());
+    let channels = channels(input);
     ensure!(
-        operand.shape == input.shape[1..2],
-        "its input {at} must have the shape [{}], not {:?}",
-        input.shape[1],
+        operand.shape == [channels],
+        "its input {at} must have the shape [{channels}], not {:?}",
         operand.shape
     );
     Ok(if operand.kind.storage().arithmetic() == element {
@@ -225,13 +230,14 @@ pub fn local_response(node: &mut Context<'_, '_>) -> Result<()> {
 pub fn batch_norm(node: &mut Context<'_, '_>) -> Result<()> {
     ensure!(node.integer("training_mode", 0) == 0, "training is not supported");
     ensure!(node.integer("spatial", 1) != 0, "spatial = 0 is not supported");
-    let input = with_channels(node)?;
+    let input = node.input(0)?.require_float()?;
+    ensure!(input.rank() > 0, "it takes no scalar");
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|at| per_channel(node, at, &input));
     let factor = node.map(
-        &input.shape[1..2],
+        &[channels(&input)],
         scale? / (variance? + node.float("epsilon", 1e-5)).apply(Unary::Sqrt),
     )?;
-    let shift = node.map(&input.shape[1..2], bias? - mean? * factor.cell(1))?;
+    let shift = node.map(&[channels(&input)], bias? - mean? * factor.cell(1))?;
     node.output(
         0,
         input.kind,

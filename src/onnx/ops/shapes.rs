@@ -9,7 +9,7 @@ use crate::onnx::context::{Context, axis, distinct_axes};
 use crate::onnx::tensors;
 
 pub fn reshape(node: &mut Context<'_, '_>) -> Result<()> {
-    let (input, given) = (node.input(0)?, node.required_list("shape", 5, 1)?);
+    let (input, given) = (node.input(0)?, node.required_list("shape", 1)?);
     let copies = node.integer("allowzero", 0) == 0;
     let size = |(at, size): (usize, &i64)| {
         if *size == 0 && copies { input.shape.get(at).copied() } else { Some(*size) }
@@ -42,7 +42,7 @@ pub fn flatten(node: &mut Context<'_, '_>) -> Result<()> {
 pub fn squeeze(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?;
     let given = node
-        .list("axes", 13, 1)?
+        .list("axes", 1)?
         .filter(|given| !given.is_empty())
         .map(|given| distinct_axes(&given, input.rank()))
         .transpose()?;
@@ -57,7 +57,7 @@ pub fn squeeze(node: &mut Context<'_, '_>) -> Result<()> {
 }
 
 pub fn unsqueeze(node: &mut Context<'_, '_>) -> Result<()> {
-    let (mut shape, given) = (node.input(0)?.shape, node.required_list("axes", 13, 1)?);
+    let (mut shape, given) = (node.input(0)?.shape, node.required_list("axes", 1)?);
     tensors::cells(&vec![1; shape.len() + given.len()])?;
     let mut added = distinct_axes(&given, shape.len() + given.len())?;
     added.sort_unstable();
@@ -116,6 +116,9 @@ pub fn range(node: &mut Context<'_, '_>) -> Result<()> {
 }
 
 pub fn constant(node: &mut Context<'_, '_>) -> Result<()> {
+    let forms = ["value", "value_float", "value_floats", "value_int", "value_ints"];
+    let given = Vec::from_iter(forms.into_iter().filter(|name| node.attribute(name).is_some()));
+    ensure!(given.len() <= 1, "it has more than one value: {}", given.join(", "));
     let floats = |shape: &[i64], cells: &[f32]| {
         Data::new(
             Scalar::F32,
@@ -138,7 +141,7 @@ pub fn constant(node: &mut Context<'_, '_>) -> Result<()> {
 }
 
 pub fn constant_of_shape(node: &mut Context<'_, '_>) -> Result<()> {
-    let shape = node.required_list("shape", 0, 0)?;
+    let shape = node.required_list("shape", 0)?;
     let Array { kind, data } = node.tensor("value")?.unwrap_or(Array::plain(Data::new(
         Scalar::F32,
         &[1],

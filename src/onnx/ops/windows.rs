@@ -143,6 +143,11 @@ pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
         "its kernel_shape is not that of its weights"
     );
     let window = Window::read(node, &input, taps)?;
+    let pads = [0, 1].map(|side| window.list(|slide| slide.pads[side])).concat();
+    ensure!(
+        node.integers("pads").is_none_or(|stated| stated.is_empty() || stated == pads),
+        "its pads are not the {pads:?} that its auto_pad gives"
+    );
     let (padded, shape) = (window.pad(node, &input, 0.0)?, window.shape(input.shape[0], filters));
     let group = if groups == 1 {
         Affine::default()

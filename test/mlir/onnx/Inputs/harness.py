@@ -1,5 +1,7 @@
 """Runs hopt on a model and its inputs, as a user would."""
 
+import functools
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -27,6 +29,12 @@ def hopt(*arguments):
         raise Refused(done.stderr)
     assert done.returncode == 0, f"exit status {done.returncode}: {done.stderr}"
     return done
+
+
+@functools.cache
+def listed_operators():
+    rows = hopt("info", "--operators").stdout.splitlines()
+    return {name for row in rows for name in re.findall(r"[A-Z]\w+", row.split("|")[2])}
 
 
 def input_flags(folder, feed):

@@ -3,10 +3,10 @@
     node_tests.py FOLDER...    the tests that are installed there
     node_tests.py              those that the onnx package generates, for its own opset
 
-It fails if one is wrong, or if under 90% are right.
+Each runs with --verify, so they test its reference too. It fails if one is wrong, or if those that
+are refused are not exactly the ones listed here.
 """
 
-import re
 import sys
 import warnings
 from collections import Counter
@@ -15,13 +15,30 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import Refused, hopt, peer, run, storable
+from harness import Refused, listed_operators, peer, run, storable
 from onnx import TensorProto, numpy_helper
 
-LISTED = set(re.findall(r"\b[A-Z]\w+", hopt("info", "--operators").stdout))
 # Here ONNX counts cells past the padding. onnxruntime does not, and hopt goes with that.
 DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+}
+FLOATS = ("float16", "float32", "float64")
+# What hopt's manual lists as not supported, by the reason that it gives.
+UNSUPPORTED = {
+    "it is supported for integers only": {
+        *(f"test_mod_mixed_sign_{each}" for each in FLOATS),
+        *(f"test_mod_{each}_mixed_sign_fmod_0" for each in FLOATS),
+        *(f"test_mod_float_edge_cases_fmod_0_{each}" for each in FLOATS),
+    },
+    "it is not supported for u64": {"test_div_uint64", "test_mod_uint64"},
+}
+# Among the installed tests, these feed an array that does not have the declared shape.
+MALFORMED = {
+    "the input 'like' must have the shape": {
+        f"test_castlike_{types}{form}"
+        for types in ("BFLOAT16_to_FLOAT", "FLOAT_to_BFLOAT16")
+        for form in ("", "_expanded")
+    }
 }
 
 
@@ -30,7 +47,10 @@ def counts(name, model):
     ports = [*model.graph.input, *model.graph.output]
     elements = {port.type.tensor_type.elem_type for port in ports}
     return (
-        all(node.op_type in LISTED and not node.domain for node in model.graph.node)
+        all(
+            node.op_type in listed_operators() and not node.domain
+            for node in model.graph.node
+        )
         and not elements & {TensorProto.UNDEFINED, TensorProto.STRING}
         and max(elements) <= TensorProto.BFLOAT16
         and "training" not in name
@@ -94,20 +114,22 @@ def compare(found, expected, element):
         np.testing.assert_array_equal(found, expected)
 
 
-def verdict(case):
+def verdict(case, refusals):
     name, model, inputs, outputs = case
+    reason = next((each for each in refusals if name in refusals[each]), None)
     try:
         feed = dict(zip(fed(model), map(array, inputs)))
-        found = run(model, feed, "--no-cache")
+        found = run(model, feed, "--no-cache", "--verify")
         if name in DISPUTED:
             outputs = peer(model, feed).values()
         for port, expected in zip(model.graph.output, outputs, strict=True):
             compare(found[port.name], array(expected), port.type.tensor_type.elem_type)
     except Refused as refusal:
-        return "refused", f"{name}: {' '.join(str(refusal).split())[-160:]}"
+        is_expected = reason and reason in str(refusal)
+        return ("refused", "") if is_expected else ("wrong", f"{name}: {refusal}")
     except AssertionError as fault:
         return "wrong", f"{name}: {fault}"
-    return "right", ""
+    return ("wrong", f"{name} is listed as refused") if reason else ("right", "")
 
 
 def main(folders):
@@ -116,12 +138,14 @@ def main(folders):
         if folders
         else generated()
     )
+    assert len(cases) >= 400, f"only {len(cases)} tests are found"
+    refusals = {**UNSUPPORTED, **MALFORMED} if folders else UNSUPPORTED
     with ThreadPoolExecutor(2) as pool:
-        verdicts = list(pool.map(verdict, cases))
+        verdicts = list(pool.map(lambda case: verdict(case, refusals), cases))
     print(*(f"{kind} {reason}" for kind, reason in verdicts if reason), sep="\n")
     tally = Counter(kind for kind, _ in verdicts)
     print(f"{tally['right']} right, {tally['refused']} refused, {tally['wrong']} wrong")
-    return bool(tally["wrong"]) or tally["right"] <= 0.9 * len(cases)
+    return bool(tally["wrong"])
 
 
 sys.exit(main(sys.argv[1:]))

@@ -43,9 +43,66 @@ class Refusals(unittest.TestCase):
         )
         self.refuses("'x' has no value", model, {})
         model, feed = transformer()
-        self.refuses(
-            r"\[batch=2, length=13\]", model, {**feed, "mask": feed["mask"][:1]}
-        )
+        self.refuses(r"\[batch, length\]", model, {**feed, "mask": feed["mask"][0]})
+
+    def test_what_an_operator_does_not_have(self):
+        image, weights = np.ones((2, 1, 1, 3, 3), np.float32)
+        for opset, build, pattern in [
+            (
+                13,
+                lambda net, x: net.Gemm(x, x, alpha=1),
+                "'alpha' must be FLOAT, not INT",
+            ),
+            (
+                13,
+                lambda net, x: net.Softmax(x, axis=1.0),
+                "'axis' must be INT, not FLOAT",
+            ),
+            (
+                18,
+                lambda net, x: net.ReduceMean(x, axes=[1]),
+                "no attribute 'axes' at opset 18; 'axes' is an attribute before opset 18",
+            ),
+            (
+                13,
+                lambda net, x: net.ReduceMean(x, [1]),
+                "no input 1 at opset 13; 'axes' is an input from opset 18 on",
+            ),
+            (
+                18,
+                lambda net, x: net.Split(x, num_outputs=2),
+                "num_outputs is 2, but it has 1",
+            ),
+            (
+                18,
+                lambda net, x: net.Split(x, [2], num_outputs=1),
+                "both split and num_outputs",
+            ),
+            (
+                13,
+                lambda net, x: net.Constant(value_int=1, value_float=2.0),
+                "more than one value",
+            ),
+            (
+                13,
+                lambda net, x: net.Conv(image, weights, pads=[1] * 4, auto_pad="VALID"),
+                "its pads are not",
+            ),
+        ]:
+            net = Builder(opset)
+            y = build(net, net.input("x", net.floats(2, 2)))
+            self.refuses(pattern, net.model(y), net.feed)
+
+    def test_a_malformed_attribute(self):
+        model = self.net.model(self.net.Softmax(self.x, axis=0, **{"__note": "kept"}))
+        run(model, self.net.feed)
+        attributes = model.graph.node[0].attribute
+        attributes[1].f = 1.0
+        self.refuses("'axis' must be INT, not FLOAT", model)
+        attributes[1].ClearField("type")
+        self.refuses("'axis' must be INT, not UNDEFINED", model)
+        attributes[0].CopyFrom(onnx.helper.make_attribute("axis", 1))
+        self.refuses("'axis' is given twice", model)
 
     def test_an_index_out_of_range(self):
         model, feed = transformer()

@@ -1,0 +1,73 @@
+//! Which nodes of a model's file run, and in what order.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::proto;
+
+/// The nodes, each after those that it reads, and otherwise in the order given.
+fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
+    let given = graph
+        .inputs
+        .iter()
+        .map(|input| &input.name)
+        .chain(graph.initializers.iter().map(|tensor| &tensor.name))
+        .chain(graph.sparse_names());
+    let mut producers: HashMap<&String, Option<usize>> = given.map(|name| (name, None)).collect();
+    for (at, node) in graph.nodes.iter().enumerate() {
+        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
+            ensure!(
+                producers.insert(name, Some(at)).is_none(),
+                "'{name}' is defined twice, the second time by the node '{}'",
+                node.label()
+            );
+        }
+    }
+    let (mut waiting, mut users) =
+        (vec![0; graph.nodes.len()], vec![Vec::new(); graph.nodes.len()]);
+    for (at, node) in graph.nodes.iter().enumerate() {
+        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
+            let producer = producers.get(name).with_context(|| {
+                format!("the node '{}' reads '{name}', which nothing defines", node.label())
+            })?;
+            producer.inspect(|producer| users[*producer].push(at));
+            waiting[at] += usize::from(producer.is_some());
+        }
+    }
+    let (mut ready, mut order): (BTreeSet<usize>, _) =
+        ((0..waiting.len()).filter(|at| waiting[*at] == 0).collect(), Vec::new());
+    while let Some(at) = ready.pop_first() {
+        order.push(&graph.nodes[at]);
+        for &user in &users[at] {
+            waiting[user] -= 1;
+            ready.extend((waiting[user] == 0).then_some(user));
+        }
+    }
+    let Some(mut stuck) = waiting.iter().position(|count| *count > 0) else { return Ok(order) };
+    // Going back far enough among the nodes that wait ends on the cycle itself.
+    for _ in 0..waiting.len() {
+        stuck = graph.nodes[stuck]
+            .inputs
+            .iter()
+            .filter_map(|name| *producers.get(name)?)
+            .find(|at| waiting[*at] > 0)
+            .unwrap_or(stuck);
+    }
+    bail!("the graph has a cycle, through the node '{}'", graph.nodes[stuck].label())
+}
+
+/// The nodes that an output depends on, each after those that it reads. The others need not be
+/// supported.
+pub fn needed_nodes(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
+    let mut nodes = sorted(graph)?;
+    let mut names: HashSet<&String> = graph.outputs.iter().map(|output| &output.name).collect();
+    nodes.reverse();
+    nodes.retain(|node| {
+        let is_needed = node.outputs.iter().any(|name| names.contains(name));
+        names.extend(node.inputs.iter().filter(|name| is_needed && !name.is_empty()));
+        is_needed
+    });
+    nodes.reverse();
+    Ok(nodes)
+}
