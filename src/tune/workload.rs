@@ -1,13 +1,13 @@
 //! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
 
 use anyhow::Result;
-use hopt_passes::ir::Packing;
+use hopt_passes::ir::{Binary, Packing};
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
 use hopt_passes::product::{Factor, Major, Product, Request, Resident};
 use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::space::{self, Estimate, Rule, Template};
-use hopt_passes::te::Dag;
+use hopt_passes::te::{Dag, Expr};
 use sha2::{Digest, Sha256};
 
 use crate::hop::{self, Matmul, attributes};
@@ -22,6 +22,25 @@ pub enum Workload {
 /// 128 bits of the text's SHA-256, in hexadecimal.
 pub fn digest(text: impl AsRef<[u8]>) -> String {
     Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The DAG with ONNX's Gelu as release 0.1.0 wrote it, `gate * x * 0.5`, which overflowed. Schedules
+/// for that suit today's `gate * 0.5 * max(x, lowest)`, so the two have one key.
+fn as_released(dag: &Dag) -> Dag {
+    let mut dag = dag.clone();
+    for compute in dag.tensors.iter_mut().filter_map(|tensor| tensor.compute_mut()) {
+        compute.body.rewrite(&mut |part| {
+            if let Expr::Binary(Binary::Mul, sides) = part
+                && let [Expr::Binary(Binary::Mul, halved), Expr::Binary(Binary::Max, bounded)] =
+                    &**sides
+                && halved[1] == 0.5.into()
+                && bounded[1] == f64::from(f32::MIN).into()
+            {
+                *part = halved[0].clone() * bounded[0].clone() * 0.5;
+            }
+        });
+    }
+    dag
 }
 
 impl Workload {
@@ -47,7 +66,10 @@ impl Workload {
 
     /// What a log knows it by. Logs outlive releases, so the texts behind this must not change.
     pub fn key(&self) -> String {
-        digest(self.text())
+        match self {
+            Workload::Expression(dag) => digest(as_released(dag).to_string()),
+            Workload::Product(_) => digest(self.text()),
+        }
     }
 
     pub fn operations(&self) -> f64 {

@@ -204,7 +204,8 @@ pub fn function(node: &mut Context<'_, '_>) -> Result<()> {
                     .apply(Unary::Tanh),
                 other => bail!("there is no approximation '{other}'"),
             };
-            (curve + 1.0) * x * 0.5
+            // Halving first cannot overflow, and the bound keeps minus infinity from the zero.
+            (curve + 1.0) * 0.5 * x.max(f64::from(f32::MIN))
         }
         name => x.apply(
             Unary::ALL

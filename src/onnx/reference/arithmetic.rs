@@ -76,7 +76,7 @@ pub fn run(call: &Call<'_>) -> Outcome {
             let (alpha, beta) = (call.float("alpha", 0.2), call.float("beta", 0.5));
             float(&|x| (alpha * x + beta).clamp(0.0, 1.0))
         }
-        "HardSwish" => float(&|x| gated(x, (x / 6.0 + 0.5).clamp(0.0, 1.0))),
+        "HardSwish" => float(&|x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
         "Gelu" if call.text("approximate") == b"tanh" => float(&|x| {
             gated(x, 0.5 + 0.5 * ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }),

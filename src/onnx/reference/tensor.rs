@@ -26,8 +26,8 @@ impl Tensor {
         Ok(Tensor { kind: *kind, bits: ArcArray::from_shape_vec(shape, bits)? })
     }
 
-    /// The narrow floats keep the precision of `f32`. What does not fit an integer type is left
-    /// open by the standard, and follows hopt's manual.
+    /// The narrow floats keep the precision of `f32`. The standard leaves open what becomes of a
+    /// float that does not fit an integer type, so that follows hopt's manual.
     pub fn of_floats(kind: Kind, cells: ArrayD<f64>) -> Tensor {
         let (least, most) = kind.storage().limits();
         let bits = cells.mapv(|cell| match kind {

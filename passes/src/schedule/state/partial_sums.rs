@@ -13,7 +13,7 @@ use crate::space::has_reuse;
 use crate::te::{Dag, TensorId};
 
 /// The additions in a chain that is cut. One of up to twice as many is left whole.
-const CHAIN: i64 = 256;
+const CHAIN: i64 = 128;
 
 /// The tiles of a product with up to this many terms are left as they were tuned, as in any BLAS.
 const MAX_PLAIN_DEPTH: i64 = 8192;

@@ -3,11 +3,9 @@
 import unittest
 
 import numpy as np
-from harness import run
+from harness import BFLOAT16, run
 from networks import Builder
-from onnx import TensorProto, helper
-
-BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+from onnx import TensorProto
 
 
 class Halves(unittest.TestCase):

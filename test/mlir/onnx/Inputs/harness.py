@@ -1,6 +1,7 @@
 """Runs hopt on a model and its inputs, as a user would."""
 
 import functools
+import os
 import re
 import subprocess
 import tempfile
@@ -10,9 +11,16 @@ import numpy as np
 import onnx
 import onnxruntime
 
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+
 
 class Refused(Exception):
     """hopt ended with exit status 1. The argument is what it said."""
+
+
+def seeds(count):
+    """Those of HOPT_SEEDS, or else the first `count`."""
+    return range(*map(int, os.environ.get("HOPT_SEEDS", f"0..{count}").split("..")))
 
 
 def storable(array):

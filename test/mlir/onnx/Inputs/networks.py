@@ -7,12 +7,16 @@ from onnx import helper, numpy_helper
 class Builder:
     """`net.Relu(x)` adds a node and returns its output's name. Arrays become initializers."""
 
-    def __init__(self, opset=17, seed=0):
+    def __init__(self, opset=17, seed=0, dtype=np.float32):
+        self.dtype = np.dtype(dtype)
         self.opset, self.random = opset, np.random.default_rng(seed)
         self.nodes, self.inputs, self.weights, self.feed = [], [], [], {}
 
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
     def floats(self, *shape, scale=1.0):
-        return (scale * self.random.uniform(-1, 1, shape)).astype(np.float32)
+        return (scale * self.random.uniform(-1, 1, shape)).astype(self.dtype)
 
     def input(self, name, array, declared=None):
         element = helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -25,15 +29,18 @@ class Builder:
     def name(self, operand):
         if isinstance(operand, str):
             return operand
-        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        array = np.asarray(operand, self.dtype if isinstance(operand, float) else None)
         self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
         return self.weights[-1].name
+
+    def append(self, node):
+        self.nodes.append(node)
 
     def __getattr__(self, operator):
         def add(*operands, outputs=1, **attributes):
             names = [f"{operator}{len(self.nodes)}.{at}" for at in range(outputs)]
             inputs = [self.name(operand) for operand in operands]
-            self.nodes.append(helper.make_node(operator, inputs, names, **attributes))
+            self.append(helper.make_node(operator, inputs, names, **attributes))
             return names[0] if outputs == 1 else names
 
         return add
@@ -49,7 +56,7 @@ class Builder:
 
     def batch_norm(self, x, channels):
         return self.BatchNormalization(
-            x, *(self.floats(channels) + at for at in (0, 0, 0, 2))
+            x, *((self.floats(channels) + at).astype(self.dtype) for at in (0, 0, 0, 2))
         )
 
     def dense(self, x, depth, width):
