@@ -1,6 +1,6 @@
 //! What a `hop.matmul` computes, and how its attributes ask for it to be computed.
 
-use crate::ir::{Affine, Packing, Scalar, Var};
+use crate::ir::{Affine, Kernel, Packing, Scalar, Var, substitute};
 
 /// A size or a stride; `None` if it is known only at run time.
 pub type Extent = Option<i64>;
@@ -36,6 +36,32 @@ pub enum Batching {
     /// Its batch dimension is 1, and every product uses that matrix.
     Broadcast,
     Each,
+}
+
+/// Gives the sizes that must agree one symbol, in a kernel whose first buffers are A, B and C. Its
+/// caller checks that they do, and no analysis could otherwise tell that a copy of B covers all of k.
+pub fn share_sizes(kernel: &mut Kernel, transposed: [bool; 3]) {
+    // Each is an operand, and an axis counted from its last.
+    let [rows, columns] =
+        [1, 0].map(|axis| move |at: usize| (at, axis ^ usize::from(transposed[at])));
+    let agreements = [
+        (rows(2), rows(0)),
+        (columns(2), columns(1)),
+        (columns(0), rows(1)),
+        ((2, 2), (0, 2)),
+        ((2, 2), (1, 2)),
+    ];
+    for (kept, replaced) in agreements {
+        let symbol = |(operand, axis): (usize, usize)| {
+            let mut symbols = Vec::new();
+            kernel.buffers.get(operand)?.shape.iter().nth_back(axis)?.collect_vars(&mut symbols);
+            symbols.pop()
+        };
+        let Some((kept, replaced)) = symbol(kept).zip(symbol(replaced)) else { continue };
+        let sizes = kernel.buffers.iter_mut().flat_map(|buffer| &mut buffer.shape);
+        sizes.for_each(|size| *size = size.with(replaced, kept));
+        substitute(&mut kernel.body, &|var| (var == replaced).then(|| kept.into()));
+    }
 }
 
 /// Which neighbours are known to be neighbours in memory.

@@ -136,7 +136,7 @@ impl Emitter<'_> {
                 .into_iter()
                 .filter(|symbol| self.kernel.body.iter().any(|stmt| stmt.uses(*symbol)))
             {
-                self.vars.insert(symbol, at.dim(memref, axis));
+                self.vars.entry(symbol).or_insert_with(|| at.dim(memref, axis));
             }
         }
     }

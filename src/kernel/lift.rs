@@ -12,7 +12,7 @@ use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
 use super::emit::{BINARY_OPS, PREDICATES, contract, reduction_kind, unary_op};
-use super::{NAME, PACK, ROLE, UNROLL, VECTORIZE};
+use super::{Description, NAME, PACK, ROLE, UNROLL, VECTORIZE};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     self, BlockLike, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute, ops, raw,
@@ -38,6 +38,9 @@ pub fn lift(function: Op) -> Result<Kernel, String> {
     match lifter.block(entry) {
         Some(body) => {
             lifter.kernel.body = body;
+            if let Some(product) = Description::read(function) {
+                hopt_passes::product::share_sizes(&mut lifter.kernel, product.transposed);
+            }
             hopt_passes::primitives::remove_dead_values(&mut lifter.kernel);
             Ok(lifter.kernel)
         }

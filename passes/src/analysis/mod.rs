@@ -4,10 +4,12 @@ mod dependence;
 mod facts;
 mod footprint;
 mod layout;
+mod scratch;
 mod sites;
 
 pub use dependence::{Dependence, Reordering, find_collision, find_dependence, may_overlap};
 pub use facts::Facts;
 pub use footprint::Footprint;
 pub use layout::{Digit, Layout};
+pub use scratch::is_scratch;
 pub use sites::{Effect, Site, sites};

@@ -12,7 +12,7 @@ mod query;
 pub(crate) use codegen::too_complex;
 pub use codegen::{Band, Generated};
 pub use ffi::{Interrupt, version};
-pub use query::{Range, feasible, range, sample};
+pub use query::{Range, covers, feasible, range, sample};
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};

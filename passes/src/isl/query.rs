@@ -1,4 +1,4 @@
-//! Emptiness, extremes and sample points of integer sets.
+//! Emptiness, inclusion, extremes and sample points of integer sets.
 //!
 //! When ISL gives up, each function answers so that no rewrite can rest on it.
 
@@ -90,6 +90,28 @@ pub fn sample(vars: &[Var], clauses: &[&Clause]) -> Option<Vec<i64>> {
         (0..vars.len()).map(coordinate).collect::<IslResult<Option<Vec<i64>>>>()
     };
     with_context(MAX_OPERATIONS, solve).ok().flatten()
+}
+
+/// Whether, wherever one of `wanted` holds, one of `given` does for some values of `hidden`. Each of
+/// them is a list of clauses that all hold.
+pub fn covers(given: &[Vec<Clause>], hidden: &[Var], wanted: &[Vec<Clause>]) -> bool {
+    let mut shared = Numbering::of(&[], given.iter().flatten().flatten()).0;
+    shared.retain(|var| !hidden.contains(var));
+    let union = |context: &_, pieces: &[Vec<Clause>]| {
+        let nothing = set_text(&Numbering(shared.clone()), &[&Clause::new()]);
+        pieces.iter().try_fold(Set::read_from_str(context, &nothing)?, |union, clauses| {
+            let numbering = Numbering::of(&shared, clauses.iter().flatten());
+            let piece =
+                Set::read_from_str(context, &set_text(&numbering, &Vec::from_iter(clauses)))?;
+            let own = numbering.0.len() - shared.len();
+            union.union(piece.project_out(DimType::Out, shared.len() as u32, own as u32)?)
+        })
+    };
+    let solve = |context: &_| {
+        let given = union(context, given)?.coalesce()?;
+        union(context, wanted)?.coalesce()?.is_subset(&given)
+    };
+    with_context(MAX_OPERATIONS, solve).unwrap_or(false)
 }
 
 /// The value, unless it is infinite, undefined or too large for index arithmetic.

@@ -11,7 +11,9 @@ use crate::ir::{Reduction, Role, Stmt, Value, Var};
 use crate::machine::Machine;
 use crate::model;
 use crate::primitives::{reschedule, simplify};
-use crate::product::{Batching, Extent, Factor, Major, Operand, Product, Request, Resident};
+use crate::product::{
+    Batching, Extent, Factor, Major, Operand, Product, Request, Resident, share_sizes,
+};
 
 /// The kernel takes A, B and C, each transposed if it is column-major. Each run-time factor
 /// follows, alpha first, with an index that is 0 if the factor is zero, 1 if it is one, and else 2.
@@ -110,6 +112,7 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
         let whole = beta.whole(&kernel, c.buffer);
         kernel.body.extend(whole);
     }
+    share_sizes(&mut kernel, [a, b, c].map(|matrix| matrix.operand.major == Major::Column));
     simplify(&mut kernel);
     Ok(kernel)
 }

@@ -2,14 +2,14 @@
 
 use super::{check_order, check_plain, single_lower_bound};
 use crate::Refusal;
-use crate::analysis::{Effect, Facts, Reordering, Site, sites};
+use crate::analysis::{Facts, Reordering, is_scratch, sites};
 use crate::ir::{Affine, BufferId, Kernel, Loop, Marks, Stmt, Storage, Var};
 use crate::ir::{substitute, visit_mut};
 
 /// Puts a parallel loop of `threads` iterations around the loop over `var`, and returns it.
 ///
 /// Each thread gets one run of consecutive iterations or, where the trip count is not constant,
-/// every `threads`-th. A local buffer that each iteration packs for itself is replicated.
+/// every `threads`-th. A local buffer that each iteration fills before it reads is replicated.
 pub fn parallelize(kernel: &mut Kernel, var: Var, threads: i64) -> Result<Var, Refusal> {
     let mut target = kernel.get(var).clone();
     check_plain(&target)?;
@@ -41,20 +41,13 @@ pub fn parallelize(kernel: &mut Kernel, var: Var, threads: i64) -> Result<Var, R
 }
 
 /// The local buffers that are used only inside the loop, and that each iteration fills for itself.
-///
-/// [`super::pack`] fills its buffer before each run of the loop that it is for, or in that loop's
-/// first iteration. A stage of a schedule fills its own before its readers run.
 fn scratch_buffers(kernel: &Kernel, var: Var) -> Vec<BufferId> {
     let all = sites(kernel, &kernel.body, &Facts::of(kernel));
-    let later = [Affine::from(var) - &kernel.get(var).lower[0] - 1];
-    let is_scratch = |id: &BufferId| {
-        let mut own = all.iter().filter(|site| site.buffer() == *id);
-        let is_fill = |site: &Site<'_>| site.effect == Effect::Write && site.facts.allows(&later);
-        kernel.buffer(*id).storage == Storage::Local
-            && own.clone().next().is_some_and(is_fill)
-            && own.all(|site| site.binds(var))
+    let is_private = |id: &BufferId| {
+        let own = Vec::from_iter(all.iter().filter(|site| site.buffer() == *id).cloned());
+        kernel.buffer(*id).storage == Storage::Local && is_scratch(kernel, &own, var)
     };
-    (0..kernel.buffers.len()).map(BufferId).filter(is_scratch).collect()
+    (0..kernel.buffers.len()).map(BufferId).filter(is_private).collect()
 }
 
 /// Gives each iteration of the parallel loop over `thread` its own copy of a local buffer.

@@ -2,6 +2,7 @@
 
 use hopt_passes::Refusal;
 use hopt_passes::analysis::{Digit, Layout};
+use hopt_passes::interpret::Fault;
 use hopt_passes::ir::{Access, Affine, Binary, Block, Branch, BufferId, Kernel, Loop, Marks, Op};
 use hopt_passes::ir::{Reduction, Scalar, Stmt, Var, count};
 use hopt_passes::primitives::*;
@@ -160,4 +161,45 @@ fn a_transposition_in_registers_moves_every_element() {
             assert_eq!(count(&kernel.body, is_strided), 0);
         });
     }
+}
+
+#[test]
+fn the_interpreter_finds_each_kind_of_race() {
+    type Body = fn(&Kernel, &[Var]) -> Block;
+    let outcome = |body: Body| {
+        let (mut kernel, vars) = nest(&[9], &[2, 4], body);
+        kernel.get_mut(vars[1]).marks.parallel = true;
+        crate::results(&kernel, |_, _| 0)
+    };
+    let racing: [Body; 4] = [
+        |kernel, _| accumulate(kernel, 0.into()),
+        |kernel, _| double(kernel, &[0.into()], &[8.into()]),
+        |kernel, vars| double(kernel, &[vars[1] + 1], &[vars[1] + 0]),
+        |kernel, vars| double(kernel, &[vars[1] + 0], &[vars[1] + 1]),
+    ];
+    assert!(racing.into_iter().all(|body| matches!(outcome(body), Err(Fault::Race { .. }))));
+    // All read one cell, and each team moves on to cells that others of the last one wrote.
+    outcome(|kernel, vars| double(kernel, &[vars[0] + vars[1]], &[8.into()])).unwrap();
+}
+
+#[test]
+fn a_buffer_is_private_only_if_no_iteration_reads_what_another_left() {
+    let outcome = |filled: fn(Var) -> Affine| {
+        let (mut kernel, vars) = nest(&[4, 4], &[4], |_, _| Block::new());
+        let (row, scratch) = (vars[0], kernel.add_local("T", Scalar::F64, &[4]));
+        let copy = |upper: Affine, is_inward: bool| {
+            let (var, mut body) = (kernel.fresh_var(), Block::new());
+            let outside = Access::new(X, vec![row.into(), var.into()]);
+            let inside = Access::new(scratch, vec![var.into()]);
+            let (from, to) = if is_inward { (outside, inside) } else { (inside, outside) };
+            let value = kernel.define(&mut body, Scalar::F64, Op::Load(from));
+            body.push(Stmt::Store(to, value));
+            Stmt::For(Loop::new(var, vec![upper], Marks::default(), body))
+        };
+        let body = vec![copy(filled(row), true), copy(4.into(), false)];
+        kernel.get_mut(row).body = body;
+        keeps_result(&kernel, |kernel| parallelize(kernel, row, 2))
+    };
+    assert!(outcome(|_| 4.into()).is_ok());
+    assert!(matches!(outcome(|row| Affine::from(4) - row), Err(Refusal::Illegal(_))));
 }

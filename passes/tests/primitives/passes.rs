@@ -1,9 +1,10 @@
 //! The passes for every machine in the table, most of which the host cannot run.
 
 use fastrand::Rng;
-use hopt_passes::ir::{Packing, Scalar};
+use hopt_passes::ir::{Packing, Role, Scalar, count};
 use hopt_passes::machine::MACHINES;
 use hopt_passes::pass::{self, blis, generate};
+use hopt_passes::primitives::parallelize;
 use hopt_passes::product::{Axis, Factor, Product, Request, Resident, Tiles};
 
 use crate::nests::pick;
@@ -53,5 +54,37 @@ fn every_pass_keeps_the_product_on_every_machine() {
                 .unwrap_or_else(|fault| panic!("seed {seed}, pass {at}: {fault}"));
             assert!(found == expected, "seed {seed}, pass {at}");
         }
+
+        // These sizes are too small for `-hopt-parallel`, so this shares a loop as that would.
+        let shared = kernel.loops_where(|each| each.is(Role::Block) || each.is(Role::Tile));
+        if let Some(var) = random.choice(shared)
+            && count(&kernel.body, |_| true) < 300
+            && parallelize(&mut kernel, var, 3).is_ok()
+        {
+            let found = crate::results(&kernel, size)
+                .unwrap_or_else(|fault| panic!("seed {seed}, on threads: {fault}"));
+            assert!(found == expected, "seed {seed}, on threads");
+        }
+    }
+}
+
+#[test]
+fn each_thread_gets_its_own_copy_of_a_block_that_it_packs() {
+    let cases =
+        MACHINES.iter().step_by(13).flat_map(|machine| [(machine, Some(100)), (machine, None)]);
+    for (machine, size) in cases {
+        let product = Product::dense(Scalar::F32, [size; 3]);
+        let request = Request {
+            tiles: Tiles::from_array([Some(28), Some(32), Some(24), None, None, None]),
+            packing: [Some(Packing::Block), Some(Packing::Fused)],
+            ..Request::default()
+        };
+        let request = hopt_passes::model::plan(&product, &request, machine).request();
+        let mut kernel = generate::run(&product, &request, machine).unwrap();
+        pass::ALL.into_iter().for_each(|pass| _ = pass(&mut kernel, machine).unwrap());
+        let outermost = kernel.loops_where(|each| each.is(Role::Block))[0];
+        let outcome = parallelize(&mut kernel, outermost, 2);
+        assert!(outcome.is_ok(), "{size:?} on {}: {outcome:?}", machine.name);
+        crate::results(&kernel, |_, _| 41).unwrap();
     }
 }

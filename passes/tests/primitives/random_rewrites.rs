@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use hopt_passes::Refusal;
 use hopt_passes::analysis::{Digit, Layout};
+use hopt_passes::interpret::Argument;
 use hopt_passes::ir::{Affine, BufferId, Kernel, Marks, Var, count, loops};
 use hopt_passes::primitives::*;
 
-use crate::nests::{MAX_SYMBOL, pick, random_kernel};
+use crate::nests::{MAX_SYMBOL, X, Z, pick, random_kernel};
 
 type Rewrite = fn(&mut Kernel, Var, &mut Rng) -> Result<(), Refusal>;
 
@@ -67,6 +68,33 @@ fn random_packing(
         .map(|packed| packed.buffer)
 }
 
+fn random_call(kernel: &mut Kernel, var: Var, random: &mut Rng) -> Result<(), Refusal> {
+    let mut inner =
+        Vec::from_iter(perfect_nest(kernel, var, 3).iter().skip(1).map(|each| each.var));
+    inner.resize(2, var);
+    random.shuffle(&mut inner);
+    let mut call = |row, column| {
+        tensorize(
+            kernel,
+            &MicroKernel { callee: "routine", depth: var, row, column, left: X, right: Z },
+        )
+    };
+    call(inner[0], inner[1]).or_else(|_| call(inner[1], inner[0]))
+}
+
+/// Stores lie side by side only after three other rewrites, which are undone unless this one acts.
+fn random_interleaving(kernel: &mut Kernel, var: Var, random: &mut Rng) -> Result<(), Refusal> {
+    let mut trial = kernel.clone();
+    vectorize(&mut trial, var, pick(random, &[2, 4, 8]), Tail::Peel)?;
+    let inner = Vec::from_iter(loops(&trial.get(var).body).iter().rev().map(|each| each.var));
+    inner.into_iter().try_for_each(|inner| unroll_fully(&mut trial, inner, Copies::InSequence))?;
+    simplify(&mut trial);
+    if trial.find(var).is_some() && interleave_stores(&mut trial, var) {
+        *kernel = trial;
+    }
+    Ok(())
+}
+
 const REWRITES: &[(&str, Rewrite)] = &[
     ("reschedule", random_schedule),
     ("interchange", |kernel, var, _| interchange(kernel, var)),
@@ -98,11 +126,23 @@ const REWRITES: &[(&str, Rewrite)] = &[
     ("version_by_lower_bound", |kernel, var, random| {
         version_by_lower_bound(kernel, var, region(kernel, var, random))
     }),
+    ("partition", |kernel, var, _| partition(kernel, var).map(drop)),
+    ("tensorize", random_call),
+    ("interleave_stores", random_interleaving),
     ("simplify", |kernel, _, _| always(kernel, simplify)),
     ("hoist_invariants", |kernel, _, _| always(kernel, hoist_invariants)),
     ("remove_repeats", |kernel, _, _| always(kernel, remove_repeats)),
     ("narrow_masked_writes", |kernel, _, _| always(kernel, narrow_masked_writes)),
 ];
+
+/// A cell of the local buffer that was never written is NaN, which would not equal itself.
+fn comparable(mut arguments: Vec<Argument>) -> Vec<Argument> {
+    for argument in &mut arguments {
+        let Argument::Buffer(array) = argument else { continue };
+        array.cells.iter_mut().filter(|cell| cell.is_nan()).for_each(|cell| *cell = f64::MAX);
+    }
+    arguments
+}
 
 #[test]
 fn primitives_keep_the_result_or_refuse_and_change_nothing() {
@@ -114,18 +154,27 @@ fn primitives_keep_the_result_or_refuse_and_change_nothing() {
         let symbols = [0, random.i64(1..MAX_SYMBOL), MAX_SYMBOL];
         let outcomes = |kernel: &Kernel| {
             symbols.map(|symbol| {
-                crate::results(kernel, |_, _| symbol).map_err(|fault| fault.to_string())
+                crate::results(kernel, |_, _| symbol)
+                    .map(comparable)
+                    .map_err(|fault| fault.to_string())
             })
         };
         let (expected, mut applied) = (outcomes(&kernel), Vec::new());
         assert!(expected.iter().all(Result::is_ok), "seed {seed}");
-        for _ in 0..14 {
+        for turn in 0..14 {
             let vars = kernel.loops_where(|_| true);
             if vars.is_empty() || count(&kernel.body, |_| true) > 200 {
                 break;
             }
-            let ((name, rewrite), before) = (pick(random, REWRITES), kernel.body.clone());
-            let outcome = rewrite(&mut kernel, pick(random, &vars), random);
+            let (mut row, mut var) = (pick(random, REWRITES), pick(random, &vars));
+            // Almost any other rewrite would take away the form that these need.
+            if turn < 2 && random.bool() {
+                let choosy = pick(random, &["tensorize", "interleave_stores", "parallelize"]);
+                row = *REWRITES.iter().find(|(name, _)| *name == choosy).unwrap();
+                var = vars[0];
+            }
+            let ((name, rewrite), before) = (row, kernel.body.clone());
+            let outcome = rewrite(&mut kernel, var, random);
             if kernel.body != before {
                 applied.push(name);
                 let found = outcomes(&kernel);

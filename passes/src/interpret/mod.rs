@@ -1,12 +1,17 @@
 //! Runs a kernel directly. This is the meaning of the loop IR, and the oracle for the primitives.
 //!
 //! Every number is an `f64`, so results are exact for the small integers that tests use. Local
-//! buffers start as NaN, which shows a read of a cell that was never written.
+//! buffers start as NaN, which shows a read of a cell that was never written. A parallel loop runs
+//! its iterations one after another, and a [`shadow`] of memory finds those that would race.
+
+pub mod shadow;
 
 use std::collections::HashMap;
 
+use self::shadow::{Race, Shadow, Thread, Touch};
 use crate::ir::{
-    Access, Affine, Binary, Block, Call, Kernel, Loop, Op, Param, Stmt, Value, Var, Window,
+    Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Stmt, Value, Var,
+    Window,
 };
 
 /// A row-major array.
@@ -33,6 +38,8 @@ pub enum Fault {
     BadValue(Value),
     #[error("{0:?} is used outside its loop")]
     BadVariable(Var),
+    #[error("at {buffer}{index:?}, {race}")]
+    Race { buffer: String, index: Vec<i64>, race: Race },
 }
 
 /// Runs `kernel`, and leaves its results in `arguments`.
@@ -43,7 +50,14 @@ pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
     };
     let memory = kernel.buffers.iter().map(|buffer| buffer.static_shape().map(blank));
     let memory = memory.map(Option::unwrap_or_default).collect();
-    let mut state = State { kernel, memory, vars: HashMap::new(), values: HashMap::new() };
+    let mut state = State {
+        kernel,
+        memory,
+        vars: HashMap::new(),
+        values: HashMap::new(),
+        shadow: Shadow::default(),
+        thread: Thread::default(),
+    };
     if arguments.len() != kernel.params.len() {
         return Err(Fault::Arguments);
     }
@@ -80,6 +94,8 @@ struct State<'a> {
     memory: Vec<Array>,
     vars: HashMap<Var, i64>,
     values: HashMap<Value, Vec<f64>>,
+    shadow: Shadow<(BufferId, i64)>,
+    thread: Thread,
 }
 
 impl State<'_> {
@@ -125,29 +141,40 @@ impl State<'_> {
     }
 
     /// The cell that lies `shifts`, as pairs of axis and distance, from where `access` starts.
-    fn cell(&mut self, access: &Access, shifts: &[(usize, i64)]) -> Result<&mut f64, Fault> {
+    fn cell(
+        &mut self,
+        access: &Access,
+        shifts: &[(usize, i64)],
+        touch: Touch,
+    ) -> Result<&mut f64, Fault> {
         let mut index = self.all(&access.index);
         shifts.iter().for_each(|(axis, distance)| index[*axis] += distance);
         let array = &mut self.memory[access.buffer.0];
-        let mut offset = 0;
+        let (name, mut offset) = (&self.kernel.buffer(access.buffer).name, 0);
         for (at, size) in index.iter().zip(&array.shape) {
             if !(0..*size).contains(at) {
-                let buffer = self.kernel.buffer(access.buffer).name.clone();
-                return Err(Fault::OutOfBounds { buffer, shape: array.shape.clone(), index });
+                return Err(Fault::OutOfBounds {
+                    buffer: name.clone(),
+                    shape: array.shape.clone(),
+                    index,
+                });
             }
             offset = offset * size + at;
         }
+        let recorded = self.shadow.record((access.buffer, offset), &self.thread, touch);
+        recorded.map_err(|race| Fault::Race { buffer: name.clone(), index, race })?;
         Ok(&mut array.cells[offset as usize])
     }
 
     fn each_lane(
         &mut self,
         access: &Access,
+        touch: Touch,
         mut action: impl FnMut(usize, &mut f64),
     ) -> Result<(), Fault> {
         for lane in 0..access.width().min(self.least(access.mask())) {
             let shift = access.lanes.as_ref().map(|lanes| (lanes.axis, lane));
-            action(lane as usize, self.cell(access, shift.as_slice())?);
+            action(lane as usize, self.cell(access, shift.as_slice(), touch)?);
         }
         Ok(())
     }
@@ -157,7 +184,7 @@ impl State<'_> {
         if lanes.len() as i64 != access.width() {
             return Err(Fault::BadValue(value));
         }
-        self.each_lane(access, |lane, cell| {
+        self.each_lane(access, Touch::Write, |lane, cell| {
             *cell = kind.map_or(lanes[lane], |kind| kind.apply(*cell, lanes[lane]));
         })
     }
@@ -198,13 +225,19 @@ impl State<'_> {
         let mut state = initial.collect::<Result<Vec<_>, _>>()?;
         let next: Vec<Value> = inner.carried.iter().map(|carried| carried.next).collect();
         let start = self.all(&inner.lower).into_iter().max().unwrap_or(0);
+        let (parent, team) =
+            (self.thread.clone(), inner.marks.parallel.then(|| self.shadow.new_team()));
         for at in start..self.least(&inner.upper) {
             self.vars.insert(inner.var, at);
+            if let Some(team) = team {
+                self.thread = parent.member(team, at);
+            }
             for (carried, lanes) in inner.carried.iter().zip(state) {
                 self.set(carried.current, lanes)?;
             }
             state = self.block(&inner.body, &next)?;
         }
+        self.thread = parent;
         self.vars.remove(&inner.var);
         for (carried, lanes) in inner.carried.iter().zip(state) {
             self.values.remove(&carried.current);
@@ -218,7 +251,7 @@ impl State<'_> {
             Op::Constant(number) => vec![number.get(); width],
             Op::Load(access) => {
                 let mut lanes = vec![0.0; access.width() as usize];
-                self.each_lane(access, |lane, cell| lanes[lane] = *cell)?;
+                self.each_lane(access, Touch::Read, |lane, cell| lanes[lane] = *cell)?;
                 lanes
             }
             Op::Binary(kind, a, b) => {
@@ -263,9 +296,15 @@ impl State<'_> {
         })
     }
 
-    fn window_cell(&mut self, window: &Window, row: i64, column: i64) -> Result<&mut f64, Fault> {
+    fn window_cell(
+        &mut self,
+        window: &Window,
+        row: i64,
+        column: i64,
+        touch: Touch,
+    ) -> Result<&mut f64, Fault> {
         let rank = window.corner.index.len();
-        self.cell(&window.corner, &[(rank - 2, row), (rank - 1, column)])
+        self.cell(&window.corner, &[(rank - 2, row), (rank - 1, column)], touch)
     }
 
     fn call(&mut self, call: &Call) -> Result<(), Fault> {
@@ -273,9 +312,9 @@ impl State<'_> {
         for k in 0..self.least(&call.left.sizes[0]) {
             for i in 0..self.least(&call.output.sizes[0]) {
                 for j in 0..self.least(&call.output.sizes[1]) {
-                    let left = *self.window_cell(&call.left, k, i)?;
-                    let right = *self.window_cell(&call.right, k, j)?;
-                    *self.window_cell(&call.output, i, j)? += scale * left * right;
+                    let left = *self.window_cell(&call.left, k, i, Touch::Read)?;
+                    let right = *self.window_cell(&call.right, k, j, Touch::Read)?;
+                    *self.window_cell(&call.output, i, j, Touch::Write)? += scale * left * right;
                 }
             }
         }
