@@ -49,7 +49,27 @@ impl Operator {
         )
     }
 
-    /// The same, for a target with micro-kernels of its own. The process must define their symbols.
+    /// The same, for another target. The process must define the symbols of its micro-kernels.
+    ///
+    /// ```
+    /// use hopt::schedule::{Blis, Routine, Target};
+    ///
+    /// let dag = "input X: f32[4] Y[i: 4] = 2 * X[i]".parse().unwrap();
+    /// let routines: [&dyn Routine; 1] = [&Blis];
+    /// // SAFETY: `Blis` names the shim that is built into hopt.
+    /// let target = unsafe { Target::new(hopt::host(), 1).with_routines(&routines) };
+    /// hopt::Operator::compile_for(&dag, None, &target)?;
+    /// # Ok::<(), hopt::Error>(())
+    /// ```
+    ///
+    /// To register one in safe code is deprecated:
+    ///
+    /// ```compile_fail
+    /// #![deny(deprecated)]
+    /// use hopt::schedule::{Blis, Target};
+    ///
+    /// let target = Target { routines: &[&Blis], ..Target::new(hopt::host(), 1) };
+    /// ```
     pub fn compile_for(
         dag: &Dag,
         schedule: Option<&Schedule>,

@@ -57,7 +57,7 @@ pub fn run(
             }
         }
         if let Some((number, name)) = &stage.routine {
-            let routine = target.routines.iter().find(|routine| routine.name() == name);
+            let routine = target.routines().iter().find(|routine| routine.name() == name);
             let routine = routine.ok_or_else(|| {
                 Refusal::Invalid(format!("no micro-kernel is registered as '{name}'"))
             })?;

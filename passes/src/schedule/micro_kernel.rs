@@ -9,6 +9,8 @@ use crate::primitives::{MicroKernel, perfect_nest, tensorize};
 
 /// A routine for `C += scale * A' B`, on a packed panel of each input and a tile of C that may be
 /// cut short. It takes the scale and three strided memrefs of rank 2, as `runtime/blis.c` does.
+///
+/// It is registered with [`super::Target::with_routines`], whose caller vouches for its symbols.
 pub trait Routine: Sync {
     /// What schedules call it.
     fn name(&self) -> &str;

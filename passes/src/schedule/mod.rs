@@ -105,12 +105,33 @@ pub struct Target<'a> {
     pub machine: Machine,
     pub threads: i64,
     /// What `tensorize` may name.
+    #[deprecated = "setting this lets safe code call any symbol; use `Target::with_routines`"]
     pub routines: &'a [&'a dyn Routine],
 }
 
-impl Target<'_> {
+#[allow(deprecated)]
+impl<'a> Target<'a> {
+    /// Its one routine is [`Blis`].
     pub fn new(machine: Machine, threads: i64) -> Target<'static> {
         Target { machine, threads, routines: &[&Blis] }
+    }
+
+    /// What `tensorize` may name.
+    pub fn routines(&self) -> &'a [&'a dyn Routine] {
+        self.routines
+    }
+
+    /// The same target, with these routines in place of its own.
+    ///
+    /// # Safety
+    ///
+    /// Compiled code calls the symbols that [`Routine::version`] gives, and nothing can check them.
+    /// Each must be a C function with the parameters that [`Routine`] describes, which any number
+    /// of threads may call at once. It may write only its tile of C, and read only that, its two
+    /// panels and [`Routine::overread`] bytes after each. It must stay loaded while the code lives.
+    #[allow(unsafe_code)]
+    pub unsafe fn with_routines<'b>(self, routines: &'b [&'b dyn Routine]) -> Target<'b> {
+        Target { machine: self.machine, threads: self.threads, routines }
     }
 }
 
