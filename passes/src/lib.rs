@@ -9,11 +9,12 @@
 //! - [`pass`] has one module for each `-hopt*` flag. A pass chooses where primitives act.
 //! - [`machine`] and [`model`] choose tile sizes for a [`product`].
 //! - [`te`] describes any dense operator, a [`schedule`] turns that into loops, and [`space`] has the
-//!   schedules that are worth trying.
+//!   schedules that are worth trying. An [`enclosure`] judges its results.
 
 #![deny(unsafe_code)]
 
 pub mod analysis;
+pub mod enclosure;
 pub mod interpret;
 pub mod ir;
 pub mod isl;

@@ -1,10 +1,12 @@
 //! A tensor expression or an MLIR function, compiled and given its arguments.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use hopt_passes::enclosure::Enclosure;
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{self, Dag, Data};
 
 use super::memory::{Array, Call, Placement};
+use super::{plain_softmax, watch};
 use crate::build::exports;
 use crate::jit::{self, Program};
 use crate::mlir::types::{self, MemRef};
@@ -22,7 +24,7 @@ pub trait Callable {
     /// After the first call.
     fn outputs(&mut self) -> Arrays;
 
-    /// What those should be.
+    /// What those should be. It fails if a check of its own shows them wrong already.
     fn reference(&mut self) -> Result<Vec<Data>>;
 
     /// In one call, if they are known.
@@ -30,14 +32,14 @@ pub trait Callable {
 
     /// The time of each part, as a table.
     fn profile(&mut self, _reps: u32) -> Result<String> {
-        anyhow::bail!("only a model has kernels to profile")
+        bail!("only a model has kernels to profile")
     }
 }
 
 pub fn check_names<'a>(given: impl IntoIterator<Item = &'a String>, known: &[&str]) -> Result<()> {
     let unknown = given.into_iter().find(|name| !known.contains(&name.as_str()));
     unknown.map_or(Ok(()), |name| {
-        anyhow::bail!("there is no input '{name}'; the inputs are {}", known.join(", "))
+        bail!("there is no input '{name}'; the inputs are {}", known.join(", "))
     })
 }
 
@@ -90,7 +92,13 @@ impl Callable for Expression {
     }
 
     fn reference(&mut self) -> Result<Vec<Data>> {
-        Ok(te::evaluate(&self.code.dag, &self.inputs.iter().collect::<Vec<_>>()))
+        let (dag, inputs) = (&self.code.dag, Vec::from_iter(&self.inputs));
+        if let Some(violation) =
+            Enclosure::new(dag, &inputs, false).violation(&self.bound.outputs())
+        {
+            bail!("verification failed: {violation}");
+        }
+        Ok(te::evaluate(dag, &inputs))
     }
 
     fn operations(&self) -> Option<f64> {
@@ -111,10 +119,17 @@ pub struct Function {
 
 type Port = (String, bool, Scalar, Vec<i64>);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Build {
+    Optimized,
+    /// Upstream's loops. It has none for `hop.matmul`, so each of those is watched instead.
+    Reference,
+}
+
 fn compile(
     source: &Source,
     entry: Option<&str>,
-    passes: &[Own],
+    build: Build,
     options: &Options,
 ) -> Result<(Program, Vec<Port>)> {
     let mut module = source.parse()?;
@@ -129,7 +144,12 @@ fn compile(
         names.join(", ")
     );
     pipeline::bufferize(&mut module)?;
-    passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+    match build {
+        Build::Optimized => [Own::Operators, Own::All]
+            .into_iter()
+            .try_for_each(|own| pipeline::run(&mut module, &Step::Own(own), options))?,
+        Build::Reference => plain_softmax::expand_all(&module),
+    }
     let (inputs, results) = exports::signature(module.symbols()[&public[0].name]);
     let function = exports::add(&module, &public)?.functions.into_iter().next();
     let ports = function.as_ref().and_then(|function| {
@@ -150,14 +170,9 @@ fn compile(
         "the function must take only static row-major memrefs or tensors; hopt-run takes others",
     )?;
     pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
-    Ok((
-        Program::compile(
-            &module,
-            &function.definition,
-            &jit::Options::new(options.machine(&module)?),
-        )?,
-        ports,
-    ))
+    let hooks = (build == Build::Reference).then(|| watch::hooks(&module));
+    let jit = jit::Options { hooks, ..jit::Options::new(options.machine(&module)?) };
+    Ok((Program::compile(&module, &function.definition, &jit)?, ports))
 }
 
 fn allocate(parameters: &[(String, bool, Data)]) -> Result<Vec<Array>> {
@@ -187,7 +202,7 @@ impl Function {
         seed: u64,
         options: &Options,
     ) -> Result<Function> {
-        let (program, ports) = compile(source, entry, &[Own::Operators, Own::All], options)?;
+        let (program, ports) = compile(source, entry, Build::Optimized, options)?;
         let mut inputs = Dag::default();
         ports.iter().for_each(|(name, _, element, shape)| {
             _ = inputs.input(&inputs.fresh_name(name), *element, shape)
@@ -228,10 +243,13 @@ impl Callable for Function {
     /// From the plain loops.
     fn reference(&mut self) -> Result<Vec<Data>> {
         let ((plain, _), mut arrays) = (
-            compile(&self.source, self.entry.as_deref(), &[], &self.options)?,
+            compile(&self.source, self.entry.as_deref(), Build::Reference, &self.options)?,
             allocate(&self.parameters)?,
         );
-        Call::of_pointers(&plain, &arrays, false)?.run();
+        let call = Call::of_pointers(&plain, &arrays, false)?;
+        if let Some((_, mismatch)) = watch::during(true, || call.run()).1.mismatch {
+            bail!("verification failed: {mismatch}");
+        }
         Ok(written(&self.parameters, &mut arrays).map(|(_, data)| data).collect())
     }
 

@@ -3,6 +3,7 @@
 pub mod callable;
 #[allow(unsafe_code)]
 pub mod memory;
+mod plain_softmax;
 pub mod reference;
 #[allow(unsafe_code)]
 pub mod watch;

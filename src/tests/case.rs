@@ -2,6 +2,8 @@
 
 use hopt_passes::ir::Scalar;
 
+use super::expressions::pick;
+use super::extremes;
 use crate::jit::{self, Program};
 use crate::pipeline::{self, Own, Step};
 use crate::run::memory::{Array, Call, Placement};
@@ -193,6 +195,38 @@ impl Case {
         })
     }
 
+    /// Scales the rows of A and the columns of B far up or down, and scatters extreme cells.
+    fn exaggerate(&self, arrays: &[Array; 3], random: &mut fastrand::Rng) {
+        for (at, Array { view, .. }) in arrays.iter().enumerate() {
+            let (mut cells, element) = (view.read(), view.element);
+            let ([most, least], columns) =
+                (extremes::limits(element), view.sizes[view.sizes.len() - 1]);
+            if self.factors[at / 2].value() == 0.0 || cells.is_empty() {
+                continue;
+            }
+            if element.is_float() {
+                let choices =
+                    [1.0, 1.0, 1.0, 0.7, 0.0, most.sqrt(), most / 4.0, least.sqrt(), least];
+                let scales = [(); 16].map(|()| pick(random, &choices));
+                for (place, cell) in (0..).zip(&mut cells) {
+                    let line = if at == 1 { place % columns } else { place / columns };
+                    *cell *= scales[line as usize % scales.len()];
+                }
+            }
+            let last = cells.len() - 1;
+            for place in [0, last, random.usize(..=last), random.usize(..=last)] {
+                cells[place] = match random.u8(..3) {
+                    _ if !element.is_float() => extremes::integer(random, element) as f64,
+                    0 => cells[place],
+                    1 => f64::INFINITY,
+                    _ => extremes::float(random, element),
+                };
+            }
+            let mut cells = cells.into_iter();
+            view.fill(|| cells.next().expect("it has as many cells as before"));
+        }
+    }
+
     /// Makes one call on `arrays`, and checks C and the cells between its own.
     pub fn call(&self, program: &Program, arrays: &[Array; 3]) -> anyhow::Result<()> {
         let [alpha, beta] = self.factors.map(Factor::value);
@@ -210,10 +244,17 @@ impl Case {
 
     pub fn check(&self) -> anyhow::Result<()> {
         let (program, mut random) = (self.compile()?, fastrand::Rng::with_seed(0));
-        for call in &self.calls {
+        // Subnormals are slow, so large products get tame numbers only.
+        let small = self.calls.iter().filter(|call| call.iter().product::<i64>() < 1 << 20);
+        let tame = self.calls.iter().map(|call| (call, false));
+        for (call, is_extreme) in tame.chain(small.map(|call| (call, true))) {
             let arrays = self.operands(*call, &mut random);
-            self.call(&program, &arrays)
-                .map_err(|error| error.context(format!("at sizes {call:?}")))?;
+            if is_extreme {
+                self.exaggerate(&arrays, &mut random);
+            }
+            self.call(&program, &arrays).map_err(|error| {
+                error.context(format!("at sizes {call:?}, extreme: {is_extreme}"))
+            })?;
             if self.layouts[2].gaps[1] < 1 << 20 {
                 arrays[2].view.fill(|| GAP);
                 anyhow::ensure!(

@@ -1,6 +1,7 @@
 //! Random tensor expressions, as text.
 
 use fastrand::Rng;
+use hopt_passes::ir::{Scalar, Unary};
 
 pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
@@ -8,24 +9,84 @@ pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
 
 const AXES: [&str; 3] = ["a", "b", "c"];
 const SIZES: [i64; 10] = [1, 2, 3, 5, 8, 13, 16, 17, 24, 37];
+/// A sum this long is cut into partial sums.
+const LONG: [i64; 3] = [520, 1500, 4200];
+
+const FLOATS: [&str; 12] =
+    ["0", "1", "-1", "2", "0.1", "0.17677669", "255", "1e-12", "1e30", "-3e38", "inf", "-inf"];
+const INTEGERS: [&str; 7] = ["0", "1", "-1", "2", "7", "127", "-128"];
 
 struct Writer<'a> {
     random: &'a mut Rng,
-    element: &'static str,
+    element: Scalar,
     text: String,
     /// The shapes of `T0`, `T1` and so on, which all have one rank.
     shapes: Vec<Vec<i64>>,
-    /// Sums of products of sums would not be exact.
+    /// Each sum of products of sums widens what rounding allows.
     products: usize,
 }
 
 impl Writer<'_> {
     /// A cell of a new input.
     fn input(&mut self, index: &[(&str, i64)]) -> String {
+        self.input_of(self.element, index)
+    }
+
+    fn input_of(&mut self, element: Scalar, index: &[(&str, i64)]) -> String {
         let (name, kind) = (self.text.lines().count(), pick(self.random, &["input", "constant"]));
         let (axes, shape): (Vec<&str>, Vec<i64>) = index.iter().copied().unzip();
-        self.text += &format!("{kind} X{name}: {}{shape:?}\n", self.element);
+        self.text += &format!("{kind} X{name}: {element}{shape:?}\n");
         format!("X{name}[{}]", axes.join(", "))
+    }
+
+    fn constant(&mut self, element: Scalar) -> String {
+        pick(self.random, if element.is_float() { &FLOATS[..] } else { &INTEGERS }).into()
+    }
+
+    /// A formula in `leaves` that has their type, `element`. `axis` is one of the stage's.
+    fn formula(&mut self, element: Scalar, leaves: &[String], axis: &str, depth: u32) -> String {
+        let Some(depth) = depth.checked_sub(1) else { return pick(self.random, leaves) };
+        let a = self.formula(element, leaves, axis, depth);
+        let b = match self.random.u8(..8) {
+            0 | 1 => self.constant(element),
+            2 => format!("({} / {} * 2)", self.constant(element), self.constant(element)),
+            3 => a.clone(),
+            _ => self.formula(element, leaves, axis, depth.saturating_sub(1)),
+        };
+        let (other, leaf) = (pick(self.random, &Scalar::ALL), pick(self.random, leaves));
+        match self.random.u8(..16) {
+            0..=2 if element.is_float() => {
+                format!("{}({a})", pick(self.random, &Unary::ALL).name())
+            }
+            3 if element.is_float() => format!("{}({a})", pick(self.random, &["sigmoid", "rsqrt"])),
+            4 if element.is_float() => {
+                format!("pow({a}, {})", pick(self.random, &[&b, "2", "3", "0.5", "-1", "5"]))
+            }
+            5 => format!("{}({a}, {b})", pick(self.random, &["max", "min"])),
+            6 => {
+                let test = pick(self.random, &["<", "<=", "==", "!=", ">", ">="]);
+                let [then, otherwise] = [(); 2].map(|()| self.constant(element));
+                let then = pick(self.random, &[then, leaf.clone()]);
+                format!("({leaf} + (if {a} {test} {b} then {then} else {otherwise}))")
+            }
+            7 => format!("(if {axis} < {} then {a} else {b})", self.random.u8(1..12)),
+            8 | 9 => format!("{element}({other}({a}))"),
+            10 => format!("({a} + {element}({}))", self.input_of(other, &[])),
+            11 => format!("({a} * {element}(index({axis} - 2)))"),
+            _ => format!("({a} {} {b})", pick(self.random, &["+", "-", "*", "*", "/"])),
+        }
+    }
+
+    /// A row of a table, at a position that may be far outside it.
+    fn lookup(&mut self, own: &str, index: &[(&str, i64)]) -> String {
+        let ((axis, size), rows) = (pick(self.random, index), pick(self.random, &SIZES));
+        let position = match self.random.bool() {
+            true => format!("at(i64({own}))"),
+            false => format!("at({})", self.input_of(Scalar::I64, &index[..1])),
+        };
+        let mut axes = [(position.as_str(), rows), (axis, size)];
+        self.random.shuffle(&mut axes);
+        self.input(&axes)
     }
 
     fn stage(&mut self) {
@@ -34,13 +95,55 @@ impl Writer<'_> {
         let (mut shape, rank) = (self.shapes[from].clone(), self.shapes[from].len());
         let along = self.random.usize(..rank);
         let (axis, size) = (AXES[along], shape[along]);
-        let cell = |index: &str| {
+        let cell_of = |tensor: usize, index: &str| {
             let mut all = AXES[..rank].to_vec();
             all[along] = index;
-            format!("T{from}[{}]", all.join(", "))
+            format!("T{tensor}[{}]", all.join(", "))
         };
+        let cell = |index: &str| cell_of(from, index);
         let (own, kind) = (cell(axis), pick(self.random, &["sum", "sum", "max", "min"]));
-        let formula = match self.random.u8(..11) {
+        let (element, given) = (self.element.arithmetic(), shape.clone());
+        let index = Vec::from_iter(AXES.into_iter().zip(given));
+        let formula = match self.random.u8(..22) {
+            11..=14 => {
+                let leaves = [own.clone(), own, self.input(&index[along..])];
+                let depth = self.random.u32(1..=3);
+                let formula = self.formula(element, &leaves, axis, depth);
+                if self.random.u8(..4) == 0 {
+                    format!("{}({formula})", self.element)
+                } else {
+                    formula
+                }
+            }
+            15 => format!("{own} + {}", self.lookup(&own, &index)),
+            16 => {
+                let (mask, fill) =
+                    (self.input_of(Scalar::I8, &index[along..]), self.constant(element));
+                let test = pick(self.random, &[format!("{mask} > 0"), format!("{axis} <= a")]);
+                format!("if {test} then {own} else {fill}")
+            }
+            // A tensor against its own reduction, as in a softmax or a norm.
+            17 | 18 => {
+                let (scaled, factor) = (self.shapes.len(), self.input(&[]));
+                self.define(shape.clone(), &format!("{own} * {factor}"));
+                let [own, term] = [axis, "k"].map(|at| cell_of(scaled, at));
+                let mut kept = shape.clone();
+                kept[along] = 1;
+                self.define(kept, &format!("{kind}[k: {size}] {term}"));
+                format!("{own} - {}", cell_of(scaled + 1, "0"))
+            }
+            19 => {
+                shape[along] = 1;
+                let (kind, leaves) = (pick(self.random, &[kind, "product"]), [cell("k")]);
+                format!("{kind}[k: {size}] {}", self.formula(element, &leaves, "k", 1))
+            }
+            20 | 21 if shape.iter().product::<i64>() < 600 => {
+                shape[along] = 1;
+                let (length, bias) = (pick(self.random, &LONG) / size + 1, self.input(&[]));
+                let weight = self.input(&[("r", length), ("k", size)]);
+                let term = pick(self.random, &[bias, weight]);
+                format!("sum[r: {length}, k: {size}] {} + {term}", cell("k"))
+            }
             0 => format!("max({own} + {}, 0)", self.input(&[(axis, size)])),
             1 => {
                 let fits = |other: &Vec<i64>| {
@@ -118,7 +221,8 @@ impl Writer<'_> {
 }
 
 pub fn random_text(random: &mut Rng) -> String {
-    let element = pick(random, &["f32", "f32", "f32", "f64", "i32", "f16", "i8"]);
+    use Scalar::*;
+    let element = pick(random, &[F32, F32, F32, F32, F32, F64, F16, BF16, I8, I16, I32, I64]);
     let index: Vec<(&str, i64)> =
         AXES[..random.usize(1..=3)].iter().map(|axis| (*axis, pick(random, &SIZES))).collect();
     let mut writer =

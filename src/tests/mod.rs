@@ -3,6 +3,7 @@
 mod api;
 mod case;
 mod expressions;
+mod extremes;
 mod formulas;
 mod known_faults;
 mod math;
@@ -11,6 +12,7 @@ mod random_schedules;
 mod respelling;
 mod rounding;
 mod tuner;
+mod verification;
 
 use std::ops::Range;
 

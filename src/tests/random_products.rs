@@ -154,11 +154,16 @@ fn case(random: &mut Rng) -> Case {
     });
     let operands = pick(random, &[0, 0, 0, 1, 2, 2]);
     let factors = [0, 1].map(|at| {
-        let half = if input.is_float() { 0.5 } else { 3.0 };
+        let [half, huge, tiny] = if input.is_float() {
+            [0.5, 2_f64.powi(100), 2_f64.powi(-100)]
+        } else {
+            [3.0, 2e9, -2e9]
+        };
+        let far = if random.bool() { huge } else { tiny };
         let value = if one_in(random, 12 - 9 * at) {
             0.0
         } else {
-            pick(random, &[1.0, 1.0, 1.0, -2.0, half])
+            pick(random, &[1.0, 1.0, 1.0, 1.0, 1.0, -2.0, -2.0, half, half, far])
         };
         if at < operands { Factor::Operand(value) } else { Factor::Attribute(value) }
     });

@@ -1,13 +1,17 @@
-//! Whatever schedule is accepted computes what the evaluator does, between unreadable pages.
+//! Whatever schedule is accepted gives a result that the expression allows, between unreadable pages.
 
+use anyhow::Context;
 use fastrand::Rng;
+use hopt_passes::enclosure::Enclosure;
+use hopt_passes::ir::Reduction;
 use hopt_passes::machine::MACHINES;
 use hopt_passes::schedule::{self, Schedule, State, Target};
 use hopt_passes::space;
-use hopt_passes::te::{self, Dag};
+use hopt_passes::te::{self, Dag, Data};
 
 use super::expressions::{pick, random_text};
-use super::seeds;
+use super::formulas::runnable_machines;
+use super::{extremes, seeds};
 use crate::api::compiling;
 use crate::operator::{Compiled, random_inputs};
 use crate::run::memory::Placement;
@@ -63,43 +67,98 @@ fn sampled(random: &mut Rng, dag: &Dag, target: &Target<'_>) -> Schedule {
     template.fill(&config).parse().unwrap()
 }
 
-/// Says how many of its schedules were accepted.
-fn check(seed: u64) -> anyhow::Result<usize> {
+/// One set of inputs, and what to hold the outputs against.
+struct Trial<'a> {
+    dag: &'a Dag,
+    inputs: Vec<Data>,
+    allowed: Enclosure<'a>,
+    /// The outputs of the first schedule.
+    first: Option<Vec<Data>>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(dag: &'a Dag, inputs: Vec<Data>) -> anyhow::Result<Self> {
+        let given = Vec::from_iter(&inputs);
+        let allowed = Enclosure::new(dag, &given, false);
+        if let Some(violation) = allowed.violation(&te::evaluate(dag, &given)) {
+            anyhow::bail!("the evaluator is wrong: {violation}");
+        }
+        Ok(Trial { dag, inputs, allowed, first: None })
+    }
+
+    /// Where no terms can change places, all schedules must give the very same numbers.
+    fn check(&mut self, code: &Compiled, placement: fn(usize) -> Placement) -> anyhow::Result<()> {
+        let mut bound = code.bind(&Vec::from_iter(&self.inputs), placement)?;
+        code.run(&mut bound);
+        let outputs = bound.outputs();
+        self.allowed.violation(&outputs).map_or(Ok(()), |violation| anyhow::bail!(violation))?;
+        let has_order = self.dag.tensors.iter().any(|tensor| {
+            tensor.element.is_float()
+                && matches!(tensor.reduction(), Some(Reduction::Add | Reduction::Mul))
+        });
+        let first = self.first.get_or_insert_with(|| outputs.clone());
+        for (found, first) in outputs.iter().zip(first).filter(|_| !has_order) {
+            for (found, first) in found.floats().into_iter().zip(first.floats()) {
+                let is_same = found == first || found.is_nan() && first.is_nan();
+                anyhow::ensure!(is_same, "a cell is {found:e}, and {first:e} by another schedule");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Says how many of its schedules were accepted, and what share of the cells had bounds.
+fn check(seed: u64) -> anyhow::Result<(usize, f64)> {
     let (random, host) = (&mut Rng::with_seed(seed), crate::host());
     let dag: Dag = random_text(random).parse()?;
     assert_eq!(dag.to_string().parse().as_ref(), Ok(&dag));
     let machine = if random.bool() { host } else { pick(random, MACHINES) };
     let target = Target::new(machine, random.i64(1..=3));
     let default = space::default_schedules(&dag, &machine, target.threads).remove(0);
-    let inputs = random_inputs(&dag, seed);
-    let (inputs, mut accepted) = (Vec::from_iter(&inputs), 0);
-    let expected = te::evaluate(&dag, &inputs);
-    for schedule in [default, sampled(random, &dag, &target), written(random, &dag, &target)] {
+    let schedules = [default, sampled(random, &dag, &target), written(random, &dag, &target)];
+    let mut extreme = || dag.inputs().iter().map(|id| extremes::data(random, &dag[*id])).collect();
+    let inputs = [random_inputs(&dag, seed), extreme(), extreme(), extreme()];
+    let trials = inputs.into_iter().map(|inputs| Trial::new(&dag, inputs));
+    let mut trials: Vec<Trial<'_>> = trials.collect::<Result<_, _>>().context(dag.to_string())?;
+    let (cpu, mut accepted) = (pick(random, &runnable_machines()), 0);
+    for schedule in schedules {
+        let case = format!(
+            "# seed {seed}, for {} on {} threads, run as {}\n{dag}\n{schedule}",
+            machine.name, target.threads, cpu.name
+        );
         if std::env::var_os("HOPT_SHOW").is_some() {
-            eprintln!(
-                "# seed {seed}, {} on {} threads\n{dag}\n{schedule}",
-                machine.name, target.threads
-            );
+            eprintln!("{case}");
         }
         assert_eq!(schedule.to_string().parse().as_ref(), Ok(&schedule));
         let Ok(lowered) = schedule::lower(&dag, &schedule, &target) else { continue };
-        let code = Compiled::new(&dag, &lowered, &host)?;
-        for placement in [|_| Placement::Start, |_| Placement::End] {
-            let mut bound = code.bind(&inputs, placement)?;
-            code.run(&mut bound);
-            for (found, expected) in bound.outputs().iter().zip(&expected) {
-                assert_eq!(found.difference(expected), None, "seed {seed}:\n{dag}\n{schedule}");
+        let is_uncut = lowered.remarks.iter().any(|remark| remark.contains("partial sums"));
+        anyhow::ensure!(!is_uncut, "{case}{:?}", lowered.remarks);
+        let code = Compiled::new(&dag, &lowered, &cpu).context(case.clone())?;
+        for trial in &mut trials {
+            for placement in [|_| Placement::Start, |_| Placement::End] {
+                trial.check(&code, placement).context(case.clone())?;
             }
         }
         accepted += 1;
     }
-    Ok(accepted)
+    let bounded: f64 = trials.iter().map(|trial| trial.allowed.bounded_share()).sum();
+    Ok((accepted, bounded / trials.len() as f64))
 }
 
 #[test]
 fn random_schedules_compute_the_expression() {
-    let run =
-        |seed| compiling(|| check(seed)).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-    let counts: Vec<usize> = seeds(0..60).map(run).collect();
+    let (mut counts, mut bounded, mut faults) = (Vec::new(), 0.0, Vec::new());
+    for seed in seeds(0..120) {
+        match compiling(|| check(seed).map_err(|error| anyhow::anyhow!("{error:#}"))) {
+            Ok((accepted, share)) => {
+                counts.push(accepted);
+                bounded += share;
+            }
+            Err(error) => faults.push(format!("seed {seed}: {error}")),
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
     assert!(counts.iter().sum::<usize>() >= 2 * counts.len(), "{counts:?}");
+    // Ranges that allowed everything would pass any result.
+    assert!(counts.len() < 20 || bounded > 0.85 * counts.len() as f64, "{bounded} have bounds");
 }

@@ -110,3 +110,11 @@ fn a_long_sum_keeps_its_accuracy_in_any_schedule() {
         }
     }
 }
+
+#[test]
+fn constants_compute_in_the_type_of_their_formula() {
+    let side = "input X: f32[2]\nY[i: 2] = f32(if i < 1 then i32(X[i]) else 7 / 2 * 2)";
+    assert_each_schedule(side, &[""], &[&[1.0]], &[1.0, 6.0]);
+    let inlined = "input X: f32[2]\nK[] = 1e30 * 1e30 / 1e30\nY[i: 2] = X[i] + K[]";
+    assert_each_schedule(inlined, &["", "compute_inline K"], &[&[1.0]], &[f32::INFINITY]);
+}

@@ -52,9 +52,8 @@ impl Writer<'_> {
         let typed = Expr::common_element(&sides[..], self.dag);
         let side = |side: usize| {
             let (mut rest, chosen) = (expr.clone(), sides[side].clone());
-            let untyped = typed.filter(|_| chosen.element(self.dag).is_none());
             *first_condition(&mut rest).expect("it has one") =
-                untyped.map_or(chosen.clone(), |element| chosen.cast(element));
+                typed.map_or(chosen.clone(), |element| chosen.typed(element, self.dag));
             self.block(&rest, element, finish)
         };
         conditions.retain(|condition| interval::range(condition, self.extents).0 < 0);

@@ -1,7 +1,8 @@
 //! Computes a DAG directly. This is its meaning, the reference for compiled code, and how constants
 //! are folded. It shares nothing with schedules or with the code generator.
 //!
-//! A formula is evaluated for a whole row of points at a time, in `f64` or `i64`.
+//! A formula is evaluated for a whole row of points at a time, in `f64` or `i64`, and each operation
+//! is then rounded to its type. A reduction is rounded only at its end.
 
 use super::{Cells, Dag, Data, Expr, Tensor};
 use crate::ir::{Affine, Binary, Scalar, Var};
@@ -147,11 +148,9 @@ impl Row<'_> {
         let own = |all: &[Expr], at: usize| {
             self.evaluate(&all[at], Expr::common_element(all, self.dag).unwrap_or(Scalar::F64))
         };
+        let round = |value: f64| if element == Scalar::F32 { (value as f32).into() } else { value };
         match expr {
-            Expr::Constant(number) if element == Scalar::F32 => {
-                filled(element, f64::from(number.get() as f32), self.length)
-            }
-            Expr::Constant(number) => filled(element, number.get(), self.length),
+            Expr::Constant(number) => filled(element, round(number.get()), self.length),
             Expr::Index(index) => Cells::Integers(self.index(index)),
             Expr::Load(tensor, index) => gather(&self.known[tensor.0], &self.index(&index[0])),
             Expr::Lookup { tensor, index, axis, position } => {
@@ -163,14 +162,14 @@ impl Row<'_> {
                 gather(&self.known[tensor.0], &pairwise(self.index(&index[0]), &positions, place))
             }
             Expr::Unary(kind, operand) => Cells::Floats(
-                same(operand).into_floats().into_iter().map(|x| kind.apply(x)).collect(),
+                same(operand).into_floats().into_iter().map(|x| round(kind.apply(x))).collect(),
             ),
             Expr::Binary(kind, pair) => match (same(&pair[0]), same(&pair[1]), kind) {
                 (Cells::Floats(a), b, Binary::Mul) => {
-                    Cells::Floats(pairwise(a, &b.into_floats(), |a, b| a * b))
+                    Cells::Floats(pairwise(a, &b.into_floats(), |a, b| round(a * b)))
                 }
                 (Cells::Floats(a), b, _) => {
-                    Cells::Floats(pairwise(a, &b.into_floats(), |a, b| kind.apply(a, b)))
+                    Cells::Floats(pairwise(a, &b.into_floats(), |a, b| round(kind.apply(a, b))))
                 }
                 (Cells::Integers(a), b, _) => {
                     Cells::Integers(pairwise(a, &b.into_integers(), |a, b| integer(*kind, a, b)))

@@ -180,6 +180,20 @@ impl Expr {
         }
     }
 
+    /// This with the type `element`, if it is made of constants alone. A cast of the whole would have
+    /// it computed in `f64`.
+    pub(crate) fn typed(mut self, element: Scalar, dag: &Dag) -> Expr {
+        if self.element(dag).is_none() {
+            let mut first = &mut self;
+            while !first.operands().is_empty() {
+                let at = if let Expr::Select(..) = first { 2 } else { 0 };
+                first = &mut first.operands_mut()[at];
+            }
+            *first = first.clone().cast(element);
+        }
+        self
+    }
+
     pub fn common_element(all: &[Expr], dag: &Dag) -> Option<Scalar> {
         all.iter().find_map(|each| each.element(dag))
     }

@@ -40,11 +40,7 @@ impl State {
                 return invalid(format!("an earlier step packs or prefetches {name}"));
             }
             let element = self.dag[id].element;
-            let typed = if formula.element(&self.dag).is_none() {
-                formula.clone().cast(element)
-            } else {
-                formula.clone()
-            };
+            let typed = formula.clone().typed(element, &self.dag);
             let body = &mut self.dag[reader].compute_mut().expect("it is a stage").body;
             // A sum would fuse a product into an FMA, and so see another value than the other readers.
             if is_shared && element.is_float() && may_end_in_product(&formula) {

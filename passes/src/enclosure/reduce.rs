@@ -1,0 +1,127 @@
+//! What a reduction of floats may give, in any order of its terms and with any FMAs.
+
+use super::range::{Format, Range};
+use crate::ir::{Binary, Reduction, Scalar};
+
+#[derive(Clone)]
+pub enum Total {
+    Sum(Sum),
+    /// The product so far, and the largest that any part of it can be.
+    Product(Range, f64),
+    Extreme(Binary, Range),
+}
+
+impl Total {
+    pub fn new(kind: Reduction) -> Total {
+        match kind {
+            Reduction::Add => Total::Sum(Sum { unit: f64::INFINITY, ..Sum::default() }),
+            Reduction::Mul => Total::Product(Range::point(1.0), 1.0),
+            Reduction::Max => Total::Extreme(Binary::Max, Range::point(f64::NEG_INFINITY)),
+            Reduction::Min => Total::Extreme(Binary::Min, Range::point(f64::INFINITY)),
+        }
+    }
+
+    pub fn take(&mut self, term: Range, format: Format) {
+        match self {
+            Total::Sum(sum) => sum.add(term),
+            Total::Product(product, peak) => {
+                let wide = Format { element: Scalar::F64, ..format };
+                *product = wide.binary(Binary::Mul, *product, term);
+                *peak *= term.magnitude().max(1.0);
+            }
+            Total::Extreme(kind, extreme) => *extreme = format.binary(*kind, *extreme, term),
+        }
+    }
+
+    pub fn finish(&self, terms: f64, format: Format) -> Range {
+        // Twice the worst case, since the totals here are rounded too.
+        let share = ((terms + 1.0) * format.epsilon()).exp_m1();
+        let lost = terms * format.underflow();
+        format.round(match *self {
+            Total::Sum(ref sum) => sum.finish(share, lost, format),
+            Total::Product(_, peak) if peak * (1.0 + share) >= format.largest() => Range::ANY,
+            Total::Product(product, peak) => {
+                let error = product.magnitude() * share + peak * lost;
+                let numbers = Range::between(product.least - error, product.most + error);
+                Range { may_be_nan: product.may_be_nan, ..numbers }
+            }
+            Total::Extreme(_, extreme) => extreme,
+        })
+    }
+}
+
+/// The terms of one sign.
+#[derive(Clone, Default)]
+struct Side {
+    size: f64,
+    has_infinity: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Sum {
+    least: f64,
+    most: f64,
+    positive: Side,
+    negative: Side,
+    may_be_nan: bool,
+    is_nan: bool,
+    /// The greatest power of two that divides every term, or 0 if some term is not known exactly.
+    unit: f64,
+}
+
+/// The value of the lowest bit that is set.
+fn lowest_bit(value: f64) -> f64 {
+    let bits = value.abs().to_bits();
+    match bits << 12 {
+        0 => value.abs(),
+        _ => value.abs() - f64::from_bits(bits & (bits - 1)),
+    }
+}
+
+impl Sum {
+    fn add(&mut self, term: Range) {
+        self.may_be_nan |= term.may_be_nan;
+        self.is_nan |= !term.has_numbers();
+        self.least += term.least;
+        self.most += term.most;
+        self.positive.size += term.most.max(0.0);
+        self.negative.size -= term.least.min(0.0);
+        if term.is_rounded_product {
+            self.unit = 0.0;
+            return;
+        }
+        self.positive.has_infinity |= term.least == f64::INFINITY;
+        self.negative.has_infinity |= term.most == f64::NEG_INFINITY;
+        if term.least != term.most {
+            self.unit = 0.0;
+        } else if term.least != 0.0 {
+            self.unit = self.unit.min(lowest_bit(term.least));
+        }
+    }
+
+    fn finish(&self, share: f64, lost: f64, format: Format) -> Range {
+        let Sum { positive, negative, .. } = self;
+        if self.is_nan || positive.has_infinity && negative.has_infinity {
+            return Range::NAN;
+        }
+        let [may_rise, may_fall] =
+            [positive, negative].map(|side| side.size * (1.0 + share) >= format.largest());
+        let size = positive.size + negative.size;
+        let is_exact = size * format.epsilon() <= self.unit && self.unit >= format.underflow();
+        let error = if is_exact { 0.0 } else { size * share + lost };
+        let end = |total: f64, is_unbounded: bool, side: &Side, sign: f64| match () {
+            () if side.size > 0.0 && (is_unbounded || size.is_infinite()) => sign * f64::INFINITY,
+            () if size.is_infinite() || total + sign * error == 0.0 => sign * 0.0,
+            () => total + sign * error,
+        };
+        let numbers = match () {
+            () if positive.has_infinity => Range::point(f64::INFINITY),
+            () if negative.has_infinity => Range::point(f64::NEG_INFINITY),
+            () => Range::between(
+                end(self.least, may_fall, negative, -1.0),
+                end(self.most, may_rise, positive, 1.0),
+            ),
+        };
+        Range { may_be_nan: self.may_be_nan || may_rise && may_fall, ..numbers }
+    }
+}
