@@ -203,7 +203,11 @@ impl Body<'_> {
             | "arith.fptosi" | "arith.index_cast" => input(0)?.cast(element),
             "arith.negf" => -input(0)?,
             "math.rsqrt" => Expr::from(1.0) / input(0)?.apply(Unary::Sqrt),
-            "math.fma" => input(0)? * input(1)? + input(2)?,
+            // An f64 holds the product unrounded. Nothing does so for a product of f64s.
+            "math.fma" if element != Scalar::F64 => {
+                let [a, b, c] = [input(0)?, input(1)?, input(2)?].map(|x| x.cast(Scalar::F64));
+                ((a * b).cast(Scalar::F64) + c).cast(Scalar::F32)
+            }
             "arith.maxnumf" | "arith.minnumf" => {
                 let (a, b) = (input(0)?, input(1)?);
                 let both = a.clone().combine(

@@ -1,6 +1,9 @@
 //! Where a schedule may change the rounding, and where it may not.
 
+use hopt_passes::te::{Cells, Dag, Data, evaluate};
+
 use super::formulas::{run, runnable_machines};
+use crate::{Operator, Scalar};
 
 /// Numbers whose products are not exact.
 const INEXACT: [f32; 7] = [0.1, 0.2, 0.3, 0.7, 1e11, -3.3, 1e-3];
@@ -117,4 +120,15 @@ fn constants_compute_in_the_type_of_their_formula() {
     assert_each_schedule(side, &[""], &[&[1.0]], &[1.0, 6.0]);
     let inlined = "input X: f32[2]\nK[] = 1e30 * 1e30 / 1e30\nY[i: 2] = X[i] + K[]";
     assert_each_schedule(inlined, &["", "compute_inline K"], &[&[1.0]], &[f32::INFINITY]);
+}
+
+#[test]
+fn an_integer_is_rounded_to_a_float_once() {
+    let dag: Dag = "input X: i64[]\nY[] = f32(X[])".parse().unwrap();
+    let past_halfway = (1 << 60) + (1 << 36) + 1;
+    let x = Data::new(Scalar::I64, &[], Cells::Integers(vec![past_halfway]));
+    let compiled = Operator::compile(&dag, None, 1).unwrap().run(&[&x]).unwrap();
+    for outputs in [compiled, evaluate(&dag, &[&x])] {
+        assert_eq!(outputs[0].floats(), [2_f64.powi(60) + 2_f64.powi(37)]);
+    }
 }

@@ -1,7 +1,7 @@
 //! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
 
 use anyhow::Result;
-use hopt_passes::ir::{Binary, Packing};
+use hopt_passes::ir::{Binary, Packing, Scalar};
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
 use hopt_passes::product::{Factor, Major, Product, Request, Resident};
@@ -24,19 +24,42 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
     Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The DAG with ONNX's Gelu as release 0.1.0 wrote it, `gate * x * 0.5`, which overflowed. Schedules
-/// for that suit today's `gate * 0.5 * max(x, lowest)`, so the two have one key.
+/// ONNX's Gelu is now `gate * 0.5 * max(x, lowest)`. It was `gate * x * 0.5`, which overflowed.
+fn released_gelu(formula: &Expr) -> Option<Expr> {
+    let [halved, bounded] = sides(formula, Binary::Mul)?;
+    let ([gate, half], [x, lowest]) = (sides(halved, Binary::Mul)?, sides(bounded, Binary::Max)?);
+    (*half == 0.5.into() && *lowest == f64::from(f32::MIN).into())
+        .then(|| gate.clone() * x.clone() * 0.5)
+}
+
+/// `math.fma` now goes through `f64`. It was `a * b + c`, which no longer fuses.
+fn released_fma(formula: &Expr) -> Option<Expr> {
+    let uncast = |expr: &Expr, wanted| match expr {
+        Expr::Cast(target, operand) if *target == wanted => Some((**operand).clone()),
+        _ => None,
+    };
+    let narrow = |expr| uncast(expr, Scalar::F64);
+    let sum = uncast(formula, Scalar::F32)?;
+    let [product, c] = sides(&sum, Binary::Add)?;
+    let product = narrow(product)?;
+    let [a, b] = sides(&product, Binary::Mul)?;
+    Some(narrow(a)? * narrow(b)? + narrow(c)?)
+}
+
+fn sides(formula: &Expr, wanted: Binary) -> Option<&[Expr; 2]> {
+    match formula {
+        Expr::Binary(kind, sides) if *kind == wanted => Some(sides),
+        _ => None,
+    }
+}
+
+/// The DAG as release 0.1.0 wrote it. Schedules for that suit today's, so the two have one key.
 fn as_released(dag: &Dag) -> Dag {
     let mut dag = dag.clone();
     for compute in dag.tensors.iter_mut().filter_map(|tensor| tensor.compute_mut()) {
         compute.body.rewrite(&mut |part| {
-            if let Expr::Binary(Binary::Mul, sides) = part
-                && let [Expr::Binary(Binary::Mul, halved), Expr::Binary(Binary::Max, bounded)] =
-                    &**sides
-                && halved[1] == 0.5.into()
-                && bounded[1] == f64::from(f32::MIN).into()
-            {
-                *part = halved[0].clone() * bounded[0].clone() * 0.5;
+            if let Some(released) = released_gelu(part).or_else(|| released_fma(part)) {
+                *part = released;
             }
         });
     }

@@ -48,6 +48,7 @@ impl Range {
         self.least <= self.most
     }
 
+    #[inline]
     pub fn is_point(self) -> bool {
         self.least.to_bits() == self.most.to_bits() && !self.may_be_nan
     }
@@ -188,7 +189,21 @@ impl Format {
         Range { is_rounded_product: !is_exact, ..Range::point(product) }
     }
 
+    /// Nearly all the work is in products of two known `f32`s, so those go first.
+    #[inline]
     pub fn binary(self, kind: Binary, left: Range, right: Range) -> Range {
+        let exact = left.least * right.least;
+        let rounded = f64::from(exact as f32);
+        let is_plain = kind == Binary::Mul && self.element == Scalar::F32 && !self.may_flush;
+        match is_plain & left.is_point() & right.is_point() & rounded.is_finite() {
+            true => {
+                Range { is_rounded_product: rounded != exact, ..Range::between(rounded, rounded) }
+            }
+            false => self.at_extremes(kind, left, right),
+        }
+    }
+
+    fn at_extremes(self, kind: Binary, left: Range, right: Range) -> Range {
         // The sign of a power of a negative number changes from each whole exponent to the next.
         if kind == Binary::Pow && left.least.is_sign_negative() && !right.is_point() {
             return Range::ANY;

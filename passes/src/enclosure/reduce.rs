@@ -14,13 +14,14 @@ pub enum Total {
 impl Total {
     pub fn new(kind: Reduction) -> Total {
         match kind {
-            Reduction::Add => Total::Sum(Sum { unit: f64::INFINITY, ..Sum::default() }),
+            Reduction::Add => Total::Sum(Sum::default()),
             Reduction::Mul => Total::Product(Range::point(1.0), 1.0),
             Reduction::Max => Total::Extreme(Binary::Max, Range::point(f64::NEG_INFINITY)),
             Reduction::Min => Total::Extreme(Binary::Min, Range::point(f64::INFINITY)),
         }
     }
 
+    #[inline]
     pub fn take(&mut self, term: Range, format: Format) {
         match self {
             Total::Sum(sum) => sum.add(term),
@@ -65,20 +66,20 @@ pub struct Sum {
     negative: Side,
     may_be_nan: bool,
     is_nan: bool,
-    /// The greatest power of two that divides every term, or 0 if some term is not known exactly.
-    unit: f64,
+    /// Whether some term is not known exactly.
+    is_inexact: bool,
+    /// The exponent of the greatest power of two, up to 1, that divides every term.
+    unit: i32,
 }
 
-/// The value of the lowest bit that is set.
-fn lowest_bit(value: f64) -> f64 {
+/// The exponent of the lowest bit that is set, or a lower one for a subnormal.
+fn lowest_bit(value: f64) -> i32 {
     let bits = value.abs().to_bits();
-    match bits << 12 {
-        0 => value.abs(),
-        _ => value.abs() - f64::from_bits(bits & (bits - 1)),
-    }
+    (bits >> 52) as i32 - 1075 + (bits | 1 << 52).trailing_zeros() as i32
 }
 
 impl Sum {
+    #[inline]
     fn add(&mut self, term: Range) {
         self.may_be_nan |= term.may_be_nan;
         self.is_nan |= !term.has_numbers();
@@ -86,17 +87,10 @@ impl Sum {
         self.most += term.most;
         self.positive.size += term.most.max(0.0);
         self.negative.size -= term.least.min(0.0);
-        if term.is_rounded_product {
-            self.unit = 0.0;
-            return;
-        }
-        self.positive.has_infinity |= term.least == f64::INFINITY;
-        self.negative.has_infinity |= term.most == f64::NEG_INFINITY;
-        if term.least != term.most {
-            self.unit = 0.0;
-        } else if term.least != 0.0 {
-            self.unit = self.unit.min(lowest_bit(term.least));
-        }
+        self.positive.has_infinity |= (term.least == f64::INFINITY) & !term.is_rounded_product;
+        self.negative.has_infinity |= (term.most == f64::NEG_INFINITY) & !term.is_rounded_product;
+        self.is_inexact |= term.is_rounded_product | (term.least != term.most);
+        self.unit = self.unit.min(if term.least == 0.0 { 0 } else { lowest_bit(term.least) });
     }
 
     fn finish(&self, share: f64, lost: f64, format: Format) -> Range {
@@ -107,7 +101,9 @@ impl Sum {
         let [may_rise, may_fall] =
             [positive, negative].map(|side| side.size * (1.0 + share) >= format.largest());
         let size = positive.size + negative.size;
-        let is_exact = size * format.epsilon() <= self.unit && self.unit >= format.underflow();
+        let unit = f64::from(self.unit).exp2();
+        let is_exact =
+            !self.is_inexact && size * format.epsilon() <= unit && unit >= format.underflow();
         let error = if is_exact { 0.0 } else { size * share + lost };
         let end = |total: f64, is_unbounded: bool, side: &Side, sign: f64| match () {
             () if side.size > 0.0 && (is_unbounded || size.is_infinite()) => sign * f64::INFINITY,

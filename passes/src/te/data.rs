@@ -38,6 +38,11 @@ impl Cells {
     pub fn cast(self, element: Scalar) -> Cells {
         let ((least, most), unused) = (element.limits(), 64 - 8 * element.bytes());
         match self {
+            // By way of f64, they would be rounded twice.
+            Cells::Integers(integers) if element.arithmetic() == Scalar::F32 => {
+                let singles = integers.into_iter().map(|cell| f64::from(cell as f32));
+                Cells::Floats(singles.collect()).cast(element)
+            }
             _ if element.is_float() => {
                 let round: fn(f64) -> f64 = match element {
                     Scalar::F16 => |cell| f16::from_f32(cell as f32).into(),

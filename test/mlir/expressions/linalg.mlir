@@ -1,4 +1,4 @@
-// RUN: for f in layer conv pool contract in_place softmax long_dot; do hopt run %s -e $f --verify || exit 1; done
+// RUN: for f in layer conv pool contract in_place softmax softmax_in_place long_dot; do hopt run %s -e $f --verify || exit 1; done
 // RUN: hopt-opt -hopt-operators --print-expression %s 2>&1 | FileCheck %s --implicit-check-not=linalg
 
 // A fill, a product and a ReLU become one expression.
@@ -52,6 +52,11 @@ func.func @in_place(%X: memref<9x9xf32>, %Y: memref<9x9xf32>) {
 
 func.func @softmax(%X: memref<5x9xf16>, %Y: memref<5x9xf16>) {
   linalg.softmax dimension(0) ins(%X : memref<5x9xf16>) outs(%Y : memref<5x9xf16>)
+  return
+}
+
+func.func @softmax_in_place(%X: memref<3x1x40xf64>) {
+  linalg.softmax dimension(2) ins(%X : memref<3x1x40xf64>) outs(%X : memref<3x1x40xf64>)
   return
 }
 
