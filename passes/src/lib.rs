@@ -10,11 +10,13 @@
 //! - [`machine`] and [`model`] choose tile sizes for a [`product`].
 //! - [`te`] describes any dense operator, a [`schedule`] turns that into loops, and [`space`] has the
 //!   schedules that are worth trying. An [`enclosure`] judges its results.
+//! - [`gpu`] binds the same loops to blocks and threads.
 
 #![deny(unsafe_code)]
 
 pub mod analysis;
 pub mod enclosure;
+pub mod gpu;
 pub mod interpret;
 pub mod ir;
 pub mod isl;

@@ -168,6 +168,29 @@ pub fn may_overlap(kernel: &Kernel, first: &Site<'_>, second: &Site<'_>) -> bool
         && first.facts.allows_clauses(&Later::of(kernel, second).meeting(first, second))
 }
 
+/// Whether two sites of one block may touch the same cell for two values of `thread`. `later` is a
+/// loop around both, and the least and the most iterations of it from the first to the second.
+pub fn may_race(
+    kernel: &Kernel,
+    first: &Site<'_>,
+    second: &Site<'_>,
+    thread: Var,
+    later: Option<(Var, [i64; 2])>,
+) -> bool {
+    if first.buffer() != second.buffer() {
+        return false;
+    }
+    let (mut other, outer) = (Later::of(kernel, second), later.map(|(var, _)| var));
+    other.renames.extend(outer.into_iter().chain([thread]).map(|var| (var, kernel.fresh_var())));
+    let (mut clauses, apart) = (other.meeting(first, second), other.gain(&thread.into()));
+    clauses.push(vec![&apart - 1, -apart - 1]);
+    if let Some((var, [least, most])) = later {
+        let gain = other.gain(&var.into());
+        clauses.extend([vec![&gain - least], vec![-gain + most]]);
+    }
+    first.facts.allows_clauses(&clauses)
+}
+
 /// Whether each iteration of the outermost loop keeps to a slice of `buffer` of its own. This
 /// spares ISL the pairs of accesses in an unrolled tile.
 fn is_sliced(all: &[Site<'_>], buffer: BufferId, var: Var) -> bool {

@@ -7,7 +7,9 @@ mod layout;
 mod scratch;
 mod sites;
 
-pub use dependence::{Dependence, Reordering, find_collision, find_dependence, may_overlap};
+pub use dependence::{
+    Dependence, Reordering, find_collision, find_dependence, may_overlap, may_race,
+};
 pub use facts::Facts;
 pub use footprint::Footprint;
 pub use layout::{Digit, Layout};

@@ -96,7 +96,7 @@ fn collect<'a>(
                 window(&call.output, Effect::Update(Reduction::Add)),
             ]),
             Stmt::Let(..) | Stmt::Prefetch(..) => {}
-            Stmt::For(_) | Stmt::If(_) => {
+            Stmt::For(_) | Stmt::If(_) | Stmt::Intrinsic(_) => {
                 let depth = loops.len();
                 loops.extend(stmt.as_loop());
                 for (which, nested) in stmt.blocks().into_iter().enumerate() {

@@ -5,13 +5,16 @@
 //! its iterations one after another, and a [`shadow`] of memory finds those that would race.
 
 pub mod shadow;
+mod threads;
 
 use std::collections::HashMap;
 
 use self::shadow::{Race, Shadow, Thread, Touch};
+use self::threads::InFlight;
+pub use self::threads::run_launch;
 use crate::ir::{
-    Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Stmt, Value, Var,
-    Window,
+    Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Stmt, Storage, Value,
+    Var, Window,
 };
 
 /// A row-major array.
@@ -40,10 +43,20 @@ pub enum Fault {
     BadVariable(Var),
     #[error("at {buffer}{index:?}, {race}")]
     Race { buffer: String, index: Vec<i64>, race: Race },
+    #[error("only some of the threads reach {0}")]
+    Divergent(&'static str),
 }
 
 /// Runs `kernel`, and leaves its results in `arguments`.
 pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
+    run_with(kernel, arguments, |state| state.block(&kernel.body, &[]).map(drop))
+}
+
+fn run_with(
+    kernel: &Kernel,
+    arguments: &mut [Argument],
+    body: impl FnOnce(&mut State<'_>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     let blank = |shape: Vec<i64>| {
         let cells = vec![f64::NAN; shape.iter().product::<i64>() as usize];
         Array { shape, cells }
@@ -57,6 +70,8 @@ pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
         values: HashMap::new(),
         shadow: Shadow::default(),
         thread: Thread::default(),
+        block_number: 0,
+        in_flight: InFlight::default(),
     };
     if arguments.len() != kernel.params.len() {
         return Err(Fault::Arguments);
@@ -65,7 +80,7 @@ pub fn run(kernel: &Kernel, arguments: &mut [Argument]) -> Result<(), Fault> {
         state.bind(param, argument)?;
     }
     check_scopes(&mut kernel.body.clone(), &mut state.vars.keys().copied().collect())?;
-    state.block(&kernel.body, &[])?;
+    body(&mut state)?;
     for (param, argument) in kernel.params.iter().zip(arguments) {
         if let Param::Buffer(id) = param {
             *argument = Argument::Buffer(std::mem::take(&mut state.memory[id.0]));
@@ -94,8 +109,11 @@ struct State<'a> {
     memory: Vec<Array>,
     vars: HashMap<Var, i64>,
     values: HashMap<Value, Vec<f64>>,
-    shadow: Shadow<(BufferId, i64)>,
+    /// Of a buffer, the block whose copy of it is meant, and an offset.
+    shadow: Shadow<(BufferId, i64, i64)>,
     thread: Thread,
+    block_number: i64,
+    in_flight: InFlight,
 }
 
 impl State<'_> {
@@ -161,7 +179,13 @@ impl State<'_> {
             }
             offset = offset * size + at;
         }
-        let recorded = self.shadow.record((access.buffer, offset), &self.thread, touch);
+        let mut record =
+            |copy| self.shadow.record((access.buffer, copy, offset), &self.thread, touch);
+        let recorded = match self.kernel.buffer(access.buffer).storage {
+            Storage::Argument | Storage::Local => record(0),
+            Storage::Shared => record(self.block_number),
+            Storage::Private => Ok(()),
+        };
         recorded.map_err(|race| Fault::Race { buffer: name.clone(), index, race })?;
         Ok(&mut array.cells[offset as usize])
     }
@@ -191,33 +215,35 @@ impl State<'_> {
 
     /// Runs `block`, and returns the values of `yields` at its end.
     fn block(&mut self, block: &Block, yields: &[Value]) -> Result<Vec<Vec<f64>>, Fault> {
-        for stmt in block {
-            match stmt {
-                Stmt::For(inner) => self.repeat(inner)?,
-                Stmt::If(branch) => {
-                    let holds = self.least(&branch.conditions) >= 0;
-                    self.block(if holds { &branch.then } else { &branch.otherwise }, &[])?;
-                }
-                Stmt::Let(value, op) => {
-                    let mut lanes = self.evaluate(op, value.ty.lanes as usize)?;
-                    if !value.ty.element.is_float() {
-                        lanes.iter_mut().for_each(|lane| *lane = lane.trunc());
-                    }
-                    self.set(*value, lanes)?;
-                }
-                Stmt::Store(access, value) => self.write(access, *value, None)?,
-                Stmt::Update(access, kind, value) => {
-                    self.write(access, *value, Some(kind.binary()))?
-                }
-                Stmt::Prefetch(..) => {}
-                Stmt::Call(call) => self.call(call)?,
-            }
-        }
+        block.iter().try_for_each(|stmt| self.stmt(stmt))?;
         let yielded = yields.iter().map(|value| self.get(*value)).collect();
         for value in block.iter().flat_map(Stmt::defined) {
             self.values.remove(&value);
         }
         yielded
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Result<(), Fault> {
+        match stmt {
+            Stmt::For(inner) => self.repeat(inner)?,
+            Stmt::If(branch) => {
+                let holds = self.least(&branch.conditions) >= 0;
+                self.block(if holds { &branch.then } else { &branch.otherwise }, &[])?;
+            }
+            Stmt::Let(value, op) => {
+                let mut lanes = self.evaluate(op, value.ty.lanes as usize)?;
+                if !value.ty.element.is_float() {
+                    lanes.iter_mut().for_each(|lane| *lane = lane.trunc());
+                }
+                self.set(*value, lanes)?;
+            }
+            Stmt::Store(access, value) => self.write(access, *value, None)?,
+            Stmt::Update(access, kind, value) => self.write(access, *value, Some(kind.binary()))?,
+            Stmt::Prefetch(..) => {}
+            Stmt::Call(call) => self.call(call)?,
+            Stmt::Intrinsic(intrinsic) => self.intrinsic(intrinsic)?,
+        }
+        Ok(())
     }
 
     fn repeat(&mut self, inner: &Loop) -> Result<(), Fault> {
@@ -285,6 +311,7 @@ impl State<'_> {
                 let lanes = self.get(*value)?.into_iter();
                 lanes.reduce(|a, b| kind.binary().apply(a, b)).into_iter().collect()
             }
+            Op::Exchange(..) => return Err(Fault::Divergent("an exchange in a warp")),
             Op::Shuffle(a, b, picks) => {
                 let lanes = [self.get(*a)?, self.get(*b)?].concat();
                 picks.iter().map(|pick| lanes[*pick as usize]).collect()

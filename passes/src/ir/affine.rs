@@ -106,6 +106,11 @@ impl Affine {
         self - self.floor_div(divisor) * divisor
     }
 
+    /// Whether that shows in its coefficients.
+    pub fn is_multiple_of(&self, divisor: i64) -> bool {
+        self.terms.values().chain([&self.constant]).all(|factor| factor % divisor == 0)
+    }
+
     /// Replaces each variable for which `replacement` has an answer.
     pub fn substitute(&self, replacement: &impl Fn(Var) -> Option<Affine>) -> Affine {
         self.map_atoms(|atom| match atom {

@@ -65,6 +65,9 @@ pub enum Storage {
     Argument,
     /// Allocated once for each call, outside all loops, and aligned to a cache line.
     Local,
+    /// On a GPU: each block has its own, or each thread.
+    Shared,
+    Private,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

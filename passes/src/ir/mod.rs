@@ -6,6 +6,7 @@
 
 mod affine;
 mod arithmetic;
+mod intrinsic;
 mod kernel;
 mod stmt;
 mod types;
@@ -14,6 +15,7 @@ mod walk;
 pub(crate) use affine::gcd;
 pub use affine::{Affine, Atom, Var};
 pub use arithmetic::{Binary, Comparison, Reduction, Unary};
+pub use intrinsic::{Intrinsic, IntrinsicKind, MatrixUnit, Multiply, Tile};
 pub use kernel::{Buffer, BufferId, Kernel, Packing, Param, Storage};
 pub use stmt::{
     Access, Block, Branch, Call, Carried, Lanes, Locality, Loop, Marks, Op, Role, Stmt, Window,

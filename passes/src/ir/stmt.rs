@@ -1,6 +1,8 @@
 //! Statements, and the accesses and operations in them.
 
-use super::{Affine, Binary, BufferId, Comparison, Number, Reduction, Unary, Value, Var};
+use super::{
+    Affine, Binary, BufferId, Comparison, Intrinsic, Number, Reduction, Unary, Value, Var,
+};
 
 pub type Block = Vec<Stmt>;
 
@@ -15,6 +17,7 @@ pub enum Stmt {
     /// A hint, which may point outside its buffer.
     Prefetch(Access, Locality),
     Call(Box<Call>),
+    Intrinsic(Box<Intrinsic>),
 }
 
 /// `for var in max(lower)..min(upper)`.
@@ -127,6 +130,11 @@ impl Branch {
     pub fn guard(conditions: Vec<Affine>, then: Block) -> Stmt {
         Stmt::If(Branch { conditions, then, otherwise: Block::new() })
     }
+
+    /// The same, for conditions of which there may be none.
+    pub fn guarded(conditions: Vec<Affine>, block: Block) -> Block {
+        if conditions.is_empty() { block } else { vec![Branch::guard(conditions, block)] }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -160,6 +168,8 @@ pub enum Op {
     Broadcast(Value),
     /// Folds a vector's lanes into a scalar.
     Reduce(Reduction, Value),
+    /// The value in the thread of the same warp whose number differs in the bits of the mask.
+    Exchange(Value, i64),
     /// Picks lanes out of two vectors laid end to end.
     Shuffle(Value, Value, Vec<i64>),
     /// The first `min(active)` lanes of one vector, and the rest of another.

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::{Access, Affine, Binary, Block, Kernel, Loop, Op, Stmt, Value, Var};
+use super::{Access, Affine, Binary, Block, IntrinsicKind, Kernel, Loop, Op, Stmt, Value, Var};
 
 impl Stmt {
     pub fn blocks(&self) -> Vec<&Block> {
         match self {
             Stmt::For(inner) => vec![&inner.body],
             Stmt::If(branch) => vec![&branch.then, &branch.otherwise],
+            Stmt::Intrinsic(it) if !it.meaning.is_empty() => vec![&it.meaning],
             _ => Vec::new(),
         }
     }
@@ -17,6 +18,7 @@ impl Stmt {
         match self {
             Stmt::For(inner) => vec![&mut inner.body],
             Stmt::If(branch) => vec![&mut branch.then, &mut branch.otherwise],
+            Stmt::Intrinsic(it) if !it.meaning.is_empty() => vec![&mut it.meaning],
             _ => Vec::new(),
         }
     }
@@ -24,6 +26,13 @@ impl Stmt {
     pub fn as_loop(&self) -> Option<&Loop> {
         match self {
             Stmt::For(inner) => Some(inner),
+            _ => None,
+        }
+    }
+
+    pub fn as_intrinsic(&self) -> Option<&IntrinsicKind> {
+        match self {
+            Stmt::Intrinsic(intrinsic) => Some(&intrinsic.kind),
             _ => None,
         }
     }
@@ -58,6 +67,7 @@ impl Stmt {
             Stmt::Call(call) => {
                 vec![&mut call.left.corner, &mut call.right.corner, &mut call.output.corner]
             }
+            Stmt::Intrinsic(intrinsic) => intrinsic.kind.accesses_mut(),
             _ => Vec::new(),
         }
     }
@@ -69,6 +79,7 @@ impl Stmt {
             Stmt::If(branch) => branch.conditions.iter_mut().collect(),
             Stmt::Let(_, Op::Select { active, .. }) => active.iter_mut().collect(),
             Stmt::Let(_, Op::Index(index)) => vec![index],
+            Stmt::Intrinsic(intrinsic) => intrinsic.kind.exprs_mut(),
             Stmt::Call(call) => [&mut call.left, &mut call.right, &mut call.output]
                 .into_iter()
                 .flat_map(|window| {
@@ -98,7 +109,8 @@ impl Stmt {
     pub fn operands(&self) -> Vec<Value> {
         match self {
             Stmt::For(inner) => inner.carried.iter().flat_map(|c| [c.initial, c.next]).collect(),
-            Stmt::If(_) | Stmt::Let(_, Op::Load(_)) | Stmt::Prefetch(..) => Vec::new(),
+            Stmt::If(_) | Stmt::Intrinsic(_) | Stmt::Prefetch(..) => Vec::new(),
+            Stmt::Let(_, Op::Load(_)) => Vec::new(),
             Stmt::Store(_, value) | Stmt::Update(_, _, value) => vec![*value],
             other => other.clone().operands_mut().into_iter().map(|value| *value).collect(),
         }
@@ -111,10 +123,10 @@ impl Stmt {
             }
             Stmt::Store(_, value) | Stmt::Update(_, _, value) => vec![value],
             Stmt::Call(call) => vec![&mut call.scale],
-            Stmt::If(_) | Stmt::Prefetch(..) => Vec::new(),
+            Stmt::If(_) | Stmt::Intrinsic(_) | Stmt::Prefetch(..) => Vec::new(),
             Stmt::Let(_, op) => match op {
                 Op::Constant(_) | Op::Load(_) | Op::Index(_) => Vec::new(),
-                Op::Widen(a) | Op::Convert(a) | Op::Broadcast(a) => vec![a],
+                Op::Widen(a) | Op::Convert(a) | Op::Broadcast(a) | Op::Exchange(a, _) => vec![a],
                 Op::Unary(_, a) | Op::Reduce(_, a) | Op::Lookup { position: a, .. } => vec![a],
                 Op::Choose(_, values) => values.iter_mut().collect(),
                 Op::Assemble(values) => values.iter_mut().collect(),

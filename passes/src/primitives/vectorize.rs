@@ -126,7 +126,9 @@ impl Widener<'_> {
                     "control flow inside the loop depends on its index",
                 ));
             }
-            Stmt::Call(_) => return Err(Refusal::unsupported("the loop holds a call")),
+            Stmt::Call(_) | Stmt::Intrinsic(_) => {
+                return Err(Refusal::unsupported("the loop holds a call"));
+            }
             Stmt::Let(_, Op::Lookup { position, .. }) if self.varies(position) => {
                 return Err(Refusal::unsupported("each lane would look up a place of its own"));
             }

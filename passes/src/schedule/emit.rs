@@ -64,10 +64,6 @@ struct Emitter<'a> {
     partial_sums: HashMap<Var, Access>,
 }
 
-fn guarded(conditions: Vec<Affine>, block: Block) -> Block {
-    if conditions.is_empty() { block } else { vec![Branch::guard(conditions, block)] }
-}
-
 /// The loop of `level` around `body`, as tight as the constraints make it. `inner` are the loops
 /// between it and the formula, which answer for the constraints that they are in.
 fn repeat(
@@ -96,7 +92,7 @@ fn repeat(
             _ => guards.extend(inner.is_empty().then(|| constraint.clone())),
         }
     }
-    vec![Stmt::For(Loop { body: guarded(guards, body), ..each })]
+    vec![Stmt::For(Loop { body: Branch::guarded(guards, body), ..each })]
 }
 
 /// The constraints that none of `loops` is in.
@@ -148,8 +144,10 @@ impl Emitter<'_> {
             })
         };
         let constraints = [&nest.constraints[..], &nest.domain].concat();
-        let mut body =
-            guarded(outside(&nest.domain, loops), writer.block(&nest.body, tensor.element, &write));
+        let mut body = Branch::guarded(
+            outside(&nest.domain, loops),
+            writer.block(&nest.body, tensor.element, &write),
+        );
 
         // Sums start before the innermost run of their loops, so that registers can last through it.
         let hosted = loops
@@ -214,10 +212,10 @@ impl Emitter<'_> {
             if let Some(kind) = kind.filter(|_| at == start) {
                 let earlier = loops[..start].iter().filter(|level| sums(level));
                 let is_first = earlier.map(|level| level.var * -1).collect();
-                body = [guarded(is_first, clear(start, &target, kind)), body].concat();
+                body = [Branch::guarded(is_first, clear(start, &target, kind)), body].concat();
             }
         }
-        guarded(outside(&nest.constraints, loops), body)
+        Branch::guarded(outside(&nest.constraints, loops), body)
     }
 
     fn hosts(&self, level: &Level) -> bool {

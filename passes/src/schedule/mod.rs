@@ -32,6 +32,9 @@ pub use nests::{Level, Nest, Nests};
 pub use state::{Cache, Location, State};
 pub use step::{Placement, Step};
 
+pub(crate) use formula::Writer;
+pub(crate) use step::count;
+
 /// The most steps in a schedule.
 pub const MAX_STEPS: usize = 4096;
 
@@ -57,26 +60,31 @@ pub(crate) fn statements(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
+/// The steps of a schedule, and the line of each.
+pub(crate) fn parse_steps<S: FromStr<Err = String>>(
+    text: &str,
+) -> Result<(Vec<S>, Vec<usize>), TextError> {
+    let (mut steps, mut lines) = (Vec::new(), Vec::new());
+    for (line, statement) in statements(text) {
+        let error = |message| TextError { line, column: 1, message };
+        match statement.strip_prefix("version ") {
+            Some(stated) => check_version(stated.trim()).map_err(error)?,
+            None if steps.len() == MAX_STEPS => {
+                return Err(error(format!("there are more than the limit of {MAX_STEPS} steps")));
+            }
+            None => {
+                steps.push(statement.parse().map_err(error)?);
+                lines.push(line);
+            }
+        }
+    }
+    Ok((steps, lines))
+}
+
 impl Schedule {
     /// Also gives the line of each step.
     pub fn parse_located(text: &str) -> Result<(Schedule, Vec<usize>), TextError> {
-        let (mut steps, mut lines) = (Vec::new(), Vec::new());
-        for (line, statement) in statements(text) {
-            let error = |message| TextError { line, column: 1, message };
-            match statement.strip_prefix("version ") {
-                Some(stated) => check_version(stated.trim()).map_err(error)?,
-                None if steps.len() == MAX_STEPS => {
-                    return Err(error(format!(
-                        "there are more than the limit of {MAX_STEPS} steps"
-                    )));
-                }
-                None => {
-                    steps.push(statement.parse().map_err(error)?);
-                    lines.push(line);
-                }
-            }
-        }
-        Ok((Schedule { steps }, lines))
+        parse_steps(text).map(|(steps, lines)| (Schedule { steps }, lines))
     }
 
     /// The first `count` steps.
@@ -175,17 +183,25 @@ pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowe
         })
     };
     _ = State::after(dag, &schedule.steps)?;
-    attempt(schedule.steps.len()).map_err(|mut refusal| {
-        // The step to blame is one after which lowering fails, and before which it does not.
-        let (mut fine, mut failing) = (0, schedule.steps.len());
-        while failing > fine + 1 {
-            let middle = (fine + failing) / 2;
-            match attempt(middle) {
-                Ok(_) => fine = middle,
-                Err(earlier) => (failing, refusal) = (middle, earlier),
-            }
+    attempt(schedule.steps.len())
+        .map_err(|refusal| blame(&schedule.steps, refusal, |count| attempt(count).err()))
+}
+
+/// Finds a step after which lowering fails, and before which it does not. `refusal` is that of all
+/// the steps, and `failure` gives that of the first few.
+pub(crate) fn blame(
+    steps: &[impl fmt::Display],
+    mut refusal: Refusal,
+    failure: impl Fn(usize) -> Option<Refusal>,
+) -> Refused {
+    let (mut fine, mut failing) = (0, steps.len());
+    while failing > fine + 1 {
+        let middle = (fine + failing) / 2;
+        match failure(middle) {
+            None => fine = middle,
+            Some(earlier) => (failing, refusal) = (middle, earlier),
         }
-        let text = schedule.steps.get(fine).map_or("the empty schedule".into(), Step::to_string);
-        Refused { step: fine, text, refusal }
-    })
+    }
+    let text = steps.get(fine).map_or("the empty schedule".into(), ToString::to_string);
+    Refused { step: fine, text, refusal }
 }

@@ -118,7 +118,7 @@ const FORMS: [&str; 14] = [
 ];
 
 /// A positive number, or a product of some.
-fn count(word: &str) -> Option<i64> {
+pub(crate) fn count(word: &str) -> Option<i64> {
     let factor = |text: &str| text.parse().ok().filter(|factor| *factor > 0);
     word.split('*')
         .try_fold(1_i64, |product, text| Some(product.saturating_mul(factor(text)?).min(1 << 40)))
@@ -182,18 +182,15 @@ fn step(words: &[&str]) -> Option<Step> {
     })
 }
 
-impl FromStr for Step {
-    type Err = String;
-
-    fn from_str(line: &str) -> Result<Step, String> {
+impl Step {
+    /// The complaint also knows `others`, the forms of the steps that another target adds.
+    pub(crate) fn parse_among(line: &str, others: &[&str]) -> Result<Step, String> {
         let words: Vec<&str> = line.split_whitespace().collect();
         step(&words).ok_or_else(|| {
-            let (kinds, first) = (
-                FORMS.map(|form| form.split(' ').next().unwrap_or(form)),
-                words.first().unwrap_or(&""),
-            );
+            let (forms, first) = ([&FORMS, others].concat(), words.first().unwrap_or(&""));
+            let kinds = Vec::from_iter(forms.iter().filter_map(|form| form.split(' ').next()));
             match kinds.iter().position(|kind| kind == first) {
-                Some(at) => format!("expected '{}', with positive numbers", FORMS[at]),
+                Some(at) => format!("expected '{}', with positive numbers", forms[at]),
                 None => format!(
                     "'{:.40}' is not a step; the steps are {}",
                     first.escape_debug().to_string(),
@@ -201,6 +198,14 @@ impl FromStr for Step {
                 ),
             }
         })
+    }
+}
+
+impl FromStr for Step {
+    type Err = String;
+
+    fn from_str(line: &str) -> Result<Step, String> {
+        Step::parse_among(line, &[])
     }
 }
 

@@ -19,3 +19,6 @@ pub use estimate::{Estimate, estimate};
 pub use rules::{RULES, has_reuse};
 pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};
+
+pub(crate) use annotate::moves;
+pub(crate) use rules::{MAX_INLINED_PARTS, rereads};

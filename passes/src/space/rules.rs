@@ -10,10 +10,10 @@ use crate::te::{Expr, Tensor, TensorId};
 pub const RULES: [&dyn Rule; 6] = [&Inline, &Factorize, &TileAndFuse, &CacheStage, &Tile, &Skip];
 
 /// A formula of more parts than this is not copied into its readers.
-const MAX_INLINED_PARTS: usize = 160;
+pub(crate) const MAX_INLINED_PARTS: usize = 160;
 
 /// Whether the stage reads some cell again at another point.
-fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
+pub(crate) fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
     let extents = reader.extents();
     let is_idle = |axis: usize| extents[axis] > 1 && !moves(index, axis);
     let overlaps = |index: &Affine| {
@@ -34,14 +34,8 @@ pub fn has_reuse(tensor: &Tensor) -> bool {
     tensor.reads().iter().any(is_reused)
 }
 
-/// The one stage that reads this, if it takes each cell to its own cell of the same index.
 fn fusable_reader(sketch: &Sketch, id: TensorId) -> Option<TensorId> {
-    let (dag, [reader]) = (&sketch.state.dag, &sketch.state.readers(id)[..]) else { return None };
-    let is_elementwise =
-        dag[*reader].reads().iter().all(|(read, index)| *read != id || dag[id].is_identity(index));
-    let is_free = !sketch.arranged.contains_key(reader) && dag[*reader].reduction().is_none();
-    (is_elementwise && is_free && dag[*reader].shape == dag[id].shape && !dag[id].is_output)
-        .then_some(*reader)
+    sketch.state.elementwise_reader(id).filter(|reader| !sketch.arranged.contains_key(reader))
 }
 
 /// Leaves a stage to plain vector loops.

@@ -3,7 +3,7 @@
 mod partial_sums;
 mod restructure;
 
-use super::{Placement, Refused, Step};
+use super::{Level, Placement, Refused, Step};
 use crate::Refusal;
 use crate::analysis::{Dependence, Effect, Layout};
 use crate::ir::Affine;
@@ -198,7 +198,25 @@ impl State {
         self.stages[stage.0].prefetches_all || !self.stages[stage.0].prefetches.is_empty()
     }
 
-    fn find(&self, name: &str) -> Result<TensorId, Refusal> {
+    pub(crate) fn is_root(&self, stage: TensorId) -> bool {
+        self.stages[stage.0].location == Location::Root
+    }
+
+    pub(crate) fn name_of(&self, level: &Level) -> &str {
+        &self.stages[level.stage.0].axes[level.number].name
+    }
+
+    /// The one use of a tensor, if that is a stage which takes each cell to its own of the same index.
+    pub(crate) fn elementwise_reader(&self, id: TensorId) -> Option<TensorId> {
+        let (dag, [reader]) = (&self.dag, &self.readers(id)[..]) else { return None };
+        let mut reads = dag[*reader].reads().into_iter();
+        let is_elementwise = reads.all(|(read, index)| read != id || dag[id].is_identity(index))
+            && dag[*reader].reduction().is_none();
+        (is_elementwise && dag[*reader].shape == dag[id].shape && !dag[id].is_output)
+            .then_some(*reader)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<TensorId, Refusal> {
         self.order.iter().copied().find(|id| self.dag[*id].name == name).ok_or_else(|| {
             let names: Vec<&str> =
                 self.order.iter().map(|id| self.dag[*id].name.as_str()).collect();
@@ -213,12 +231,12 @@ impl State {
         self.find(name).map(|id| &mut self.stages[id.0])
     }
 
-    fn place(&self, host: &str, axis: &str) -> Result<Location, Refusal> {
+    pub(crate) fn place(&self, host: &str, axis: &str) -> Result<Location, Refusal> {
         let host = self.find(host)?;
         Ok(Location::At(host, self.stages[host.0].find(axis)?))
     }
 
-    fn operand(&self, stage: &str, name: &str) -> Result<TensorId, Refusal> {
+    pub(crate) fn operand(&self, stage: &str, name: &str) -> Result<TensorId, Refusal> {
         let mut read = self.dag[self.find(stage)?].reads().into_iter().map(|(read, _)| read);
         read.find(|read| self.dag[*read].name == name)
             .ok_or_else(|| Refusal::Invalid(format!("{stage} does not read '{name}'")))
@@ -251,7 +269,7 @@ impl State {
     }
 
     /// A stage whose formula may still change.
-    fn untouched(&self, name: &str) -> Result<TensorId, Refusal> {
+    pub(crate) fn untouched(&self, name: &str) -> Result<TensorId, Refusal> {
         let id = self.find(name)?;
         let stage = &self.stages[id.0];
         let is_plain =
