@@ -13,6 +13,15 @@ fn main() {
     // A memref arrives as all its fields, used or not.
     runtime.files(files).flag("-Wno-unused-parameter");
 
+    // It is not linked here, but goes whole into each library for a GPU.
+    let cuda = cc::Build::new()
+        .file("runtime/cuda.c")
+        .opt_level(2)
+        .debug(false)
+        .pic(true)
+        .compile_intermediates();
+    println!("cargo:rustc-env=HOPT_CUDA_RUNTIME={}", cuda[0].display());
+
     let has_blis = env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "x86_64");
     if has_blis {
         let include =

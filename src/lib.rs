@@ -20,6 +20,7 @@ mod build;
 #[doc(hidden)]
 pub mod cli;
 mod diagnostic;
+mod gpu;
 mod hop;
 #[allow(unsafe_code)]
 mod jit;

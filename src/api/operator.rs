@@ -79,7 +79,10 @@ impl Operator {
         compiling(|| {
             let (schedule, lowered) = match schedule {
                 Some(given) => (given.clone(), operator::lower(dag, given, target)?),
-                None => operator::by_default(dag, target)?,
+                None => {
+                    let (schedule, lowered) = operator::by_default(dag, target)?;
+                    (schedule.for_cpu()?, lowered)
+                }
             };
             Ok(Operator { code: Compiled::new(dag, &lowered, &target.machine)?, schedule })
         })

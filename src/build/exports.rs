@@ -38,7 +38,7 @@ fn c_value(ty: Type) -> Option<&'static str> {
 pub struct Public {
     pub name: String,
     /// Each parameter's name, and whether it may be written.
-    parameters: Vec<(String, bool)>,
+    pub parameters: Vec<(String, bool)>,
     returns_tensor: Vec<bool>,
 }
 

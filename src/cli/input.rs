@@ -84,12 +84,17 @@ impl ScheduleFlags {
             let damage;
             (log, damage) = Log::read_with_damage(path)?;
             warn_of_damage(path, &damage);
-            let (cpu, threads) = (options.cpu_or_host(), options.threads);
-            if !log.has_target(&cpu, threads) {
+            let name = options.gpu.map_or(options.cpu_or_host().name.into(), |gpu| gpu.name());
+            let threads = options.threads;
+            if log.on(&name, threads).is_empty() {
                 output::note(&format!(
-                    "warning: '{}' has no record for {} with --threads {threads}\n",
+                    "warning: '{}' has no record for {name}{}\n",
                     path.display(),
-                    cpu.name
+                    if options.gpu.is_some() {
+                        String::new()
+                    } else {
+                        format!(" with --threads {threads}")
+                    }
                 ));
             }
         }

@@ -23,12 +23,28 @@ pub enum Output {
     Ir,
 }
 
+/// One of LLVM's code generators, and how hard it tries, from 0 to 3.
+pub struct Backend<'a> {
+    pub triple: &'a str,
+    pub cpu: &'a str,
+    pub features: &'a str,
+    pub level: u8,
+}
+
 /// An LLVM module, and the machine that it is for.
 pub struct Unit {
     pub(super) context: LLVMContextRef,
     pub(super) module: LLVMModuleRef,
     machine: LLVMTargetMachineRef,
     level: u8,
+}
+
+// The bindings lack these.
+unsafe extern "C" {
+    fn LLVMInitializeSPIRVTargetInfo();
+    fn LLVMInitializeSPIRVTarget();
+    fn LLVMInitializeSPIRVTargetMC();
+    fn LLVMInitializeSPIRVAsmPrinter();
 }
 
 pub(super) fn initialize_targets() {
@@ -44,19 +60,32 @@ pub(super) fn initialize_targets() {
         LLVMInitializeAArch64TargetMC();
         LLVMInitializeAArch64AsmPrinter();
         LLVMInitializeAArch64AsmParser();
+        LLVMInitializeNVPTXTargetInfo();
+        LLVMInitializeNVPTXTarget();
+        LLVMInitializeNVPTXTargetMC();
+        LLVMInitializeNVPTXAsmPrinter();
+        LLVMInitializeSPIRVTargetInfo();
+        LLVMInitializeSPIRVTarget();
+        LLVMInitializeSPIRVTargetMC();
+        LLVMInitializeSPIRVAsmPrinter();
     });
 }
 
 impl Unit {
     pub fn translate(source: &Module, options: &Options) -> Result<Unit> {
+        let (isa, cpu, level) = (options.machine.isa, options.machine.name, options.level);
+        Unit::translate_for(
+            source,
+            &Backend { triple: isa.triple(), cpu, features: isa.features(), level },
+        )
+    }
+
+    pub fn translate_for(source: &Module, backend: &Backend<'_>) -> Result<Unit> {
         use LLVMCodeGenOptLevel::*;
         initialize_targets();
-        let (isa, level) = (options.machine.isa, options.level.min(3));
-        let (triple, cpu, features) = (
-            CString::new(isa.triple())?,
-            CString::new(options.machine.name)?,
-            CString::new(isa.features())?,
-        );
+        let [triple, cpu, features] =
+            [backend.triple, backend.cpu, backend.features].map(CString::new);
+        let (triple, cpu, features, level) = (triple?, cpu?, features?, backend.level.min(3));
         let effort = [
             LLVMCodeGenLevelNone,
             LLVMCodeGenLevelLess,
@@ -94,7 +123,11 @@ impl Unit {
     }
 
     pub fn optimize(&self) -> Result<()> {
-        let passes = CString::new(format!("globaldce,default<O{}>", self.level))?;
+        self.run_passes(&format!("globaldce,default<O{}>", self.level))
+    }
+
+    pub fn run_passes(&self, pipeline: &str) -> Result<()> {
+        let passes = CString::new(pipeline)?;
         unsafe {
             let options = LLVMCreatePassBuilderOptions();
             LLVMPassBuilderOptionsSetLoopVectorization(options, (self.level >= 2).into());

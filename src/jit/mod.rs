@@ -19,7 +19,7 @@ use llvm_sys::prelude::LLVMMemoryBufferRef;
 
 use crate::mlir::Module;
 
-pub use compile::{Output, Unit};
+pub use compile::{Backend, Output, Unit};
 pub use glue::{Hooks, Returned};
 pub use link::{is_in_c_library, undefined_symbols};
 

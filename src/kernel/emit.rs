@@ -7,6 +7,7 @@ use hopt_passes::ir::{
 };
 use melior::ir::AffineMap;
 
+use super::emit_device::OnDevice;
 use super::{ROLE, UNROLL, VECTORIZE};
 use crate::mlir::{
     Attribute, Builder, Draft, Op, OpExt, Type, Value, ValueLike, affine, arguments, attribute,
@@ -47,16 +48,7 @@ pub fn emit(function: Op, kernel: &Kernel) {
     let entry = function.entry(0).expect("a kernel has a body");
     ops(entry).collect::<Vec<_>>().into_iter().rev().for_each(raw::erase);
     let at = Builder::inside(function, 0);
-    let mut emitter = Emitter {
-        kernel,
-        function,
-        buffers: HashMap::new(),
-        vars: HashMap::new(),
-        values: HashMap::new(),
-        loops: Vec::new(),
-        fused: fusable_products(&kernel.body),
-        unrounded: unrounded_terms(&kernel.body),
-    };
+    let mut emitter = Emitter::new(function, kernel);
     for (param, value) in kernel.params.iter().zip(arguments(entry)) {
         match *param {
             Param::Buffer(id) => emitter.bind_argument(at, id, value),
@@ -117,6 +109,7 @@ fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, [ir::Value; 2]> {
 pub(super) struct Emitter<'a> {
     pub kernel: &'a Kernel,
     pub function: Op,
+    pub device: Option<OnDevice<'a>>,
     pub buffers: HashMap<BufferId, Value>,
     pub vars: HashMap<Var, Value>,
     pub values: HashMap<ir::Value, Value>,
@@ -126,7 +119,21 @@ pub(super) struct Emitter<'a> {
     unrounded: HashSet<ir::Value>,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
+    pub fn new(function: Op, kernel: &'a Kernel) -> Emitter<'a> {
+        Emitter {
+            kernel,
+            function,
+            device: None,
+            buffers: HashMap::new(),
+            vars: HashMap::new(),
+            values: HashMap::new(),
+            loops: Vec::new(),
+            fused: fusable_products(&kernel.body),
+            unrounded: unrounded_terms(&kernel.body),
+        }
+    }
+
     fn bind_argument(&mut self, at: Builder, id: BufferId, memref: Value) {
         self.buffers.insert(id, memref);
         for (axis, size) in self.kernel.buffer(id).shape.iter().enumerate() {
@@ -172,7 +179,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn block(&mut self, at: Builder, block: &[Stmt]) {
+    pub fn block(&mut self, at: Builder, block: &[Stmt]) {
         for stmt in block {
             match stmt {
                 Stmt::For(inner) if inner.marks.parallel => self.parallel(at, inner),
@@ -190,6 +197,7 @@ impl Emitter<'_> {
                 }
                 Stmt::Prefetch(access, locality) => self.prefetch(at, access, *locality),
                 Stmt::Call(call) => self.call(at, call),
+                Stmt::Intrinsic(intrinsic) => self.intrinsic(at, intrinsic),
             }
         }
     }
@@ -335,6 +343,7 @@ impl Emitter<'_> {
                 let lanes: Vec<Value> = lanes.iter().map(|lane| self.values[lane]).collect();
                 at.op("vector.from_elements", &lanes).value(ty)
             }
+            ir::Op::Exchange(a, mask) => self.exchange(at, *a, *mask),
             ir::Op::Broadcast(a) => at.op("vector.broadcast", &[self.values[a]]).value(ty),
             ir::Op::Reduce(kind, a) => {
                 let op = at

@@ -61,7 +61,7 @@ impl Emitter<'_> {
     }
 
     /// The buffer, and an index for each of its axes.
-    fn address(&self, at: Builder, access: &Access) -> Vec<Value> {
+    pub fn address(&self, at: Builder, access: &Access) -> Vec<Value> {
         let indices = access.index.iter().map(|index| self.least(at, std::slice::from_ref(index)));
         std::iter::once(self.buffers[&access.buffer]).chain(indices).collect()
     }
@@ -89,6 +89,9 @@ impl Emitter<'_> {
         let (memref, element) =
             (self.buffers[&access.buffer], self.kernel.buffer(access.buffer).element);
         let ty = types::of(ir::Type { element, lanes: access.width() });
+        if self.device.is_some() {
+            return self.load_on_device(at, access, ty);
+        }
         let op = match &access.lanes {
             None => self.mapped(at, "affine.load", &[memref], &access.index),
             Some(lanes) if self.is_strided(access, lanes) => {
@@ -112,10 +115,15 @@ impl Emitter<'_> {
     pub fn lookup(&self, at: Builder, access: &Access, axis: usize, position: Value) -> Value {
         let (buffer, index) = (self.kernel.buffer(access.buffer), types::index());
         let mut address = self.address(at, access);
-        let position = at.op("arith.index_cast", &[position]).value(index);
-        let last = self.least(at, &[&buffer.shape[axis] - 1]);
-        let raised = at.op("arith.maxsi", &[position, at.index(0)]).value(index);
-        address[1 + axis] = at.op("arith.minsi", &[raised, last]).value(index);
+        // An index may have fewer bits than the position.
+        let (long, last) = (types::integer(64), self.least(at, &[&buffer.shape[axis] - 1]));
+        let widen = |kind, value: Value| {
+            if value.r#type() == long { value } else { at.op(kind, &[value]).value(long) }
+        };
+        let (position, last) = (widen("arith.extsi", position), widen("arith.index_cast", last));
+        let raised = at.op("arith.maxsi", &[position, at.constant(long, 0.0)]).value(long);
+        let clamped = at.op("arith.minsi", &[raised, last]).value(long);
+        address[1 + axis] = at.op("arith.index_cast", &[clamped]).value(index);
         let ty = types::of(ir::Type { element: buffer.element, lanes: access.width() });
         match &access.lanes {
             None => at.op("memref.load", &address).value(ty),
@@ -137,6 +145,9 @@ impl Emitter<'_> {
     }
 
     pub fn store(&self, at: Builder, access: &Access, value: Value) {
+        if self.device.is_some() {
+            return self.store_on_device(at, access, value);
+        }
         let leading = [value, self.buffers[&access.buffer]];
         let op = match &access.lanes {
             None => self.mapped(at, "affine.store", &leading, &access.index),

@@ -4,7 +4,10 @@
 
 mod description;
 mod emit;
+mod emit_device;
 mod emit_memory;
+mod emit_nvidia;
+mod gpu_module;
 mod lift;
 mod lift_memory;
 
@@ -15,6 +18,8 @@ use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, raw};
 
 pub use description::Description;
 pub use emit::emit;
+pub use emit_device::ALIGNMENT;
+pub use gpu_module::{GpuModule, gpu_module};
 pub use lift::{as_binary, as_unary, comparison, lift};
 
 /// Marks a function as one that the passes may rewrite.
@@ -52,6 +57,10 @@ pub fn declare(at: Builder, name: &str, inputs: &[Type], kernel: &Kernel) -> Op 
         .with("no_inline", attribute::unit())
         .with("llvm.linkage", attribute::parse("#llvm.linkage<internal>"))
         .build(&[])
+}
+
+pub fn unroll_factor(each: Op) -> Option<i64> {
+    each.get(UNROLL).and_then(attribute::as_integer)
 }
 
 pub fn write_given_tile(function: Op, given: GivenTile) {

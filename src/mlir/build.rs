@@ -74,14 +74,18 @@ impl Builder {
     /// The cell that an `!llvm.ptr` points at, as a memref of rank 0.
     pub fn pointee(self, pointer: Value, element: Type) -> Value {
         let ty = types::parse("!llvm.struct<(ptr, ptr, i64)>");
+        self.memref_at(pointer, ty, types::MemRef::dense(element, &[]))
+    }
+
+    /// A memref of static shape that starts at a pointer. `ty` is what lowering makes of it.
+    pub fn memref_at(self, pointer: Value, ty: Type, memref: Type) -> Value {
         let insert = |descriptor, field: i64| {
             (self.op("llvm.insertvalue", &[descriptor, pointer]))
                 .with("position", attribute::integers(&[field]))
                 .value(ty)
         };
         let descriptor = [0, 1].into_iter().fold(self.op("llvm.mlir.zero", &[]).value(ty), insert);
-        self.op("builtin.unrealized_conversion_cast", &[descriptor])
-            .value(types::MemRef::dense(element, &[]))
+        self.op("builtin.unrealized_conversion_cast", &[descriptor]).value(memref)
     }
 
     /// A private function without results, whose body is still to be added.

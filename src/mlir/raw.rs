@@ -147,6 +147,22 @@ pub fn splat_value(attribute: Attribute) -> Option<Attribute> {
     })
 }
 
+/// The cells of a `dense<...>` attribute of whole bytes, if they take `bytes` in all.
+pub fn dense_bytes(attribute: Attribute, bytes: usize) -> Option<Vec<u8>> {
+    let raw = attribute.to_raw();
+    unsafe {
+        let cells =
+            mlirAttributeIsADenseElements(raw).then(|| mlirElementsAttrGetNumElements(raw))?;
+        let (element, _) = shape(attribute.r#type())?;
+        let each = super::types::as_scalar(element)?.bytes() as usize;
+        let stored = if mlirDenseElementsAttrIsSplat(raw) { each } else { bytes };
+        (cells as usize * each == bytes && bytes > 0).then(|| {
+            std::slice::from_raw_parts(mlirDenseElementsAttrGetRawData(raw).cast(), stored)
+                .repeat(bytes / stored)
+        })
+    }
+}
+
 pub fn map_attribute(map: AffineMap<'static>) -> Attribute {
     unsafe { Attribute::from_raw(mlirAffineMapAttrGet(map.to_raw())) }
 }

@@ -125,6 +125,12 @@ impl MemRef {
         MemRefType::new(element, &marked(sizes), None, None).into()
     }
 
+    /// The same, in an address space.
+    pub fn dense_in(element: Type, sizes: &[Extent], space: i64) -> Type {
+        MemRefType::new(element, &marked(sizes), None, Some(super::attribute::integer(space)))
+            .into()
+    }
+
     /// A memref type like `ty`, but for its sizes.
     pub fn resized(ty: Type, sizes: &[Extent]) -> Option<Type> {
         let (old, (element, _)) = (MemRefType::try_from(ty).ok()?, raw::shape(ty)?);

@@ -84,6 +84,11 @@ impl Graph {
         id
     }
 
+    /// The arithmetic operations in one run.
+    pub fn operations(&self) -> f64 {
+        self.nodes.iter().filter_map(|node| node.dag.as_ref()).map(Dag::operations).sum()
+    }
+
     /// The values that are needed at the end.
     pub fn results(&self) -> impl Iterator<Item = ValueId> + '_ {
         self.outputs.iter().chain(&self.checks).map(|(_, value)| *value)

@@ -31,7 +31,7 @@ pub struct Session {
 }
 
 /// The value given for each input. One that has only a shape gets random floats, or ones.
-fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
+pub(super) fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
     let mut random = fastrand::Rng::with_seed(seed);
     let value = |input: &super::graph::Value| {
         let (name, element) = (&input.name, input.kind.storage());
@@ -140,14 +140,7 @@ impl Callable for Session {
     }
 
     fn operations(&self) -> Option<f64> {
-        Some(
-            self.graph
-                .nodes
-                .iter()
-                .filter_map(|node| node.dag.as_ref())
-                .map(|dag| dag.operations())
-                .sum(),
-        )
+        Some(self.graph.operations())
     }
 
     /// Each kernel is timed within whole runs, and so with the caches as it meets them.

@@ -17,7 +17,7 @@ use crate::mlir::{
 use crate::pipeline::Options;
 
 /// What may stand between the ops of a run, since it neither reads nor writes a cell.
-const BYSTANDERS: [&str; 4] =
+pub(super) const BYSTANDERS: [&str; 4] =
     ["arith.constant", "memref.alloc", "memref.alloca", "memref.get_global"];
 
 #[derive(Clone, Default)]
@@ -64,6 +64,24 @@ impl Run {
         self.contents.push((memref, tensor));
     }
 
+    /// What a memref holds by now, if the run has written it.
+    pub(super) fn written(&self, memref: Value) -> Option<TensorId> {
+        let (_, tensor) = self.contents.iter().find(|(holder, _)| *holder == memref)?;
+        self.dag[*tensor].compute().map(|_| *tensor)
+    }
+
+    fn keep(&mut self, outputs: impl Iterator<Item = TensorId>) {
+        outputs.for_each(|tensor| self.dag.output(tensor));
+        let needed = self.dag.needed();
+        self.dag = self.dag.retain(|id| needed[id.0] || self.dag[id].compute().is_none());
+    }
+
+    /// The DAG with these outputs, and the memref behind each of its inputs.
+    pub(super) fn finish(mut self, outputs: impl Iterator<Item = TensorId>) -> (Dag, Vec<Value>) {
+        self.keep(outputs);
+        (self.dag, self.inputs)
+    }
+
     pub(super) fn next_name(&self) -> String {
         format!("t{}", self.dag.tensors.len() - self.inputs.len())
     }
@@ -97,10 +115,8 @@ impl Run {
             self.dag[*tensor].compute().is_some() && !is_temporary(*memref)
         });
         written.sort_by_key(|(_, tensor)| *tensor);
-        written.iter().for_each(|(_, tensor)| self.dag.output(*tensor));
+        self.keep(written.iter().map(|(_, tensor)| *tensor));
         self.outputs = written.into_iter().map(|(memref, _)| memref).collect();
-        let needed = self.dag.needed();
-        self.dag = self.dag.retain(|id| needed[id.0] || self.dag[id].compute().is_none());
         (!self.outputs.is_empty()).then_some(self)
     }
 }

@@ -2,8 +2,8 @@
 
 pub mod deadline;
 mod lower;
-mod math;
-mod narrow_floats;
+pub mod math;
+pub mod narrow_floats;
 mod negative_strides;
 mod signature;
 mod steps;
@@ -14,6 +14,7 @@ mod threads;
 use std::sync::Arc;
 
 use hopt_passes::Refusal;
+use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::Kernel;
 use hopt_passes::machine::Machine;
 
@@ -38,6 +39,8 @@ pub struct Options {
     /// `None` for the CPU that the module records, or else the host.
     pub cpu: Option<Machine>,
     pub threads: i64,
+    /// It takes the place of the CPU for a model.
+    pub gpu: Option<Gpu>,
     /// Whether the model gives its choices and their reasons in remarks.
     pub is_explaining: bool,
     /// What tuning has found.
@@ -52,6 +55,7 @@ impl Default for Options {
         Options {
             cpu: None,
             threads: 1,
+            gpu: None,
             is_explaining: false,
             log: Arc::default(),
             schedule: None,
@@ -85,7 +89,7 @@ pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Fa
     }
 }
 
-fn upstream(module: &mut Module, pipeline: &str) -> Result<(), Failed> {
+pub fn upstream(module: &mut Module, pipeline: &str) -> Result<(), Failed> {
     run_upstream(module, pipeline, true)
 }
 

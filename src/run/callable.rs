@@ -7,7 +7,8 @@ use hopt_passes::te::{self, Dag, Data};
 
 use super::memory::{Array, Call, Placement};
 use super::{plain_softmax, watch};
-use crate::build::exports;
+use crate::build::exports::{self, Public};
+use crate::gpu::{self, OnGpu, Plan, Queue};
 use crate::jit::{self, Program};
 use crate::mlir::types::{self, MemRef};
 use crate::npy::{self, Kind};
@@ -20,6 +21,11 @@ pub type Arrays = Vec<(String, npy::Array)>;
 /// What `hopt run` times.
 pub trait Callable {
     fn call(&mut self) -> Result<()>;
+
+    /// How long the last call took by a device's own clock, if it ran on one.
+    fn device_seconds(&self) -> Option<f64> {
+        None
+    }
 
     /// After the first call.
     fn outputs(&mut self) -> Arrays;
@@ -45,6 +51,8 @@ pub fn check_names<'a>(given: impl IntoIterator<Item = &'a String>, known: &[&st
 
 /// A value for each input of `dag`: the one given, or else random numbers.
 fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
+    let cells = dag.tensors.iter().map(|tensor| tensor.cells().saturating_mul(16));
+    super::check_memory(cells.fold(0, i64::saturating_add))?;
     let (ids, mut inputs) = (dag.inputs(), operator::random_inputs(dag, seed));
     let names: Vec<&str> = ids.iter().map(|id| dag[*id].name.as_str()).collect();
     check_names(given.iter().map(|(name, _)| name), &names)?;
@@ -63,6 +71,15 @@ fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
     Ok(inputs)
 }
 
+/// The reference of an expression. It fails if `found` is not even near.
+fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data]) -> Result<Vec<Data>> {
+    let inputs = Vec::from_iter(inputs);
+    if let Some(violation) = Enclosure::new(dag, &inputs, false).violation(found) {
+        bail!("verification failed: {violation}");
+    }
+    Ok(te::evaluate(dag, &inputs))
+}
+
 pub struct Expression {
     code: Compiled,
     inputs: Vec<Data>,
@@ -72,11 +89,23 @@ pub struct Expression {
 impl Expression {
     pub fn new(dag: &Dag, given: Arrays, seed: u64, options: &Options) -> Result<Expression> {
         let machine = options.cpu_or_host();
-        super::check_memory(dag.tensors.iter().map(|tensor| 16 * tensor.cells()).sum())?;
         let inputs = arguments(dag, given, seed)?;
         let code = Compiled::new(dag, &operator::choose(dag, &machine, options)?, &machine)?;
         let bound = code.bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)?;
         Ok(Expression { code, inputs, bound })
+    }
+
+    pub fn on_gpu(
+        queue: &Queue,
+        dag: Dag,
+        given: Arrays,
+        seed: u64,
+        options: &Options,
+    ) -> Result<OnGpu> {
+        let (inputs, operations) = (arguments(&dag, given, seed)?, Some(dag.operations()));
+        let plan = Plan::of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
+        let reference = move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found);
+        OnGpu::new(queue, plan, inputs, operations, Box::new(reference))
     }
 }
 
@@ -92,13 +121,7 @@ impl Callable for Expression {
     }
 
     fn reference(&mut self) -> Result<Vec<Data>> {
-        let (dag, inputs) = (&self.code.dag, Vec::from_iter(&self.inputs));
-        if let Some(violation) =
-            Enclosure::new(dag, &inputs, false).violation(&self.bound.outputs())
-        {
-            bail!("verification failed: {violation}");
-        }
-        Ok(te::evaluate(dag, &inputs))
+        evaluate(&self.code.dag, &self.inputs, &self.bound.outputs())
     }
 
     fn operations(&self) -> Option<f64> {
@@ -126,14 +149,7 @@ enum Build {
     Reference,
 }
 
-fn compile(
-    source: &Source,
-    entry: Option<&str>,
-    build: Build,
-    options: &Options,
-) -> Result<(Program, Vec<Port>)> {
-    let mut module = source.parse()?;
-    let mut public = exports::survey(&module, source);
+fn select(mut public: Vec<Public>, entry: Option<&str>) -> Result<Public> {
     let names: Vec<String> = public.iter().map(|each| each.name.clone()).collect();
     public.retain(|each| {
         entry.map_or(names.len() == 1 || each.name == "main", |entry| each.name == entry)
@@ -143,6 +159,17 @@ fn compile(
         "choose one of the public functions with --entry: {}",
         names.join(", ")
     );
+    Ok(public.remove(0))
+}
+
+fn compile(
+    source: &Source,
+    entry: Option<&str>,
+    build: Build,
+    options: &Options,
+) -> Result<(Program, Vec<Port>)> {
+    let mut module = source.parse()?;
+    let public = [select(exports::survey(&module, source), entry)?];
     pipeline::bufferize(&mut module)?;
     match build {
         Build::Optimized => [Own::Operators, Own::All]
@@ -194,7 +221,60 @@ fn written<'a>(
         .map(|((name, ..), array)| (name, array.data()))
 }
 
+/// Each port with a name of its own, whether it is written, and its first value.
+fn parameters(ports: &[Port], given: Arrays, seed: u64) -> Result<Vec<(String, bool, Data)>> {
+    let mut inputs = Dag::default();
+    for (name, _, element, shape) in ports {
+        inputs.input(&inputs.fresh_name(name), *element, shape);
+    }
+    let values = inputs.tensors.iter().zip(ports).zip(arguments(&inputs, given, seed)?);
+    Ok(values.map(|((tensor, port), data)| (tensor.name.clone(), port.1, data)).collect())
+}
+
+/// What the function's plain loops write.
+fn run_plainly(
+    source: &Source,
+    entry: Option<&str>,
+    options: &Options,
+    parameters: &[(String, bool, Data)],
+) -> Result<Vec<Data>> {
+    let (plain, _) = compile(source, entry, Build::Reference, options)?;
+    let mut arrays = allocate(parameters)?;
+    let call = Call::of_pointers(&plain, &arrays, false)?;
+    if let Some((_, mismatch)) = watch::during(true, || call.run()).1.mismatch {
+        bail!("verification failed: {mismatch}");
+    }
+    Ok(written(parameters, &mut arrays).map(|(_, data)| data).collect())
+}
+
 impl Function {
+    pub fn on_gpu(
+        queue: &Queue,
+        source: &Source,
+        entry: Option<&str>,
+        given: Arrays,
+        seed: u64,
+        options: &Options,
+    ) -> Result<OnGpu> {
+        let (module, public) = gpu::function::prepare(source)?;
+        let function = gpu::function::Function::lift(&module, &select(public, entry)?)?;
+        let operations = Some(function.dag().operations());
+        let mut plan = function.plan(&queue.gpu, options)?;
+        let port =
+            |it: &gpu::Port| (it.name.clone(), it.is_written, it.kind.storage(), it.shape.clone());
+        let parameters = parameters(&Vec::from_iter(plan.ports.iter().map(port)), given, seed)?;
+        plan.ports
+            .iter_mut()
+            .zip(&parameters)
+            .for_each(|(port, (name, ..))| port.name.clone_from(name));
+        let values = parameters.iter().map(|(.., data)| data.clone()).collect();
+        let (source, entry, plain) = (source.clone(), entry.map(String::from), Options::default());
+        let reference = move |_: &[Data], _: &[Data]| {
+            run_plainly(&source, entry.as_deref(), &plain, &parameters)
+        };
+        OnGpu::new(queue, plan, values, operations, Box::new(reference))
+    }
+
     pub fn new(
         source: &Source,
         entry: Option<&str>,
@@ -203,20 +283,7 @@ impl Function {
         options: &Options,
     ) -> Result<Function> {
         let (program, ports) = compile(source, entry, Build::Optimized, options)?;
-        let mut inputs = Dag::default();
-        ports.iter().for_each(|(name, _, element, shape)| {
-            _ = inputs.input(&inputs.fresh_name(name), *element, shape)
-        });
-        super::check_memory(
-            inputs
-                .tensors
-                .iter()
-                .map(|tensor| tensor.cells().saturating_mul(16))
-                .fold(0, i64::saturating_add),
-        )?;
-        let values = inputs.tensors.iter().zip(&ports).zip(arguments(&inputs, given, seed)?);
-        let parameters: Vec<_> =
-            values.map(|((tensor, port), data)| (tensor.name.clone(), port.1, data)).collect();
+        let parameters = parameters(&ports, given, seed)?;
         let (arrays, entry) = (allocate(&parameters)?, entry.map(String::from));
         Ok(Function {
             source: source.clone(),
@@ -240,17 +307,8 @@ impl Callable for Function {
             .collect()
     }
 
-    /// From the plain loops.
     fn reference(&mut self) -> Result<Vec<Data>> {
-        let ((plain, _), mut arrays) = (
-            compile(&self.source, self.entry.as_deref(), Build::Reference, &self.options)?,
-            allocate(&self.parameters)?,
-        );
-        let call = Call::of_pointers(&plain, &arrays, false)?;
-        if let Some((_, mismatch)) = watch::during(true, || call.run()).1.mismatch {
-            bail!("verification failed: {mismatch}");
-        }
-        Ok(written(&self.parameters, &mut arrays).map(|(_, data)| data).collect())
+        run_plainly(&self.source, self.entry.as_deref(), &self.options, &self.parameters)
     }
 
     fn operations(&self) -> Option<f64> {

@@ -151,19 +151,39 @@ impl Log {
     }
 
     pub fn of<'a>(&'a self, workload: &str, machine: &Machine, threads: i64) -> Vec<&'a Record> {
-        let is_own = |record: &&Record| {
-            record.workload == workload && record.cpu == machine.name && record.threads == threads
-        };
-        self.records.iter().filter(is_own).collect()
+        self.on(machine.name, threads).of(workload)
     }
 
     pub fn has_target(&self, machine: &Machine, threads: i64) -> bool {
-        self.records.iter().any(|record| record.cpu == machine.name && record.threads == threads)
+        !self.on(machine.name, threads).is_empty()
     }
 
     /// The record to compile with, unless the default is as good.
     pub fn best(&self, workload: &str, machine: &Machine, threads: i64) -> Option<&Record> {
-        best_of(&self.of(workload, machine, threads))
+        self.on(machine.name, threads).best(workload)
+    }
+
+    /// `processor` is the name of a CPU or a GPU.
+    pub(crate) fn on(&self, processor: &str, threads: i64) -> Records<'_> {
+        let is_own = |record: &&Record| record.cpu == processor && record.threads == threads;
+        Records(self.records.iter().filter(is_own).collect())
+    }
+}
+
+/// Those of one processor.
+pub(crate) struct Records<'a>(pub Vec<&'a Record>);
+
+impl<'a> Records<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of(&self, workload: &str) -> Vec<&'a Record> {
+        self.0.iter().copied().filter(|record| record.workload == workload).collect()
+    }
+
+    pub fn best(&self, workload: &str) -> Option<&'a Record> {
+        best_of(&self.of(workload))
     }
 }
 

@@ -5,7 +5,9 @@
 
 mod cost_model;
 mod log;
+mod on_gpu;
 mod plot;
+mod processor;
 mod runner;
 mod scheduler;
 mod search;
@@ -17,8 +19,10 @@ mod workload;
 pub(crate) use log::Damage;
 pub use log::{Log, LogFile, Record, Status};
 pub(crate) use plot::plot;
+pub(crate) use processor::Processor;
 pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;
+pub(crate) use session::tune_on;
 pub use session::{Budget, Progress, Settings, Summary, tune};
 pub use workload::Workload;
 pub(crate) use workload::digest;

@@ -16,6 +16,7 @@ pub struct Job {
     /// See [`super::Workload::text`].
     pub workload: String,
     pub is_product: bool,
+    /// Its name, or a device as `--device` names it.
     pub cpu: String,
     pub threads: i64,
     pub candidate: String,
@@ -102,7 +103,13 @@ impl Runner for WorkerProcess {
                 Ok(Ok(Reply::Ready)) => {
                     limit = (!job.rivals.is_empty()).then(|| self.limit * (1 + job.rounds / 4))
                 }
-                Ok(Ok(Reply::Done(measurement))) => return Ok(measurement),
+                Ok(Ok(Reply::Done(measurement))) => {
+                    // A GPU refuses all further work from a process whose kernel has faulted.
+                    if matches!(measurement, Measurement::Failed(Status::Crashed, _)) {
+                        self.stop();
+                    }
+                    return Ok(measurement);
+                }
                 Ok(Ok(Reply::Unable(reason))) => bail!(reason),
                 Err(RecvTimeoutError::Timeout) => {
                     self.stop();

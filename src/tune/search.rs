@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use hopt_passes::machine::Machine;
 use hopt_passes::space::{self, Config, Estimate, Template};
 
-use super::Workload;
 use super::cost_model::CostModel;
+use super::{Processor, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Strategy {
@@ -39,8 +38,7 @@ pub struct Candidate {
 pub struct Search {
     workload: Workload,
     templates: Vec<Template>,
-    machine: Machine,
-    threads: i64,
+    processor: Processor,
     random: fastrand::Rng,
     /// The fingerprints of all that was proposed or measured.
     pub seen: HashSet<u64>,
@@ -58,8 +56,7 @@ impl Search {
     pub fn new(
         workload: Workload,
         templates: Vec<Template>,
-        machine: Machine,
-        threads: i64,
+        processor: Processor,
         seed: u64,
     ) -> Search {
         let (random, cursor) = (
@@ -69,8 +66,7 @@ impl Search {
         Search {
             workload,
             templates,
-            machine,
-            threads,
+            processor,
             random,
             seen: HashSet::new(),
             cursor,
@@ -86,7 +82,7 @@ impl Search {
     }
 
     pub fn of_text(&self, text: &str) -> Option<Candidate> {
-        let (text, estimate) = self.workload.candidate(text, &self.machine, self.threads).ok()?;
+        let (text, estimate) = self.processor.candidate(&self.workload, text).ok()?;
         Some(Candidate { text, estimate, config: None })
     }
 
@@ -101,8 +97,8 @@ impl Search {
         };
         let filled = self.templates.get(number).filter(fits)?.fill(&config);
         let (text, estimate) = self
-            .workload
-            .candidate(&filled, &self.machine, self.threads)
+            .processor
+            .candidate(&self.workload, &filled)
             .map_err(|reason| self.complaint = Some(reason))
             .ok()?;
         self.has_valid = true;
@@ -190,8 +186,8 @@ impl Search {
     fn optima(&mut self) -> Vec<Candidate> {
         if self.optima.is_none() {
             let cost = |template: &Template, config: &Config| {
-                self.workload
-                    .candidate(&template.fill(config), &self.machine, self.threads)
+                self.processor
+                    .candidate(&self.workload, &template.fill(config))
                     .map_or(f64::INFINITY, |(_, estimate)| estimate.cycles)
             };
             let found = space::descend(&self.templates, cost).into_iter().take(ELITE);

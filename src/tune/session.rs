@@ -8,7 +8,7 @@ use hopt_passes::machine::Machine;
 use super::cost_model::{CostModel, rank_correlation};
 use super::scheduler::{self, Standing};
 use super::task::Task;
-use super::{LogFile, Record, Request, Runner, Status, Strategy};
+use super::{LogFile, Processor, Record, Request, Runner, Status, Strategy};
 
 /// The trials between one training of the cost model and the next.
 const ROUND: usize = 8;
@@ -227,12 +227,25 @@ pub fn tune(
     log: &mut LogFile,
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<Summary> {
-    let started = Instant::now();
+    let processor = Processor::Cpu(settings.machine, settings.threads);
+    tune_on(processor, requests, settings, runner, log, progress)
+}
+
+/// The same, for a processor that takes the place of the settings' CPU.
+pub(crate) fn tune_on(
+    processor: Processor,
+    requests: Vec<Request>,
+    settings: &Settings,
+    runner: &mut dyn Runner,
+    log: &mut LogFile,
+    progress: &mut dyn FnMut(&Progress<'_>),
+) -> Result<Summary> {
+    let (started, (name, threads)) = (Instant::now(), processor.in_logs());
     let tasks = requests
         .into_iter()
         .zip(0..)
-        .map(|(request, at)| Task::new(request, settings, settings.seed.wrapping_add(at)));
-    let (tasks, earlier) = (tasks.collect::<Result<_>>()?, log.log.records.clone());
+        .map(|(request, at)| Task::new(request, processor, settings.seed.wrapping_add(at)));
+    let (tasks, earlier) = (tasks.collect::<Result<_>>()?, log.log.clone());
     let mut session = Session {
         settings,
         log,
@@ -244,10 +257,7 @@ pub fn tune(
         own: Vec::new(),
         curve: Vec::new(),
     };
-    for record in earlier
-        .iter()
-        .filter(|record| record.cpu == settings.machine.name && record.threads == settings.threads)
-    {
+    for record in earlier.on(&name, threads).0 {
         if let Some(at) = session.tasks.iter().position(|task| task.key() == record.workload) {
             session.take_in(at, record);
         }

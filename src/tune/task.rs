@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::cost_model::CostModel;
 use super::log::{self, CONFIRMING_ROUNDS, VERSION};
 use super::search::{Candidate, Search};
-use super::{Job, Measurement, Record, Request, Runner, Settings, Status, Workload};
+use super::{Job, Measurement, Processor, Record, Request, Runner, Settings, Status, Workload};
 
 /// The rounds of a first race, against the best so far.
 const FIRST_ROUNDS: u32 = 3;
@@ -29,14 +29,13 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(request: Request, settings: &Settings, seed: u64) -> Result<Task> {
+    pub fn new(request: Request, processor: Processor, seed: u64) -> Result<Task> {
         let Request { name, workload, weight, templates } = request;
-        let (machine, threads) = (settings.machine, settings.threads);
-        let (text, cpu) = (workload.default_candidate(&machine, threads)?, machine.name.to_owned());
+        let (text, (cpu, threads)) = (processor.default_candidate(&workload)?, processor.in_logs());
         let blank = Record {
             version: VERSION,
             workload: workload.key(),
-            cpu: cpu.clone(),
+            cpu,
             threads,
             name,
             ..Record::default()
@@ -45,14 +44,14 @@ impl Task {
         let job = Job {
             workload: workload.text(),
             is_product,
-            cpu,
+            cpu: processor.in_jobs(),
             threads,
             candidate: String::new(),
             rivals: Vec::new(),
             rounds: 0,
         };
         let (operations, mut search) =
-            (workload.operations(), Search::new(workload, templates, machine, threads, seed));
+            (workload.operations(), Search::new(workload, templates, processor, seed));
         let Some(default) = search.of_text(&text) else {
             bail!("{}: the default schedule has no estimate", blank.name)
         };

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use hopt_passes::machine::Machine;
+use hopt_passes::gpu::Schedule;
 use hopt_passes::product::{Factor, Product};
 use hopt_passes::schedule::Target;
 use hopt_passes::te::{self, Dag, Data};
 
+use super::on_gpu::Bench;
 use super::runner::Reply;
 use super::{Job, Measurement, Status};
 use crate::cli::output;
@@ -28,15 +29,36 @@ const HOPELESS: f64 = 1.4;
 
 /// A workload, with what its candidates are checked against.
 enum Subject {
-    Expression { dag: Dag, inputs: Vec<Data>, expected: Vec<Data> },
-    Product(Product),
+    Expression { dag: Dag, inputs: Vec<Data>, expected: Vec<Data>, target: Target<'static> },
+    Product(Product, Options),
+    OnGpu(Bench),
 }
 
 /// A candidate that has passed its check.
 struct Contender {
-    repeat: Box<dyn FnMut(u64)>,
+    repeat: Repeat,
     /// The time of its last call.
     latest: f64,
+}
+
+/// Makes so many calls, and gives the seconds that they took.
+type Repeat = Box<dyn FnMut(u64) -> Result<f64>>;
+
+fn timed(mut call: impl FnMut(u64) + 'static) -> Repeat {
+    Box::new(move |calls| {
+        let started = Instant::now();
+        call(calls);
+        Ok(started.elapsed().as_secs_f64())
+    })
+}
+
+fn compare(found: &[Data], expected: &[Data]) -> Result<(), Failure> {
+    let difference = found.iter().zip(expected).find_map(|(found, its)| found.difference(its));
+    difference.map_or(Ok(()), |difference| Err((Status::Wrong, difference)))
+}
+
+fn crashed(error: anyhow::Error) -> Failure {
+    (Status::Crashed, format!("{error:#}"))
 }
 
 type Failure = (Status, String);
@@ -47,6 +69,11 @@ fn invalid(error: impl Into<anyhow::Error>) -> Failure {
 
 impl Subject {
     fn new(job: &Job) -> Result<Subject> {
+        if let Ok(device) = job.cpu.parse() {
+            return Bench::new(device, job.workload.parse()?).map(Subject::OnGpu);
+        }
+        let machine = target::named(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
+        target::check_runnable(&machine)?;
         if job.is_product {
             let source = Source { name: "the workload".into(), text: job.workload.clone() };
             let mut all = diagnostic::capture(|| {
@@ -55,48 +82,37 @@ impl Subject {
                     .map(|matmul| matmul.product)
                     .collect::<Vec<_>>())
             })?;
-            return Ok(Subject::Product(all.pop().ok_or(anyhow!("the workload has no product"))?));
+            let product = all.pop().ok_or(anyhow!("the workload has no product"))?;
+            return Ok(Subject::Product(product, Options::new(machine, job.threads)));
         }
         let dag: Dag = job.workload.parse()?;
         let inputs = operator::random_inputs(&dag, 1);
         let expected = te::evaluate(&dag, &inputs.iter().collect::<Vec<_>>());
-        Ok(Subject::Expression { dag, inputs, expected })
+        Ok(Subject::Expression { dag, inputs, expected, target: Target::new(machine, job.threads) })
     }
 
-    fn contender(
-        &self,
-        candidate: &str,
-        machine: Machine,
-        threads: i64,
-    ) -> Result<Contender, Failure> {
-        let repeat: Box<dyn FnMut(u64)> = match self {
-            Subject::Expression { dag, inputs, expected } => {
-                let lowered = operator::lower(
-                    dag,
-                    &candidate.parse().map_err(invalid)?,
-                    &Target::new(machine, threads),
-                );
-                let code =
-                    Compiled::new(dag, &lowered.map_err(invalid)?, &machine).map_err(invalid)?;
+    fn contender(&self, candidate: &str) -> Result<Contender, Failure> {
+        let schedule = || candidate.parse::<Schedule>().map_err(invalid);
+        let repeat: Repeat = match self {
+            Subject::Expression { dag, inputs, expected, target } => {
+                let lowered = operator::lower(dag, schedule()?, target).map_err(invalid)?;
+                let code = Compiled::new(dag, &lowered, &target.machine).map_err(invalid)?;
                 let mut bound = code
                     .bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)
                     .map_err(invalid)?;
                 code.run(&mut bound);
-                let difference = bound
-                    .outputs()
-                    .iter()
-                    .zip(expected)
-                    .find_map(|(found, expected)| found.difference(expected));
-                difference.map_or(Ok(()), |difference| Err((Status::Wrong, difference)))?;
-                Box::new(move |calls| (0..calls).for_each(|_| code.run(&mut bound)))
+                compare(&bound.outputs(), expected)?;
+                timed(move |calls| (0..calls).for_each(|_| code.run(&mut bound)))
             }
-            Subject::Product(product) => {
-                product_contender(product, candidate, &Options::new(machine, threads))?
+            Subject::Product(product, options) => product_contender(product, candidate, options)?,
+            Subject::OnGpu(bench) => {
+                let session = bench.load(schedule()?).map_err(invalid)?;
+                compare(&bench.outputs(&session).map_err(crashed)?, &bench.expected)?;
+                Box::new(move |calls| session.run(calls))
             }
         };
         let mut contender = Contender { repeat, latest: SAMPLE_SECONDS };
-        contender.sample();
-        Ok(contender)
+        contender.sample().map_err(crashed).map(|_| contender)
     }
 }
 
@@ -104,7 +120,7 @@ fn product_contender(
     product: &Product,
     attributes: &str,
     options: &Options,
-) -> Result<Box<dyn FnMut(u64)>, Failure> {
+) -> Result<Repeat, Failure> {
     let program = run::compile(
         &hop::text::function(product, attributes),
         "product",
@@ -128,28 +144,26 @@ fn product_contender(
     let expected = Expected::of([0, 1, 2].map(|at| &arrays[at].view), alpha, beta);
     Call::of_pointers(&program, &arrays, true).map_err(invalid)?.run();
     expected.check(&arrays[2].view).map_err(|mismatch| (Status::Wrong, mismatch.to_string()))?;
-    Ok(Box::new(move |calls| {
+    Ok(timed(move |calls| {
         let call = Call::of_pointers(&program, &arrays, true).expect("it took them before");
         (0..calls).for_each(|_| _ = call.run());
     }))
 }
 
 impl Contender {
-    fn sample(&mut self) -> f64 {
+    fn sample(&mut self) -> Result<f64> {
         let calls = (SAMPLE_SECONDS / self.latest).clamp(1.0, 1e6) as u64;
         // A short call is timed warm: it would otherwise pay for what ran before it.
         if self.latest < 2.0 * SAMPLE_SECONDS {
-            (self.repeat)(calls.div_ceil(4));
+            (self.repeat)(calls.div_ceil(4))?;
         }
-        let started = Instant::now();
-        (self.repeat)(calls);
-        self.latest = started.elapsed().as_secs_f64().max(1e-9) / calls as f64;
-        self.latest
+        self.latest = (self.repeat)(calls)?.max(1e-9) / calls as f64;
+        Ok(self.latest)
     }
 }
 
 /// The first of `contenders` against the others, which take turns to go first.
-fn race(contenders: &mut [Contender], most_rounds: u32) -> Measurement {
+fn race(contenders: &mut [Contender], most_rounds: u32) -> Result<Measurement> {
     let mut times = vec![Vec::new(); contenders.len()];
     let ratios = |times: &[Vec<f64>]| {
         let against = |rival: &Vec<f64>| {
@@ -159,7 +173,7 @@ fn race(contenders: &mut [Contender], most_rounds: u32) -> Measurement {
     };
     for round in 0..most_rounds.max(1) as usize {
         for at in (0..contenders.len()).map(|at| (at + round) % times.len()).collect::<Vec<_>>() {
-            times[at].push(contenders[at].sample());
+            times[at].push(contenders[at].sample()?);
         }
         let bound = if round == 0 { 2.0 * HOPELESS } else { HOPELESS };
         if most_rounds < super::log::CONFIRMING_ROUNDS
@@ -168,27 +182,23 @@ fn race(contenders: &mut [Contender], most_rounds: u32) -> Measurement {
             break;
         }
     }
-    Measurement::Timed {
+    Ok(Measurement::Timed {
         seconds: median(&times[0]),
         ratios: ratios(&times),
         rounds: times[0].len() as u32,
-    }
+    })
 }
 
 /// The contenders of a workload's last job stay compiled, since the next one has most of them too.
 type Kept = (Subject, HashMap<String, Contender>);
 
 fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
-    let machine = target::named(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
-    target::check_runnable(&machine)?;
     let key = format!("{} {} {}", job.cpu, job.threads, job.workload);
     if !known.contains_key(&key) {
         known.insert(key.clone(), (Subject::new(job)?, HashMap::new()));
     }
     let (subject, kept) = known.get_mut(&key).expect("it is there by now");
-    let mut take = |text: &String| {
-        kept.remove(text).map_or_else(|| subject.contender(text, machine, job.threads), Ok)
-    };
+    let mut take = |text: &String| kept.remove(text).map_or_else(|| subject.contender(text), Ok);
     let rivals = job.rivals.iter().map(|rival| {
         take(rival)
             .map_err(|(_, reason)| anyhow!("a schedule that worked before has failed: {reason}"))
@@ -198,7 +208,11 @@ fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
     let (measurement, first) = match take(&job.candidate) {
         Ok(candidate) => {
             contenders.insert(0, candidate);
-            (race(&mut contenders, job.rounds), Some(&job.candidate))
+            let raced = race(&mut contenders, job.rounds).map_err(crashed);
+            (
+                raced.unwrap_or_else(|(status, it)| Measurement::Failed(status, it)),
+                Some(&job.candidate),
+            )
         }
         Err((status, reason)) => (Measurement::Failed(status, reason), None),
     };

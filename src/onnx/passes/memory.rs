@@ -71,6 +71,15 @@ fn offsets(buffers: &[Lifetime]) -> Vec<i64> {
 }
 
 impl Plan {
+    /// All the weights, each at its offset.
+    pub fn joined_weights(&self) -> Vec<u8> {
+        let mut all = vec![0; self.weight_bytes as usize];
+        for (offset, data) in &self.weights {
+            all[*offset as usize..][..data.bytes.len()].copy_from_slice(&data.bytes);
+        }
+        all
+    }
+
     fn add_weights(&mut self, data: Arc<Data>) -> Place {
         let offset = self.weight_bytes;
         self.weight_bytes += aligned(data.bytes.len() as i64);

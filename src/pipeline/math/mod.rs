@@ -4,6 +4,8 @@
 //! functions are within 1e-6 of the true value, relatively. Each FMA is explicit, so that a function
 //! gives the same bits wherever it is inlined, on scalars and on vectors.
 
+mod double;
+
 use std::f64::consts::{LN_2, LOG2_E};
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -227,16 +229,19 @@ impl Lanes {
         (r.polynomial(&factorials.map(f64::recip)) * scale).float("arith.truncf")
     }
 
-    fn pow(self, exponent: Lanes) -> Lanes {
-        let floor = |lanes: Lanes| lanes.float("math.floor");
-        let base = self.float("math.absf");
-        let size = base.unsigned_pow(exponent).unless(base.is(EQUAL, 1.0), 1.0);
-        let (half, negative) = (exponent * 0.5, self.bits().with("arith.andi", i32::MIN));
-        let odd = size.bits().with("arith.ori", negative).float("arith.bitcast");
-        let whole = odd.unless(floor(half).is(EQUAL, half), size);
+    /// `unsigned` gives the power of a base that is not negative.
+    fn pow(self, exponent: Lanes, unsigned: fn(Lanes, Lanes) -> Lanes) -> Lanes {
+        let same = |kind, x: Lanes| Lanes {
+            value: x.at.op(kind, &[x.value]).value(x.value.r#type()),
+            ..x
+        };
+        let (base, half) = (same("math.absf", self), exponent * 0.5);
+        let size = unsigned(base, exponent).unless(base.is(EQUAL, 1.0), 1.0);
+        let odd = size.with("math.copysign", self);
+        let whole = odd.unless(same("math.floor", half).is(EQUAL, half), size);
         let is_negative = self.unless(base.is(EQUAL, f64::INFINITY), 0.0).is(LESS, 0.0);
-        let any =
-            size.unless(is_negative, f64::NAN).unless(floor(exponent).is(EQUAL, exponent), whole);
+        let is_whole = same("math.floor", exponent).is(EQUAL, exponent);
+        let any = size.unless(is_negative, f64::NAN).unless(is_whole, whole);
         any.unless(exponent.is(EQUAL, 0.0), 1.0)
     }
 
@@ -270,28 +275,58 @@ impl Lanes {
     }
 }
 
-pub fn expand(function: Op) {
-    let element = |value: &Value| types::as_value_type(value.r#type()).map(|ty| ty.element);
-    for op in function
-        .descendants()
-        .into_iter()
-        .filter(|op| op.kind().starts_with("math.") || op.is("arith.truncf"))
-    {
-        let (inputs, result) = (op.inputs(), op.outputs()[0]);
-        let input = |at: usize| Lanes { at: Builder::before(op), value: inputs[at] };
-        let expanded = match (op.kind(), element(&result)) {
-            _ if inputs.first().and_then(element) != Some(Scalar::F32) => continue,
-            ("math.exp", _) => input(0).exp(),
-            ("math.log", _) => input(0).log(),
-            ("math.erf", _) => input(0).sigmoid(&ERF),
-            ("math.tanh", _) => input(0).sigmoid(&TANH),
-            ("math.powf", _) => input(0).pow(input(1)),
-            ("arith.truncf", Some(narrow)) => input(0).narrow(narrow),
-            _ => continue,
-        };
-        raw::replace_uses(result, expanded.value);
-        raw::erase(op);
+/// Replaces each op that `expansion` has something for. That gets the op's kind, its operands and
+/// the types of its first operand and its result.
+fn replace(function: Op, expansion: impl Fn(&str, &[Lanes], [Scalar; 2]) -> Option<Lanes>) {
+    let element = |value: Value| types::as_value_type(value.r#type()).map(|ty| ty.element);
+    let is_math = |op: &Op| op.kind().starts_with("math.") || op.is("arith.truncf");
+    for op in function.descendants().into_iter().filter(is_math) {
+        let (at, result) = (Builder::before(op), op.outputs()[0]);
+        let inputs = Vec::from_iter(op.inputs().into_iter().map(|value| Lanes { at, value }));
+        let types = inputs.first().and_then(|first| element(first.value)).zip(element(result));
+        if let Some(expanded) = types.and_then(|types| expansion(op.kind(), &inputs, types.into()))
+        {
+            raw::replace_uses(result, expanded.value);
+            raw::erase(op);
+        }
     }
+}
+
+fn of_single(kind: &str, inputs: &[Lanes], [from, to]: [Scalar; 2]) -> Option<Lanes> {
+    Some(match kind {
+        _ if from != Scalar::F32 => return None,
+        "math.exp" => inputs[0].exp(),
+        "math.log" => inputs[0].log(),
+        "math.erf" => inputs[0].sigmoid(&ERF),
+        "math.tanh" => inputs[0].sigmoid(&TANH),
+        "math.powf" => inputs[0].pow(inputs[1], Lanes::unsigned_pow),
+        "arith.truncf" => inputs[0].narrow(to),
+        _ => return None,
+    })
+}
+
+pub fn expand(function: Op) {
+    replace(function, of_single);
+}
+
+/// For a GPU. One that `narrows` has instructions for that.
+pub fn expand_without_libm(function: Op, narrows: bool) {
+    replace(function, |kind, inputs, types @ [from, _]| {
+        let x = inputs[0];
+        Some(match (kind, from) {
+            ("arith.truncf", _) if narrows => return None,
+            ("math.sin" | "math.cos", Scalar::F32) => {
+                x.double("arith.extf").wave(kind == "math.cos", from).float("arith.truncf")
+            }
+            ("math.sin" | "math.cos", _) => x.wave(kind == "math.cos", from),
+            ("math.exp", Scalar::F64) => x.double_exp(),
+            ("math.log", Scalar::F64) => x.double_log(),
+            ("math.erf", Scalar::F64) => x.double_erf(),
+            ("math.tanh", Scalar::F64) => x.double_tanh(),
+            ("math.powf", Scalar::F64) => x.pow(inputs[1], Lanes::double_pow),
+            _ => return of_single(kind, inputs, types),
+        })
+    });
 }
 
 /// For a CPU without the instruction, on which each FMA would be a call to libm.

@@ -1,0 +1,48 @@
+//! A worker's candidates on a GPU. They share one set of arguments, which stays on the device.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use hopt_passes::gpu::Schedule;
+use hopt_passes::te::{self, Dag, Data};
+
+use crate::gpu::{self, Arguments, Device, Plan, Queue, Session};
+use crate::operator;
+
+/// The evaluator takes about a second for this many points. A larger expression's reference is its
+/// plainest schedule, which shares and unrolls nothing.
+const MAX_EVALUATED_POINTS: f64 = 2e8;
+
+pub struct Bench {
+    queue: Queue,
+    dag: Dag,
+    arguments: Rc<Arguments>,
+    pub expected: Vec<Data>,
+}
+
+impl Bench {
+    pub fn new(device: Device, dag: Dag) -> Result<Bench> {
+        let (queue, inputs) = (Queue::open(device)?, operator::random_inputs(&dag, 1));
+        let arguments = Rc::new(Arguments::new(&queue, &Plan::ports_of(&dag), &inputs)?);
+        let mut bench = Bench { queue, dag, arguments, expected: Vec::new() };
+        let computed = bench.dag.tensors.iter().filter(|tensor| tensor.compute().is_some());
+        bench.expected = match computed.map(te::Tensor::points).sum::<f64>() {
+            ..=MAX_EVALUATED_POINTS => te::evaluate(&bench.dag, &Vec::from_iter(&inputs)),
+            _ => bench.outputs(&bench.load(Schedule::default())?)?,
+        };
+        Ok(bench)
+    }
+
+    pub fn load(&self, schedule: Schedule) -> Result<Session> {
+        let gpu = &self.queue.gpu;
+        let routine = gpu::generate(&operator::lower(&self.dag, schedule, gpu)?, gpu, "candidate")?;
+        Session::new(&self.queue, Plan::of_expression(&self.dag, routine), self.arguments.clone())
+    }
+
+    /// Of one call, which finds nothing of an earlier one's in them.
+    pub fn outputs(&self, session: &Session) -> Result<Vec<Data>> {
+        self.arguments.spoil(self.dag.inputs().len())?;
+        session.run(1)?;
+        Ok(self.arguments.results()?.into_iter().map(|(_, array)| array.data).collect())
+    }
+}
