@@ -1,5 +1,6 @@
 //! Which CPU to compile for: the one named, the one that a module records, or the host.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use hopt_passes::machine::{Cache, Isa, MACHINES, Machine};
@@ -13,8 +14,12 @@ const CPU: &str = "hopt.cpu";
 pub fn host() -> Machine {
     static HOST: LazyLock<Machine> = LazyLock::new(|| {
         let mut machine = Machine::closest(&crate::jit::host_cpu_name(), host_isa());
-        for (level, cache) in (0..8).filter_map(reported_cache) {
-            machine.caches[level] = cache;
+        for index in 0..8 {
+            let folder = format!("/sys/devices/system/cpu/cpu0/cache/index{index}");
+            let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}")).ok();
+            if let Some((level, cache)) = reported_cache(read) {
+                machine.caches[level] = cache;
+            }
         }
         machine
     });
@@ -38,22 +43,21 @@ fn host_isa() -> Isa {
     Isa::Neon
 }
 
-/// A data cache that Linux describes, and its level from 0.
-fn reported_cache(index: usize) -> Option<(usize, Cache)> {
-    let read = |name: &str| {
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}"))
-            .ok()
+/// The caches that the model can plan for. Hypervisors report others, such as one with no ways.
+const CACHE_KIB: RangeInclusive<i64> = 4..=4 << 20;
+const CACHE_WAYS: RangeInclusive<i64> = 1..=64;
+
+/// A data cache and its level from 0, from the files in which Linux describes it. `None` leaves the
+/// table's in its place.
+fn reported_cache(read: impl Fn(&str) -> Option<String>) -> Option<(usize, Cache)> {
+    let number = |name: &str, plausible: RangeInclusive<i64>| {
+        let number = read(name)?.trim().trim_end_matches('K').parse().ok();
+        number.filter(|number| plausible.contains(number))
     };
-    let number = |name: &str| {
-        read(name)?.trim().trim_end_matches('K').parse::<i64>().ok().filter(|number| *number > 0)
-    };
-    let level = number("level").filter(|level| {
-        *level <= 3 && read("type").is_some_and(|kind| kind.trim() != "Instruction")
-    })?;
-    Some((
-        level as usize - 1,
-        Cache { bytes: number("size")? << 10, ways: number("ways_of_associativity")? },
-    ))
+    let level = number("level", 1..=3)? as usize - 1;
+    let bytes = number("size", CACHE_KIB)? << 10;
+    let ways = number("ways_of_associativity", CACHE_WAYS)?;
+    (read("type")?.trim() != "Instruction").then_some((level, Cache { bytes, ways }))
 }
 
 /// The host's own name gives the host, so that every process of a pipe sees the same caches.
@@ -108,4 +112,65 @@ pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
         host.name
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+    use hopt_passes::ir::Scalar;
+    use hopt_passes::product::{Product, Request};
+    use hopt_passes::{model, pass, space};
+
+    use super::*;
+
+    fn reported(size: &str, ways: &str) -> Option<Cache> {
+        let files = [("level", "2"), ("type", "Unified"), ("size", size)];
+        let read = |name: &str| {
+            let (_, text) = files.into_iter().find(|(file, _)| *file == name).unwrap_or(("", ways));
+            Some(format!("{text}\n"))
+        };
+        reported_cache(read).map(|(_, cache)| cache)
+    }
+
+    #[test]
+    fn a_cache_that_cannot_be_is_ignored() {
+        assert_eq!(reported("16384K", "16"), Some(Cache { bytes: 16 << 20, ways: 16 }));
+        for size in ["", "0K", "1K", "-512K", "large", "9007199254740992K"] {
+            assert_eq!(reported(size, "8"), None, "{size}");
+        }
+        for ways in ["", "0", "-1", "4294967295"] {
+            assert_eq!(reported("512K", ways), None, "{ways}");
+        }
+    }
+
+    #[test]
+    fn any_caches_that_are_accepted_get_a_plan() {
+        let dag = "input A: f32[90, 700]  input B: f32[700, 300]
+            C[i: 90, j: 300] = sum[k: 700] A[i, k] * B[k, j]";
+        for seed in 0..60 {
+            let mut random = Rng::with_seed(seed);
+            let mut within = |range: RangeInclusive<i64>| {
+                let (least, most) = range.into_inner();
+                let middling = (random.i64(least..=most) >> random.u32(..most.ilog2())).max(least);
+                [least, most, middling, middling][random.usize(..4)]
+            };
+            let cache = |()| Cache { bytes: within(CACHE_KIB) << 10, ways: within(CACHE_WAYS) };
+            let caches = [(); 3].map(cache);
+            let machine = Machine { caches, ..MACHINES[random.usize(..MACHINES.len())] };
+            let sizes = [None, Some(3), Some(700), Some(50_000)];
+            let product = Product::dense(Scalar::F64, [(); 3].map(|()| sizes[random.usize(..4)]));
+
+            let plan = model::plan(&product, &Request::default(), &machine);
+            assert!(plan.cycles.is_finite(), "{machine:?}: {plan:?}");
+            let reasons = model::explain(&product, &Request::default(), &machine).concat();
+            assert!(!reasons.contains("NaN"), "{machine:?}: {reasons}");
+            let mut kernel = pass::generate::run(&product, &plan.request(), &machine).unwrap();
+            pass::copy::run(&mut kernel, &machine).unwrap();
+            let mut packed = kernel.buffers[3..].iter().map(|buffer| buffer.bytes().unwrap());
+            assert!(packed.all(|bytes| bytes <= 9 << 20), "{machine:?}: {plan:?}");
+            if seed < 6 {
+                assert!(space::default_schedules(&dag.parse().unwrap(), &machine, 1).len() > 1);
+            }
+        }
+    }
 }

@@ -4,6 +4,9 @@ use super::{Problem, ceil_div, registers};
 use crate::machine::{CACHE_LINE, Cache};
 use crate::product::{Axis, Resident, Tiles};
 
+/// glibc reuses a buffer up to this size without new page faults.
+const MAX_BLOCK_BYTES: i64 = 8 << 20;
+
 /// The size of the fewest blocks that cover `size`, made as even as multiples of `unit` allow.
 fn even(size: i64, most: i64, unit: i64) -> i64 {
     let blocks = ceil_div(size, (most / unit).max(1) * unit);
@@ -24,7 +27,7 @@ pub fn depth_for_l1(l1: Cache, reused_bytes: i64, passing_bytes: i64) -> i64 {
 /// The bytes of a block that stay in a cache which is indexed by physical address: under half its
 /// ways, since pages fall on its sets unevenly, and the other operands pass through.
 pub fn room(cache: Cache) -> i64 {
-    (cache.ways * 2 / 5).max(1) * cache.way_bytes()
+    ((cache.ways * 2 / 5).max(1) * cache.way_bytes()).min(MAX_BLOCK_BYTES)
 }
 
 pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
@@ -66,7 +69,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
         for room in [room(l2), room(l2) * 2 / 3] {
             let mut blocks = [0; 2];
             (blocks[inner], blocks[outer]) =
-                (side(inner, room), side(outer, (l3.bytes / 4).clamp(l2.bytes, 8 << 20)));
+                (side(inner, room), side(outer, (l3.bytes / 4).max(l2.bytes).min(MAX_BLOCK_BYTES)));
             let tiles = Tiles { mc: blocks[0], nc: blocks[1], kc, mr: tile[0], nr: tile[1], ku: 1 };
             found.push(Tiles {
                 ku: given.ku.unwrap_or_else(|| registers::unrolling(problem, &tiles)),
