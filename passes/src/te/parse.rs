@@ -98,9 +98,10 @@ impl<'a> Scope<'a> {
         parser.expect("=")?;
         let kind = Reduction::ALL.into_iter().find(|kind| kind.name() == parser.peek(0).text);
         let mut reduction = None;
-        if let Some(kind) =
-            kind.filter(|_| parser.peek(1).text == "[" && parser.peek(3).text == ":")
-        {
+        // A reduction may have no axes, but a scalar may be called `sum` too.
+        let is_empty = parser.peek(2).text == "]" && self.dag.named(parser.peek(0).text).is_none();
+        let has_axes = parser.peek(3).text == ":";
+        if let Some(kind) = kind.filter(|_| parser.peek(1).text == "[" && (has_axes || is_empty)) {
             parser.take();
             reduction = Some((kind, self.declare_axes(parser)?));
         }
