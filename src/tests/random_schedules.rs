@@ -1,11 +1,15 @@
 //! Whatever schedule is accepted gives a result that the expression allows, between unreadable pages.
 
+use std::collections::HashSet;
+use std::mem::{Discriminant, discriminant};
+
 use anyhow::Context;
 use fastrand::Rng;
 use hopt_passes::enclosure::Enclosure;
-use hopt_passes::ir::Reduction;
+use hopt_passes::interpret::{self, Argument, Array};
+use hopt_passes::ir::{Buffer, Kernel, Reduction};
 use hopt_passes::machine::MACHINES;
-use hopt_passes::schedule::{self, Schedule, State, Target};
+use hopt_passes::schedule::{self, Schedule, State, Step, Target};
 use hopt_passes::space;
 use hopt_passes::te::{self, Dag, Data};
 
@@ -107,8 +111,33 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// Says how many of its schedules were accepted, and what share of the cells had bounds.
-fn check(seed: u64) -> anyhow::Result<(usize, f64)> {
+/// Threads that race seldom show it in a short run, so the interpreter looks for that.
+fn check_races(dag: &Dag, kernel: &Kernel) -> Result<(), interpret::Fault> {
+    let points: f64 = dag.tensors.iter().map(|tensor| tensor.points()).sum();
+    if points > 20_000.0 || kernel.loops_where(|each| each.marks.parallel).is_empty() {
+        return Ok(());
+    }
+    let zeros = |buffer: &Buffer| {
+        let shape = buffer.static_shape().unwrap();
+        Argument::Buffer(Array { cells: vec![0.0; shape.iter().product::<i64>() as usize], shape })
+    };
+    interpret::run(
+        kernel,
+        &mut Vec::from_iter(kernel.buffers[..kernel.params.len()].iter().map(zeros)),
+    )
+}
+
+/// What the seeds have covered, since a schedule that is refused is not checked.
+#[derive(Default)]
+struct Coverage {
+    refused_samples: Vec<String>,
+    /// Of the steps that were written at random.
+    kinds: HashSet<Discriminant<Step>>,
+    /// The sum of the shares of cells that had bounds.
+    bounded: f64,
+}
+
+fn check(seed: u64, coverage: &mut Coverage) -> anyhow::Result<()> {
     let (random, host) = (&mut Rng::with_seed(seed), crate::host());
     let dag: Dag = random_text(random).parse()?;
     assert_eq!(dag.to_string().parse().as_ref(), Ok(&dag));
@@ -120,8 +149,9 @@ fn check(seed: u64) -> anyhow::Result<(usize, f64)> {
     let inputs = [random_inputs(&dag, seed), extreme(), extreme(), extreme()];
     let trials = inputs.into_iter().map(|inputs| Trial::new(&dag, inputs));
     let mut trials: Vec<Trial<'_>> = trials.collect::<Result<_, _>>().context(dag.to_string())?;
-    let (cpu, mut accepted) = (pick(random, &runnable_machines()), 0);
-    for schedule in schedules {
+    let cpu = pick(random, &runnable_machines());
+    coverage.kinds.extend(schedules[2].steps.iter().map(discriminant));
+    for (schedule, is_sample) in schedules.into_iter().zip([false, true, false]) {
         let case = format!(
             "# seed {seed}, for {} on {} threads, run as {}\n{dag}\n{schedule}",
             machine.name, target.threads, cpu.name
@@ -130,7 +160,15 @@ fn check(seed: u64) -> anyhow::Result<(usize, f64)> {
             eprintln!("{case}");
         }
         assert_eq!(schedule.to_string().parse().as_ref(), Ok(&schedule));
-        let Ok(lowered) = schedule::lower(&dag, &schedule, &target) else { continue };
+        let lowered = match schedule::lower(&dag, &schedule, &target) {
+            // The knobs of a sketch can contradict each other.
+            Err(refused) if is_sample => {
+                coverage.refused_samples.push(format!("seed {seed}: {refused}"));
+                continue;
+            }
+            other => other.context(case.clone())?,
+        };
+        check_races(&dag, &lowered.kernel).context(case.clone())?;
         let is_uncut = lowered.remarks.iter().any(|remark| remark.contains("partial sums"));
         anyhow::ensure!(!is_uncut, "{case}{:?}", lowered.remarks);
         let code = Compiled::new(&dag, &lowered, &cpu).context(case.clone())?;
@@ -139,26 +177,25 @@ fn check(seed: u64) -> anyhow::Result<(usize, f64)> {
                 trial.check(&code, placement).context(case.clone())?;
             }
         }
-        accepted += 1;
     }
     let bounded: f64 = trials.iter().map(|trial| trial.allowed.bounded_share()).sum();
-    Ok((accepted, bounded / trials.len() as f64))
+    coverage.bounded += bounded / trials.len() as f64;
+    Ok(())
 }
 
 #[test]
 fn random_schedules_compute_the_expression() {
-    let (mut counts, mut bounded, mut faults) = (Vec::new(), 0.0, Vec::new());
-    for seed in seeds(0..120) {
-        match compiling(|| check(seed).map_err(|error| anyhow::anyhow!("{error:#}"))) {
-            Ok((accepted, share)) => {
-                counts.push(accepted);
-                bounded += share;
-            }
-            Err(error) => faults.push(format!("seed {seed}: {error}")),
-        }
+    let (seeds, mut coverage, mut faults) = (seeds(0..120), Coverage::default(), Vec::new());
+    for seed in seeds.clone() {
+        let run = || check(seed, &mut coverage).map_err(|error| anyhow::anyhow!("{error:#}"));
+        faults.extend(compiling(run).err().map(|error| format!("seed {seed}: {error}")));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n\n"));
-    assert!(counts.iter().sum::<usize>() >= 2 * counts.len(), "{counts:?}");
-    // Ranges that allowed everything would pass any result.
-    assert!(counts.len() < 20 || bounded > 0.85 * counts.len() as f64, "{bounded} have bounds");
+    let (Coverage { refused_samples, kinds, bounded }, count) = (coverage, seeds.count());
+    if count >= 100 {
+        assert!(refused_samples.len() <= count / 20, "{}", refused_samples.join("\n"));
+        assert_eq!(kinds.len(), 14, "every step but tensorize should have been taken");
+        // Ranges that allowed everything would pass any result.
+        assert!(bounded > 0.85 * count as f64, "{bounded} have bounds");
+    }
 }
