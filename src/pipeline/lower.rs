@@ -118,6 +118,10 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         }
     }
 
+    if machine.isa != Isa::Neon {
+        support::link_conversions(module);
+    }
+
     let all = module.root().descendants();
     let is_lowered = |op: &Op| {
         op.is("builtin.module")

@@ -77,22 +77,20 @@ fn widen(at: Builder, bits: Value, narrow: Scalar) -> Value {
     if narrow == Scalar::BF16 {
         return cast(high, float);
     }
-    // With the fields in f32's places, a product corrects the exponent's bias, for subnormals too.
-    let magnitude = apply("llvm.lshr", apply("llvm.and", high, i32::MAX), 3);
-    let scaled = at
-        .op("llvm.fmul", &[cast(magnitude, float), constant(float, 2.0_f64.powi(112))])
-        .value(float);
-    const SIGNED_LESS: i64 = 2;
-    let limit = constant(word, (0x1f << 23).into());
-    let is_finite = at
-        .op("llvm.icmp", &[magnitude, limit])
-        .with("predicate", attribute::integer(SIGNED_LESS))
-        .value(flag);
-    let unsigned = at
-        .op(
-            "llvm.select",
-            &[is_finite, cast(scaled, word), apply("llvm.or", magnitude, 0xff << 23)],
-        )
-        .value(word);
+    // With the fields in f32's places, a sum corrects the exponent's bias. A subnormal is a multiple
+    // of 2^-24. No f32 on the way is subnormal, which would be slow, or else be flushed.
+    let fields = apply("llvm.lshr", apply("llvm.and", high, i32::MAX), 3);
+    let multiple = at.op("llvm.sitofp", &[fields]).value(float);
+    let subnormal =
+        at.op("llvm.fmul", &[multiple, constant(float, 2.0_f64.powi(-24 - 13))]).value(float);
+    let below = |limit: i32, then, otherwise| {
+        const SIGNED_LESS: i64 = 2;
+        let is_below = (at.op("llvm.icmp", &[fields, constant(word, limit.into())]))
+            .with("predicate", attribute::integer(SIGNED_LESS))
+            .value(flag);
+        at.op("llvm.select", &[is_below, then, otherwise]).value(word)
+    };
+    let finite = below(1 << 23, cast(subnormal, word), apply("llvm.add", fields, 112 << 23));
+    let unsigned = below(0x1f << 23, finite, apply("llvm.or", fields, 0xff << 23));
     cast(at.op("llvm.or", &[unsigned, apply("llvm.and", high, i32::MIN)]).value(word), float)
 }

@@ -1,13 +1,21 @@
-//! Makes a failed check or allocation end the program with a message and exit status 1.
-//!
-//! The routines are in `runtime/support.mlir`. They are copied into each module that calls them,
-//! so lowered code needs libc alone.
+//! The routines of `runtime/support.mlir` and `runtime/halves.mlir`. They are copied into each module
+//! that calls them, so lowered code needs libc alone.
 
-use crate::mlir::{Builder, Module, Op, OpExt, attribute, raw, types};
+use hopt_passes::ir::Scalar;
 
-const SUPPORT: &str = include_str!("../../runtime/support.mlir");
+use crate::mlir::{Builder, Draft, Module, Op, OpExt, Value, ValueLike, attribute, raw, types};
 
-/// Upstream would print the message on standard output, and abort.
+const SUPPORT: &str =
+    concat!(include_str!("../../runtime/support.mlir"), include_str!("../../runtime/halves.mlir"));
+
+pub fn call(at: Builder, callee: &str, operands: &[Value]) -> Draft {
+    (at.op("llvm.call", operands).with("callee", attribute::symbol(callee)))
+        .segments(&[operands.len(), 0])
+        .with("op_bundle_sizes", attribute::segments(&[]))
+}
+
+/// Makes a failed check end the program with exit status 1. Upstream would print the message on
+/// standard output, and abort.
 pub fn lower_assertions(module: &Module) {
     let root = module.root();
     let (taken, at_end) = (module.symbols(), Builder::inside(root, 0));
@@ -36,11 +44,7 @@ pub fn lower_assertions(module: &Module) {
             .value(types::pointer());
         let operands =
             [assertion.inputs()[0], text, at.constant(types::integer(64), message.len() as f64)];
-        (at.op("llvm.call", &operands)
-            .with("callee", attribute::symbol("hopt_require"))
-            .segments(&[3, 0]))
-        .with("op_bundle_sizes", attribute::segments(&[]))
-        .finish();
+        call(at, "hopt_require", &operands).finish();
         raw::erase(*assertion);
     }
     if !assertions.is_empty() {
@@ -62,8 +66,20 @@ pub fn link(module: &Module) {
     }
 }
 
+/// Defines the routines that LLVM may call for any op on 16-bit floats, if there is such an op.
+pub fn link_conversions(module: &Module) {
+    let halves = [Scalar::F16, Scalar::BF16].map(types::scalar);
+    let is_half = |value: Value| {
+        halves.iter().any(|half| value.r#type() == types::with_element(value.r#type(), *half))
+    };
+    let mut ops = module.root().descendants().into_iter();
+    if ops.any(|op| op.inputs().into_iter().any(is_half)) {
+        copy_routines(module, vec!["llvm.compiler.used".into()]);
+    }
+}
+
 /// Copies these symbols, and those that they refer to, unless the module has them.
-fn copy_routines(module: &Module, mut wanted: Vec<String>) {
+pub fn copy_routines(module: &Module, mut wanted: Vec<String>) {
     let support = Module::parse(SUPPORT).expect("the support routines parse");
     let (routines, mut present) = (support.symbols(), module.symbols());
     while let Some(name) = wanted.pop() {
