@@ -1,38 +1,54 @@
-; Chooses a library's variant when it is loaded. hopt.variant_for is written for each library, and
-; gives -1 where none would run. Until then, calls go to variant 0, which needs the least.
+; Chooses a library's variant when it is loaded, or at a call that comes before that.
+;
+; Each library has its own hopt.variant_for, which gives -1 where none would run, its own message
+; for that case, and its own attributes #0, which name the CPU that all others include.
 
-@hopt.variant = global i64 0
-@hopt.no_variant = private constant [61 x i8] c"error: this CPU runs none of the variants in a hopt library\0A\00"
+@hopt.variant = global i64 -1
 
-@llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 101, ptr @hopt.choose, ptr null }]
-@llvm.global_dtors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 101, ptr @hopt.leave, ptr null }]
+@llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 101, ptr @hopt.load, ptr null }]
+@llvm.global_dtors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 101, ptr @hopt.unload, ptr null }]
 
-declare i64 @write(i32, ptr, i64)
-declare void @_exit(i32)
+declare i32 @dprintf(i32, ptr, ...)
+declare void @exit(i32)
 
-define internal void @hopt.choose() nounwind {
+; Says whether there is a variant for this CPU.
+define i1 @hopt.choose() #0 {
   %identity = call i32 @hopt.identify()
   %variant = call i64 @hopt.variant_for(i32 %identity)
-  %is_missing = icmp slt i64 %variant, 0
-  br i1 %is_missing, label %missing, label %found
+  store atomic i64 %variant, ptr @hopt.variant monotonic, align 8
+  %is_found = icmp sge i64 %variant, 0
+  ret i1 %is_found
+}
 
-missing:
-  %written = call i64 @write(i32 2, ptr @hopt.no_variant, i64 60)
-  call void @_exit(i32 1)
+define void @hopt.refuse() #0 {
+  %written = call i32 (i32, ptr, ...) @dprintf(i32 2, ptr @hopt.no_variant)
+  call void @exit(i32 1)
   unreachable
+}
 
-found:
-  store i64 %variant, ptr @hopt.variant
-  %slot = getelementptr ptr, ptr @hopt.starts, i64 %variant
-  %start = load ptr, ptr %slot
-  call void %start()
+; A program may load a library that it then finds no use for, so this never fails.
+define internal void @hopt.load() #0 {
+  %is_found = call i1 @hopt.choose()
+  call void @hopt.call_chosen(ptr @hopt.starts)
   ret void
 }
 
-define internal void @hopt.leave() nounwind {
-  %variant = load i64, ptr @hopt.variant
-  %slot = getelementptr ptr, ptr @hopt.finishes, i64 %variant
-  %finish = load ptr, ptr %slot
-  call void %finish()
+define internal void @hopt.unload() #0 {
+  call void @hopt.call_chosen(ptr @hopt.finishes)
+  ret void
+}
+
+define internal void @hopt.call_chosen(ptr %routines) #0 {
+  %variant = load atomic i64, ptr @hopt.variant monotonic, align 8
+  %is_found = icmp sge i64 %variant, 0
+  br i1 %is_found, label %found, label %done
+
+found:
+  %slot = getelementptr ptr, ptr %routines, i64 %variant
+  %routine = load ptr, ptr %slot
+  call void %routine()
+  br label %done
+
+done:
   ret void
 }

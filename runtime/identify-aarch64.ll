@@ -2,7 +2,7 @@
 
 declare i64 @getauxval(i64)
 
-define internal i32 @hopt.identify() nounwind {
+define internal i32 @hopt.identify() #0 {
   ; HWCAP_CPUID, of AT_HWCAP.
   %capabilities = call i64 @getauxval(i64 16)
   %bit = and i64 %capabilities, 2048

@@ -46,5 +46,3 @@ recent:
   %identity = or i32 %level, %amd
   ret i32 %identity
 }
-
-attributes #0 = { nounwind }

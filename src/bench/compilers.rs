@@ -8,6 +8,7 @@ use hopt_passes::ir::Scalar;
 use super::operands::Operands;
 use super::race::{Contender, Kind};
 use super::{Bench, peers};
+use crate::cli::temporary;
 
 /// Each compiler, and the commands that it may go by.
 const COMPILERS: [(&str, &[&str]); 2] = [("gcc", &["gcc"]), ("clang", &["clang-22", "clang"])];
@@ -25,7 +26,7 @@ fn source(operands: &Operands) -> String {
 }
 
 pub fn contenders<'a>(bench: &Bench<'_>, operands: &'a Operands) -> Result<Vec<Contender<'a>>> {
-    let directory = tempfile::tempdir()?;
+    let directory = temporary::folder()?;
     std::fs::write(directory.path().join("loops.c"), source(operands))?;
     let machine = bench.machine();
     let cpu = if machine == crate::target::host() { "native" } else { machine.name };
@@ -44,7 +45,7 @@ pub fn contenders<'a>(bench: &Bench<'_>, operands: &'a Operands) -> Result<Vec<C
                 "loops.c",
                 "-o",
             ]);
-            command.arg(&library).current_dir(&directory).stdin(Stdio::null()).output().ok()
+            command.arg(&library).current_dir(directory.path()).stdin(Stdio::null()).output().ok()
         };
         let Some(output) = commands.iter().find_map(compile) else { continue };
         ensure!(

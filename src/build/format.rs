@@ -1,6 +1,6 @@
 //! The kinds of file that can be built, and the system's linker.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::io::Cursor;
 use std::path::Path;
 use std::process::Command;
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember};
 use hopt_passes::machine::Isa;
 
+use crate::cli::temporary;
 use crate::jit::{self, Output};
 use crate::target;
 
@@ -63,7 +64,7 @@ impl Format {
         linker: &Linker,
     ) -> Result<Vec<u8>> {
         match self {
-            Format::Shared => linker.link(&parts, needs.has_threads),
+            Format::Shared => linker.link(&parts, needs),
             Format::Static => {
                 let member = |(at, object)| {
                     NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, format!("hopt{at}.o"))
@@ -88,18 +89,25 @@ impl Format {
 #[derive(Default)]
 pub struct Needs {
     pub has_threads: bool,
+    /// What the program has to define.
     pub foreign: Vec<String>,
 }
 
 impl Needs {
-    pub fn of(objects: &[Vec<u8>], format: Format) -> Result<Needs> {
+    /// `declared` are the symbols that the input named.
+    pub fn of(objects: &[Vec<u8>], format: Format, declared: &[CString]) -> Result<Needs> {
         let mut needs = Needs::default();
         for object in objects.iter().filter(|_| format.is_binary()) {
             for symbol in jit::undefined_symbols(object)? {
                 let name = symbol.to_string_lossy();
+                // No program defines the code generator's own routines, so the link has to find them.
+                let is_linked = name.starts_with("hopt.")
+                    || format == Format::Shared
+                        && name.starts_with("__")
+                        && !declared.contains(&symbol);
                 if name.starts_with("__kmpc_") {
                     needs.has_threads = true;
-                } else if !name.starts_with("hopt.") && !jit::is_in_c_library(&symbol) {
+                } else if !is_linked && !jit::is_in_c_library(&symbol) {
                     needs.foreign.push(name.into());
                 }
             }
@@ -127,9 +135,21 @@ impl Linker {
         Linker { program: given.unwrap_or(usual.into()), soname: major }
     }
 
-    fn link(&self, objects: &[Vec<u8>], has_threads: bool) -> Result<Vec<u8>> {
+    /// Fails if the library would not load into a program that defines `needs.foreign`.
+    fn link(&self, objects: &[Vec<u8>], needs: &Needs) -> Result<Vec<u8>> {
+        let stand_ins = needs.foreign.iter().map(|symbol| format!("--defsym=\"{symbol}\"=0"));
+        let checked = self.run(objects, needs, stand_ins.chain(["--no-undefined".into()]))?;
+        if needs.foreign.is_empty() { Ok(checked) } else { self.run(objects, needs, []) }
+    }
+
+    fn run(
+        &self,
+        objects: &[Vec<u8>],
+        needs: &Needs,
+        flags: impl IntoIterator<Item = String>,
+    ) -> Result<Vec<u8>> {
         let (folder, name) = (
-            tempfile::tempdir().context("cannot make a temporary folder")?,
+            temporary::folder().context("cannot make a temporary folder")?,
             self.program.display(),
         );
         let (library, mut command) =
@@ -141,7 +161,8 @@ impl Linker {
             command.arg(path);
         }
         command.args(self.soname.iter().flat_map(|name| ["-Xlinker", "-soname", "-Xlinker", name]));
-        command.arg("-lm").args(has_threads.then_some("-l:libomp.so.5"));
+        command.args(flags.into_iter().flat_map(|flag| ["-Xlinker".into(), flag]));
+        command.arg("-lm").args(needs.has_threads.then_some("-l:libomp.so.5"));
         let outcome = command.output().with_context(|| {
             format!("cannot run the linker '{name}'; install it, name another with --linker, or build a .a or .o")
         })?;

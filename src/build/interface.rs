@@ -112,6 +112,8 @@ pub struct Interface {
     pub definitions: BTreeSet<String>,
     /// The sizes of buffers that callers provide, as macros.
     pub sizes: Vec<(String, i64)>,
+    /// What the functions return on a CPU that cannot run them, if they all return a status.
+    pub wrong_cpu_status: Option<i32>,
 }
 
 impl Interface {

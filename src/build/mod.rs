@@ -84,23 +84,13 @@ pub fn run(
             .zip(earlier)
             .for_each(|((_, size), (_, other))| *size = other.max(*size));
     }
-    let whole = if let [(_, only)] = units.as_slice() {
-        interface
-            .symbols()
-            .into_iter()
-            .try_for_each(|(function, symbol)| only.export(function, symbol))?;
-        only.optimize()?;
-        units.remove(0).1
-    } else {
-        // What chooses the variant has to run on any CPU.
-        let baseline = crate::target::baseline(machines[0].isa);
-        let empty = crate::operator::empty_module();
-        let whole = Unit::translate(&empty, &jit::Options::new(baseline))?;
-        variants::join(&whole, &units, &interface)?;
-        whole
-    };
+    let whole = variants::join(units, &interface)?;
+    if format != Format::Ir {
+        whole.use_init_arrays()?;
+    }
+    let declared = whole.names();
     objects.insert(0, whole.emit(format.output())?);
-    let needs = format::Needs::of(&objects, format)?;
+    let needs = format::Needs::of(&objects, format, &declared)?;
     Ok(Artifact {
         header: interface.header(&machines, needs.has_threads),
         bytes: format.package(objects, &needs, linker)?,

@@ -1,10 +1,12 @@
-//! Joins the code for several CPUs into one module, which picks its variant when it is loaded.
+//! Joins the code for one or more CPUs into a module that calls the variant for the CPU it is on,
+//! and refuses a CPU that runs none.
 
 use anyhow::Result;
 use hopt_passes::machine::{Isa, Machine};
 
 use super::interface::Interface;
 use crate::jit::Unit;
+use crate::target;
 
 const CHOOSE: &str = include_str!("../../runtime/choose.ll");
 const IDENTIFY_X86: &str = include_str!("../../runtime/identify-x86_64.ll");
@@ -55,8 +57,20 @@ fn chooser(machines: &[Machine]) -> String {
         let (count, list) = (names.len(), names.join(", ptr "));
         text += &format!("@hopt.{table} = private constant [{count} x ptr] [ptr {list}]\n");
     }
+    let (least, baseline) = (machines[0], target::baseline(machines[0].isa));
+    let (cpu, features) = (baseline.name, baseline.isa.features());
+    text += &format!(
+        "attributes #0 = {{ nounwind \"target-cpu\"=\"{cpu}\" \"target-features\"=\"{features}\" }}\n"
+    );
+    let message = format!(
+        "error: this CPU lacks {}, which a library that hopt built for {} needs\n\0",
+        least.isa.name(),
+        least.name
+    );
+    text +=
+        &format!("@hopt.no_variant = private constant [{} x i8] c\"{message}\"\n", message.len());
     let choices = choices(machines);
-    text += "define internal i64 @hopt.variant_for(i32 %identity) {\n";
+    text += "define internal i64 @hopt.variant_for(i32 %identity) #0 {\n";
     text += &format!("  %choice0 = add i64 0, {}\n", if is_arm { 0 } else { -1 });
     for (at, (identity, variant)) in choices.iter().enumerate() {
         text += &format!("  %is{at} = icmp eq i32 %identity, {identity}\n");
@@ -66,25 +80,33 @@ fn chooser(machines: &[Machine]) -> String {
     text + &format!("  ret i64 %choice{}\n}}\n", choices.len())
 }
 
-/// Adds `variants`, whose functions are still hidden, to the empty unit `whole`.
-pub fn join(whole: &Unit, variants: &[(Machine, Unit)], interface: &Interface) -> Result<()> {
-    let symbols = interface.symbols();
-    for (number, (_, unit)) in variants.iter().enumerate() {
+/// Makes one unit that exports `interface`, from `variants`, whose functions are still hidden. The
+/// first needs the least of its CPU.
+pub fn join(variants: Vec<(Machine, Unit)>, interface: &Interface) -> Result<Unit> {
+    let (symbols, (machines, mut units)) =
+        (interface.symbols(), variants.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    if matches!(machines[..], [only] if only.isa == target::baseline(only.isa).isa) {
+        symbols.iter().try_for_each(|(function, symbol)| units[0].export(function, symbol))?;
+        units[0].optimize()?;
+        return Ok(units.remove(0));
+    }
+    for (number, unit) in units.iter().enumerate() {
         for (function, symbol) in &symbols {
             unit.export(function, &format!("{symbol}.{number}"))?;
         }
         unit.defer_constructors(number)?;
         unit.optimize()?;
-        whole.absorb(&unit.bitcode())?;
     }
-    let machines: Vec<Machine> = variants.iter().map(|(machine, _)| *machine).collect();
+    let whole = units.remove(0);
+    units.iter().try_for_each(|unit| whole.absorb(&unit.bitcode()))?;
     whole.absorb(chooser(&machines).as_bytes())?;
-    let stub = |symbol: &str| format!("{symbol}.chosen");
-    symbols
-        .iter()
-        .try_for_each(|(_, symbol)| whole.dispatch(symbol, &stub(symbol), variants.len()))?;
+    let stub = |symbol: &str| format!("hopt.dispatch.{symbol}");
+    for (_, symbol) in &symbols {
+        whole.dispatch(symbol, &stub(symbol), machines.len(), interface.wrong_cpu_status)?;
+    }
     whole.internalize();
-    symbols.iter().try_for_each(|(_, symbol)| whole.export(&stub(symbol), symbol))
+    symbols.iter().try_for_each(|(_, symbol)| whole.export(&stub(symbol), symbol))?;
+    Ok(whole)
 }
 
 #[cfg(test)]

@@ -9,16 +9,22 @@ pub mod input;
 mod opt;
 pub mod output;
 mod run;
+pub(crate) mod temporary;
 mod tune;
 
 use std::ffi::OsString;
+use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
+use std::{io, thread};
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, Parser};
 use hopt_passes::machine::Machine;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::diagnostic::{self, Failed};
+use crate::jit::process;
 use crate::{pipeline, target};
 
 /// The status for a fault in hopt itself, as in `sysexits.h`.
@@ -58,14 +64,13 @@ pub fn main() -> ExitCode {
         Some("hopt-run") => run::main,
         _ => hopt::main,
     };
-    crate::jit::process::exit_on_closed_pipe();
+    process::exit_on_closed_pipe();
     let work = move || {
         let outcome = command();
         diagnostic::take().iter().for_each(|each| output::note(&format!("{each}\n")));
         outcome
     };
-    let worker = std::thread::Builder::new().stack_size(crate::mlir::STACK_BYTES).spawn(work);
-    let error = match worker.map(std::thread::JoinHandle::join) {
+    let error = match interruptibly(work) {
         Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => error,
         Ok(Err(_)) => return INTERNAL_ERROR.into(),
@@ -78,6 +83,33 @@ pub fn main() -> ExitCode {
         None => output::note(&format!("error: {error:#}\n")),
     }
     ExitCode::FAILURE
+}
+
+/// Runs `work` on a thread that has the stack it needs. This one waits for a signal meanwhile, and
+/// removes the temporary files before it lets that end the process.
+fn interruptibly(
+    work: impl FnOnce() -> Result<()> + Send,
+) -> io::Result<thread::Result<Result<()>>> {
+    let endings = [SIGINT, SIGTERM, SIGHUP].into_iter();
+    let mut signals = Signals::new(endings.filter(|signal| !process::is_ignored(*signal)))?;
+    let waiting = signals.handle();
+    let work = || {
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(work));
+        waiting.close();
+        outcome
+    };
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .stack_size(crate::mlir::STACK_BYTES)
+            .spawn_scoped(scope, work)?;
+        // Ctrl-C also ends a linker, and the work may fail of that first.
+        let signal = signals.forever().next();
+        if let Some(signal) = signal.or_else(|| signals.pending().next()) {
+            temporary::remove_all();
+            signal_hook::low_level::emulate_default_handler(signal)?;
+        }
+        Ok(worker.join().unwrap_or_else(Err))
+    })
 }
 
 /// The name in `-name`, `--name` or either with `=value`.

@@ -9,6 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+use super::temporary::{self, Temporary};
+
 /// Writes to standard error. If that fails, there is nowhere left to say so.
 pub fn note(text: &str) {
     _ = std::io::stderr().write_all(text.as_bytes());
@@ -37,10 +39,7 @@ pub fn write_together(files: &[(&Path, &[u8])]) -> Result<()> {
     for (path, bytes) in files {
         drafts.extend(draft(path, bytes).with_context(|| complaint(path))?);
     }
-    for (draft, target) in drafts {
-        draft.persist(&target).with_context(|| complaint(&target))?;
-    }
-    Ok(())
+    temporary::persist(drafts).or_else(|(error, target)| Err(error).context(complaint(&target)))
 }
 
 /// Refuses to write over an input, or twice to one file.
@@ -67,7 +66,10 @@ pub fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// A temporary file with the bytes, and the path that it is to replace.
-fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, PathBuf)>> {
+fn draft(
+    path: &Path,
+    bytes: &[u8],
+) -> std::io::Result<Option<(Temporary<NamedTempFile>, PathBuf)>> {
     let existing = fs::metadata(path).ok();
     // A device or a pipe cannot be replaced, and a dangling link has no contents to lose.
     if existing.as_ref().map_or(path.is_symlink(), |metadata| !metadata.is_file()) {
@@ -77,10 +79,12 @@ fn draft(path: &Path, bytes: &[u8]) -> std::io::Result<Option<(NamedTempFile, Pa
         if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
     let directory = target.parent().unwrap_or(&target);
     fs::metadata(directory)?;
-    let mut draft = tempfile::Builder::new()
-        .permissions(fs::Permissions::from_mode(0o666))
-        .tempfile_in(directory)?;
-    draft.as_file_mut().write_all(bytes)?;
+    let draft = Temporary::new(|| {
+        tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(directory)
+    })?;
+    draft.as_file().write_all(bytes)?;
     if let Some(metadata) = existing {
         draft.as_file().set_permissions(metadata.permissions())?;
     }

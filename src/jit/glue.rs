@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use anyhow::{Result, bail};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::{LLVMLinkage, LLVMTypeKind};
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
 
 use super::compile::Unit;
 
@@ -223,25 +223,40 @@ impl Writer<'_> {
         }
     }
 
+    /// Removes a list of constructors or destructors, and returns them in the order of their priorities.
+    pub unsafe fn take_listed(&self, list: &CStr) -> Vec<(u64, LLVMValueRef)> {
+        unsafe {
+            let global = LLVMGetNamedGlobal(self.unit.module, list.as_ptr());
+            if global.is_null() {
+                return Vec::new();
+            }
+            let entries = LLVMGetInitializer(global);
+            let read = |at| {
+                let entry = LLVMGetOperand(entries, at as u32);
+                (LLVMConstIntGetZExtValue(LLVMGetOperand(entry, 0)), LLVMGetOperand(entry, 1))
+            };
+            let mut routines = Vec::from_iter((0..LLVMGetNumOperands(entries)).map(read));
+            routines.sort_by_key(|(priority, _)| *priority);
+            LLVMDeleteGlobal(global);
+            routines
+        }
+    }
+
     /// Defines a function that calls the constructors or destructors in `list`, and removes the list.
     pub unsafe fn call_listed(&self, name: &CStr, list: &CStr) {
         unsafe {
             let ty = self.function_type(self.void, &mut []);
             self.begin(name, ty);
-            let global = LLVMGetNamedGlobal(self.unit.module, list.as_ptr());
-            if !global.is_null() {
-                let entries = LLVMGetInitializer(global);
-                let mut entries: Vec<_> = (0..LLVMGetNumOperands(entries))
-                    .map(|at| LLVMGetOperand(entries, at as u32))
-                    .collect();
-                entries.sort_by_key(|entry| LLVMConstIntGetZExtValue(LLVMGetOperand(*entry, 0)));
-                if list == c"llvm.global_dtors" {
-                    entries.reverse();
-                }
-                entries
-                    .into_iter()
-                    .for_each(|entry| _ = self.call(ty, LLVMGetOperand(entry, 1), &mut []));
-                LLVMDeleteGlobal(global);
+            let mut routines = self.take_listed(list);
+            if list == c"llvm.global_dtors" {
+                routines.reverse();
+            }
+            // Inlined here, a routine would lose the features of its own CPU.
+            let kind = LLVMGetEnumAttributeKindForName(c"noinline".as_ptr(), 8);
+            let apart = LLVMCreateEnumAttribute(self.unit.context, kind, 0);
+            for (_, routine) in routines {
+                let call = self.call(ty, routine, &mut []);
+                LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, apart);
             }
             LLVMBuildRetVoid(self.builder);
         }

@@ -6,27 +6,45 @@ use std::ptr::null_mut;
 use anyhow::{Context, Result, bail, ensure};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
-use llvm_sys::{LLVMLinkage, LLVMUnnamedAddr, LLVMVisibility, bit_writer, ir_reader, linker};
+use llvm_sys::{LLVMAtomicOrdering, LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTailCallKind};
+use llvm_sys::{LLVMUnnamedAddr, LLVMVisibility, bit_writer, ir_reader, linker};
 
 use super::glue::Writer;
 use super::{Unit, memory_buffer, take_buffer, take_message};
+
+fn some(value: LLVMValueRef) -> Option<LLVMValueRef> {
+    (!value.is_null()).then_some(value)
+}
 
 unsafe fn rename(value: LLVMValueRef, name: &str) {
     unsafe { LLVMSetValueName2(value, name.as_ptr().cast(), name.len()) }
 }
 
 impl Unit {
+    /// Its functions and globals.
+    fn symbols(&self) -> impl Iterator<Item = LLVMValueRef> {
+        let globals =
+            std::iter::successors(some(unsafe { LLVMGetFirstGlobal(self.module) }), |at| {
+                some(unsafe { LLVMGetNextGlobal(*at) })
+            });
+        self.functions().chain(globals)
+    }
+
+    fn functions(&self) -> impl Iterator<Item = LLVMValueRef> {
+        let first = some(unsafe { LLVMGetFirstFunction(self.module) });
+        std::iter::successors(first, |at| some(unsafe { LLVMGetNextFunction(*at) }))
+    }
+
+    /// The names of its functions and globals. [`Unit::emit`] adds calls of routines of its own.
+    pub fn names(&self) -> Vec<CString> {
+        let name = |value| unsafe { CStr::from_ptr(LLVMGetValueName2(value, &mut 0)) }.to_owned();
+        self.symbols().map(name).collect()
+    }
+
     /// Hides every function and global that the module defines.
     pub fn internalize(&self) {
-        let some = |value: LLVMValueRef| (!value.is_null()).then_some(value);
         unsafe {
-            let functions = std::iter::successors(some(LLVMGetFirstFunction(self.module)), |at| {
-                some(LLVMGetNextFunction(*at))
-            });
-            let globals = std::iter::successors(some(LLVMGetFirstGlobal(self.module)), |at| {
-                some(LLVMGetNextGlobal(*at))
-            });
-            for value in functions.chain(globals) {
+            for value in self.symbols() {
                 let is_hidden = matches!(
                     LLVMGetLinkage(value),
                     LLVMLinkage::LLVMAppendingLinkage | LLVMLinkage::LLVMPrivateLinkage
@@ -88,6 +106,24 @@ impl Unit {
         Ok(())
     }
 
+    /// Lists the constructors and destructors where every linker looks. Through its C API, LLVM
+    /// would use the old `.ctors`, which LLD does not run. No optimizer may follow this.
+    pub fn use_init_arrays(&self) -> Result<()> {
+        let writer = Writer::new(self);
+        for (kind, list) in [("init", c"llvm.global_ctors"), ("fini", c"llvm.global_dtors")] {
+            for (priority, routine) in unsafe { writer.take_listed(list) } {
+                let section = CString::new(format!(".{kind}_array.{priority:05}"))?;
+                unsafe {
+                    let entry = LLVMAddGlobal(self.module, writer.pointer, c"".as_ptr());
+                    LLVMSetInitializer(entry, routine);
+                    LLVMSetLinkage(entry, LLVMLinkage::LLVMPrivateLinkage);
+                    LLVMSetSection(entry, section.as_ptr());
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn bitcode(&self) -> Vec<u8> {
         unsafe { take_buffer(bit_writer::LLVMWriteBitcodeToMemoryBuffer(self.module)) }
     }
@@ -140,25 +176,76 @@ impl Unit {
         }
     }
 
-    /// Defines `name`, which passes each call on to `symbol.N`, for the N in the global `hopt.variant`.
-    pub fn dispatch(&self, symbol: &str, name: &str, variants: usize) -> Result<()> {
+    /// Defines `name`, which passes each call on to `symbol.N`, for the N that `runtime/choose.ll`
+    /// finds. Where that finds none, it returns `status` or, without one, ends the program.
+    pub fn dispatch(
+        &self,
+        symbol: &str,
+        name: &str,
+        variants: usize,
+        status: Option<i32>,
+    ) -> Result<()> {
         let targets = (0..variants).map(|number| self.function(&format!("{symbol}.{number}")));
-        let mut targets: Vec<LLVMValueRef> = targets.collect::<Result<_>>()?;
+        let targets: Vec<LLVMValueRef> = targets.collect::<Result<_>>()?;
+        let (choose, refuse) = (self.function("hopt.choose")?, self.function("hopt.refuse")?);
         let (writer, none) = (Writer::new(self), c"".as_ptr());
         unsafe {
-            let (builder, pointer) = (writer.builder, writer.pointer);
-            let table =
-                self.constant(LLVMConstArray2(pointer, targets.as_mut_ptr(), variants as u64));
-            let ty = LLVMGlobalGetValueType(targets[0]);
-            let function = writer.begin(&CString::new(name)?, ty);
+            let (builder, ty) = (writer.builder, LLVMGlobalGetValueType(targets[0]));
+            // Like the chooser, these run on any CPU.
+            let begin = |name: &str| -> Result<LLVMValueRef> {
+                let function = writer.begin(&CString::new(name)?, ty);
+                copy_attributes(choose, function);
+                Ok(function)
+            };
+            let block = |function| LLVMAppendBasicBlockInContext(self.context, function, none);
+            let call = |routine| writer.call(LLVMGlobalGetValueType(routine), routine, &mut []);
+            // A jump leaves every argument where the caller put it.
+            let jump = |from: LLVMValueRef, to: LLVMValueRef| {
+                let result = writer.call(ty, to, &mut Writer::parameters(from));
+                LLVMSetTailCallKind(result, LLVMTailCallKind::LLVMTailCallKindMustTail);
+                writer.finish(result);
+            };
+
+            // This is a function of its own, so that the usual path needs no frame.
+            let unchosen = begin(&format!("{name}.unchosen"))?;
+            let (found, missing) = (block(unchosen), block(unchosen));
+            LLVMBuildCondBr(builder, call(choose), found, missing);
+            LLVMPositionBuilderAtEnd(builder, missing);
+            if let Some(status) = status {
+                LLVMBuildRet(builder, LLVMConstInt(LLVMGetReturnType(ty), status as u64, 1));
+            } else {
+                call(refuse);
+                LLVMBuildUnreachable(builder);
+            }
+
+            let stub = begin(name)?;
             let chosen = LLVMGetNamedGlobal(self.module, c"hopt.variant".as_ptr());
-            let mut index = [LLVMBuildLoad2(builder, writer.word, chosen, none)];
-            let slot = LLVMBuildGEP2(builder, pointer, table, index.as_mut_ptr(), 1, none);
-            let target = LLVMBuildLoad2(builder, pointer, slot, none);
-            let result = writer.call(ty, target, &mut Writer::parameters(function));
-            LLVMSetTailCall(result, 1);
-            writer.finish(result);
+            let variant = LLVMBuildLoad2(builder, writer.word, chosen, none);
+            LLVMSetOrdering(variant, LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic);
+            let (cases, otherwise) =
+                (Vec::from_iter(targets.iter().map(|_| block(stub))), block(stub));
+            let switch = LLVMBuildSwitch(builder, variant, otherwise, variants as u32);
+            for (number, (case, target)) in (0..).zip(cases.into_iter().zip(targets)) {
+                LLVMAddCase(switch, LLVMConstInt(writer.word, number, 0), case);
+                LLVMPositionBuilderAtEnd(builder, case);
+                jump(stub, target);
+            }
+            LLVMPositionBuilderAtEnd(builder, otherwise);
+            jump(stub, unchosen);
+            LLVMPositionBuilderAtEnd(builder, found);
+            jump(unchosen, stub);
         }
         Ok(())
+    }
+}
+
+unsafe fn copy_attributes(from: LLVMValueRef, to: LLVMValueRef) {
+    unsafe {
+        let count = LLVMGetAttributeCountAtIndex(from, LLVMAttributeFunctionIndex);
+        let mut attributes = vec![null_mut(); count as usize];
+        LLVMGetAttributesAtIndex(from, LLVMAttributeFunctionIndex, attributes.as_mut_ptr());
+        for attribute in attributes {
+            LLVMAddAttributeAtIndex(to, LLVMAttributeFunctionIndex, attribute);
+        }
     }
 }

@@ -12,6 +12,15 @@ fn handle(signal: c_int, handler: extern "C" fn(c_int)) {
     }
 }
 
+/// Whether the process was told to outlive a signal, as `nohup` does.
+pub fn is_ignored(signal: c_int) -> bool {
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// From here on, a closed pipe ends the process quietly, with status 1.
 pub fn exit_on_closed_pipe() {
     extern "C" fn leave(_: c_int) {

@@ -13,6 +13,8 @@ use crate::npy::Kind;
 use crate::pipeline::Options;
 use crate::{operator, target};
 
+const WRONG_CPU: i32 = -2;
+
 /// LLVM IR for `hopt.run_in`, which takes a workspace, and `hopt.run`, which allocates one.
 fn driver(compiled: &Compiled) -> String {
     let Compiled { graph, kernels, plan } = compiled;
@@ -110,7 +112,10 @@ fn interface(graph: &Graph, symbol: &str, workspace_bytes: i64) -> Interface {
     let ports: Vec<Parameter> = inputs
         .chain(graph.outputs.iter().map(|(name, output)| parameter(name, *output, true)))
         .collect();
-    let mut summary = vec!["Runs the model; any number of threads may do so at once. Returns 0, or -1 if memory ran out.".to_owned()];
+    let mut summary = vec![
+        "Runs the model; any number of threads may do so at once. Returns 0, or -1 if memory ran out.".to_owned(),
+        format!("It returns {WRONG_CPU} if the CPU lacks instructions that the code needs."),
+    ];
     summary.extend(
         graph
             .checks
@@ -141,6 +146,7 @@ fn interface(graph: &Graph, symbol: &str, workspace_bytes: i64) -> Interface {
     Interface {
         functions: vec![run, in_workspace],
         sizes: vec![(size, workspace_bytes.max(64))],
+        wrong_cpu_status: Some(WRONG_CPU),
         ..Interface::default()
     }
 }
