@@ -7,6 +7,8 @@
 // The kinds of call that get a kernel of their own. The model plans each, and each takes about a
 // second to compile for each precision and pair of transpositions.
 #xgemm_variants = [
+  // What it packs fits on the stack, so that the shortest calls need no malloc.
+  {max_M = 8, max_N = 8, max_K = 8},
   {max_M = 64, max_N = 64, max_K = 64},
   {max_N = 2},
   {max_M = 4},

@@ -37,3 +37,34 @@ llvm.func internal @_mlir_memref_to_llvm_free(%memory: !llvm.ptr) {
   llvm.call @free(%memory) : (!llvm.ptr) -> ()
   llvm.return
 }
+
+// Each sets the thread's modes that flush subnormals as they are in %wanted, and returns the register
+// as it was. The other modes stay, and so do the flags that arithmetic has raised.
+
+// FTZ and DAZ, in MXCSR.
+llvm.func internal @hopt_swap_flush_modes_x86_64(%wanted: i64) -> i64 {
+  %one = llvm.mlir.constant(1 : i64) : i64
+  %modes = llvm.mlir.constant(0x8040 : i32) : i32
+  %slot = llvm.alloca %one x i32 : (i64) -> !llvm.ptr
+  llvm.inline_asm has_side_effects "stmxcsr ($0)", "r,~{memory}" %slot : (!llvm.ptr) -> ()
+  %old = llvm.load %slot : !llvm.ptr -> i32
+  %low = llvm.trunc %wanted : i64 to i32
+  %differing = llvm.xor %old, %low : i32
+  %changed = llvm.and %differing, %modes : i32
+  %new = llvm.xor %old, %changed : i32
+  llvm.store %new, %slot : i32, !llvm.ptr
+  llvm.inline_asm has_side_effects "ldmxcsr ($0)", "r,~{memory}" %slot : (!llvm.ptr) -> ()
+  %was = llvm.zext %old : i32 to i64
+  llvm.return %was : i64
+}
+
+// FZ, in FPCR.
+llvm.func internal @hopt_swap_flush_modes_aarch64(%wanted: i64) -> i64 {
+  %modes = llvm.mlir.constant(0x1000000 : i64) : i64
+  %old = llvm.inline_asm has_side_effects "mrs $0, fpcr", "=r" : () -> i64
+  %differing = llvm.xor %old, %wanted : i64
+  %changed = llvm.and %differing, %modes : i64
+  %new = llvm.xor %old, %changed : i64
+  llvm.inline_asm has_side_effects "msr fpcr, $0", "r,~{memory}" %new : (i64) -> ()
+  llvm.return %old : i64
+}

@@ -63,7 +63,10 @@ impl Isa {
                  -avx512vbmi2,-avx512vnni,-avx512ifma,-avx512bitalg,-avx512vpopcntdq,-avx512bf16,\
                  -avx512fp16,-avxvnni,-avxifma,-gfni,-sse4a"
             }
-            Self::Neon => "+neon,-sve,-bf16,-fullfp16,-dotprod,-i8mm",
+            Self::Neon => {
+                "+neon,-sve,-bf16,-fullfp16,-dotprod,-i8mm,-sha3,-complxnum,-rdm,-lse,-rcpc,\
+                 -jsconv,-fptoint,-flagm"
+            }
         }
     }
 

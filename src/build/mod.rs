@@ -87,6 +87,7 @@ pub fn run(
     let whole = variants::join(units, &interface)?;
     if format != Format::Ir {
         whole.use_init_arrays()?;
+        whole.warn_of_frames_over(pipeline::stack::MAX_FRAME_BYTES);
     }
     let declared = whole.names();
     objects.insert(0, whole.emit(format.output())?);

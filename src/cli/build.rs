@@ -10,7 +10,7 @@ use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
 
 use super::input::{Input, ScheduleFlags};
-use super::output;
+use super::{FloatFlags, output};
 use crate::build::{self, Code, Format, Linker, interface};
 use crate::{hop, onnx, pipeline, target};
 
@@ -52,6 +52,8 @@ pub struct Flags {
     /// Print each choice of the model, and its reason, on standard error
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    floats: FloatFlags,
     #[command(flatten)]
     schedules: ScheduleFlags,
     #[command(flatten)]
@@ -177,7 +179,7 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
             is_explaining: flags.explain,
             ..pipeline::Options::new(machine, flags.threads)
         };
-        let options = flags.schedules.apply_to(options)?;
+        let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
         match (input, flags.product.product()) {
             (Some(Input::Module(source)), _) => Code::of_source(source, &options),
             (Some(Input::Model(model)), _) => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use super::input::{self, Input, ScheduleFlags};
-use super::{TargetFlags, output};
+use super::{FloatFlags, TargetFlags, output};
 use crate::run::callable::{Arrays, Callable, Expression, Function};
 use crate::{npy, onnx, run, target};
 
@@ -42,6 +42,8 @@ pub struct Flags {
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
+    floats: FloatFlags,
+    #[command(flatten)]
     schedules: ScheduleFlags,
     #[command(flatten)]
     model: onnx::Flags,
@@ -61,7 +63,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     for path in flags.schedules.log.iter().chain(&flags.schedules.schedule) {
         output::check_distinct(flags.output.iter().chain([path]))?;
     }
-    let options = flags.schedules.apply_to(flags.target.options())?;
+    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options()))?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
     let (started, given) = (Instant::now(), || input::read_arrays(&flags.model.inputs));
     let mut callable: Box<dyn Callable> =

@@ -55,6 +55,20 @@ impl TargetFlags {
     }
 }
 
+/// The flags that change what compiled code computes.
+#[derive(clap::Args, Clone, Debug)]
+pub struct FloatFlags {
+    /// Treat subnormal numbers as zero during each call, since many CPUs are far slower on them
+    #[arg(long)]
+    flush_subnormals: bool,
+}
+
+impl FloatFlags {
+    pub fn apply_to(&self, options: pipeline::Options) -> pipeline::Options {
+        pipeline::Options { flushes_subnormals: self.flush_subnormals, ..options }
+    }
+}
+
 /// Runs the command that the program's name stands for, and turns its outcome into messages and an
 /// exit status.
 pub fn main() -> ExitCode {

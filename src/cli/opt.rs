@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
-use super::{TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats};
+use super::{FloatFlags, TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats};
 use crate::diagnostic::{self, Failed};
 use crate::mlir::{Module, context};
 use crate::pipeline::{self, Own, Step};
@@ -26,6 +26,8 @@ struct Flags {
     output: PathBuf,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    floats: FloatFlags,
     /// Passes in textual form, such as 'builtin.module(hopt,func.func(cse))'
     #[arg(long, short, value_name = "PIPELINE")]
     pass_pipeline: Option<String>,
@@ -212,7 +214,7 @@ pub fn main() -> Result<()> {
     let (flags, steps) = parse_arguments()?;
     context().set_allow_unregistered_dialects(flags.allow_unregistered_dialect);
     let source = Source::read(&flags.input)?;
-    let options = flags.schedules.apply_to(flags.target.options())?;
+    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options()))?;
     let mut driver = Driver { flags, options, times: vec![0.0; steps.len() + 2], steps };
     let (texts, outcomes): (Vec<String>, Vec<bool>) = if driver.flags.split_input_file {
         source.split().map(|part| driver.process(&part)).unzip()

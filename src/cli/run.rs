@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use super::{TargetFlags, llvm_style_arguments, output, parse_with_repeats};
+use super::{FloatFlags, TargetFlags, llvm_style_arguments, output, parse_with_repeats};
 use crate::diagnostic::{self, Severity};
 use crate::jit::{self, Program, Returned, process};
 use crate::mlir::types::{self, MemRef};
@@ -50,6 +50,8 @@ struct Flags {
     print_asm: bool,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    floats: FloatFlags,
 }
 
 pub fn command() -> clap::Command {
@@ -68,7 +70,7 @@ fn compile_and_run(flags: &Flags, source: &Source) -> Result<()> {
     ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);
     let started = Instant::now();
     let mut module = source.parse()?;
-    let mut options = flags.target.options();
+    let mut options = flags.floats.apply_to(flags.target.options());
     let is_lowered = module.root().find_all("func.func").is_empty();
     if let Some(recorded) = target::recorded(&module)?.filter(|_| is_lowered) {
         options.cpu = Some(recorded);

@@ -13,7 +13,7 @@ use super::import::{self, Bindings};
 use super::kernels::{Compiler, Kernel};
 use super::passes::memory::Plan;
 use super::passes::{self, Pass};
-use super::{proto, tensors};
+use super::{proto, subnormals, tensors};
 use crate::cli::{input, output};
 use crate::npy::Array;
 use crate::pipeline::Options;
@@ -183,6 +183,9 @@ impl Model {
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
         let mut graph = self.flags.optimize(self.graph, &machine)?;
+        if !options.flushes_subnormals {
+            subnormals::warn(&graph);
+        }
         let cache = (!self.flags.no_cache && !options.printing.is_any() && !options.is_explaining)
             .then(Cache::open)
             .flatten();

@@ -13,12 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::cache::Cache;
 use crate::cli::output::StatusLine;
 use crate::jit::Output;
-use crate::pipeline::Options;
+use crate::pipeline::{Options, stack};
 use crate::tune::digest;
 use crate::{diagnostic, operator};
-
-/// A larger buffer is part of the workspace, and a smaller one lives on the stack.
-const MAX_LOCAL_BYTES: i64 = 16 << 10;
 
 /// It takes an array of pointers: to its inputs, its outputs and its scratch buffers.
 #[derive(Serialize, Deserialize)]
@@ -52,7 +49,8 @@ impl Compiler<'_> {
     fn compile(&self, dag: &Dag) -> Result<Kernel> {
         let (machine, threads) = (&self.machine, self.options.threads);
         let tuned = operator::tuned(dag, machine, self.options).map(|record| &record.schedule);
-        let key = digest(format!("{machine:?} {threads} {} {tuned:?} {dag}", self.is_bitcode));
+        let switches = [self.is_bitcode, self.options.flushes_subnormals];
+        let key = digest(format!("{machine:?} {threads} {switches:?} {tuned:?} {dag}"));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
         }
@@ -63,19 +61,21 @@ impl Compiler<'_> {
                 .iter()
                 .map(|site| site.buffer())
                 .collect();
-        for id in used {
-            let buffer = &mut kernel.buffers[id.0];
-            if let Some(bytes) = buffer
-                .bytes()
-                .filter(|bytes| buffer.storage == Storage::Local && *bytes > MAX_LOCAL_BYTES)
-            {
-                buffer.storage = Storage::Argument;
-                kernel.params.push(Param::Buffer(id));
-                scratch.push(bytes);
-            }
+        // What the stack has no room for is part of the workspace.
+        let local = used.into_iter().filter(|id| kernel.buffer(*id).storage == Storage::Local);
+        let local = Vec::from_iter(local.filter_map(|id| Some((id, kernel.buffer(id).bytes()?))));
+        let on_stack = stack::buffers_that_fit(local.clone());
+        for (id, bytes) in local.into_iter().filter(|buffer| !on_stack.contains(buffer)) {
+            kernel.buffers[id.0].storage = Storage::Argument;
+            kernel.params.push(Param::Buffer(id));
+            scratch.push(bytes);
         }
         let symbol = format!("hopt.kernel.{key}");
-        let unit = operator::unit(&kernel, &symbol, machine)?;
+        let unit = operator::unit(
+            &kernel,
+            &symbol,
+            &Options { cpu: Some(*machine), ..self.options.clone() },
+        )?;
         unit.hide(&symbol)?;
         let digits =
             |layout: Layout| layout.0.into_iter().map(|digit| (digit.axis, digit.stride)).collect();

@@ -19,6 +19,7 @@ mod reference;
 #[allow(unsafe_code)]
 mod runtime;
 mod signature;
+mod subnormals;
 mod tensors;
 
 pub use compile::{Flags, Model};

@@ -8,6 +8,7 @@ use hopt_passes::schedule::{Lowered, packing_dag};
 use hopt_passes::te::{self, Cells, Dag, Data, Tensor, TensorId};
 
 use crate::jit::{self, Output, Routines};
+use crate::pipeline::Options;
 use crate::run::memory::{Array, Placement};
 
 /// Numbers on which a wrong result cannot hide in rounding: floats are sixteenths from -1 to 1.
@@ -40,8 +41,13 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn new(dag: &Dag, lowered: &Lowered, machine: &Machine) -> Result<Compiled> {
-        let object = super::unit(&lowered.kernel, "entry", machine)?.emit(Output::Object)?;
-        let code = Routines::load(&[("entry", &object)], &jit::Options::new(*machine))?;
+        Compiled::with_options(dag, lowered, &Options::new(*machine, 1))
+    }
+
+    pub fn with_options(dag: &Dag, lowered: &Lowered, options: &Options) -> Result<Compiled> {
+        let object = super::unit(&lowered.kernel, "entry", options)?.emit(Output::Object)?;
+        let code =
+            Routines::load(&[("entry", &object)], &jit::Options::new(options.cpu_or_host()))?;
         Ok(Compiled { dag: dag.clone(), packed: lowered.packed.clone(), code })
     }
 

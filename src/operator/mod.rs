@@ -66,7 +66,7 @@ pub fn public_function(module: &Module, name: &str, inputs: &[Type]) -> (Builder
 }
 
 /// Optimized LLVM IR in which `symbol` takes an array of pointers to the kernel's buffers.
-pub fn unit(kernel: &Kernel, symbol: &str, machine: &Machine) -> Result<Unit> {
+pub fn unit(kernel: &Kernel, symbol: &str, options: &Options) -> Result<Unit> {
     let mut module = empty_module();
     define(Builder::inside(module.root(), 0), "hopt_operator", kernel);
     let (at, array) = public_function(&module, symbol, &[types::pointer()]);
@@ -83,10 +83,8 @@ pub fn unit(kernel: &Kernel, symbol: &str, machine: &Machine) -> Result<Unit> {
         &parameter_types(kernel).into_iter().enumerate().map(buffer).collect::<Vec<_>>(),
     );
     at.op("func.return", &[]).finish();
-    diagnostic::capture(|| {
-        pipeline::run(&mut module, &Step::Own(Own::Lower), &Options::new(*machine, 1))
-    })?;
-    let unit = Unit::translate(&module, &jit::Options::new(*machine))?;
+    diagnostic::capture(|| pipeline::run(&mut module, &Step::Own(Own::Lower), options))?;
+    let unit = Unit::translate(&module, &jit::Options::new(options.cpu_or_host()))?;
     unit.optimize()?;
     Ok(unit)
 }

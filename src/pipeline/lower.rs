@@ -5,16 +5,14 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{narrow_floats, negative_strides, run_upstream, signature, support, threads, upstream};
+use super::{idle_lanes, narrow_floats, negative_strides, run_upstream, signature, stack};
+use super::{subnormals, support, threads, upstream};
 use crate::diagnostic::{Failed, error_at};
-use crate::mlir::types::{self, MemRef};
+use crate::mlir::types::MemRef;
 use crate::mlir::{
-    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, context, ops, raw,
+    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, context, raw,
 };
 use crate::{hop, kernel, target};
-
-/// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
-const MAX_STACK_BYTES: i64 = 64 << 10;
 
 /// A kernel with more branches than this runs too long for a call to matter.
 const MAX_INLINED_BRANCHES: usize = 24;
@@ -65,7 +63,8 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     signature::record(module);
     module.root().find_all("memref.copy").into_iter().for_each(copy_by_loops);
     let kernels = kernel::all(module);
-    kernels.iter().copied().for_each(move_small_buffers_to_stack);
+    kernels.iter().copied().for_each(stack::take_small_buffers);
+    kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
     kernels.iter().copied().for_each(super::math::expand);
     if machine.isa == Isa::Sse2 {
         kernels.iter().copied().for_each(super::math::split_fmas);
@@ -109,7 +108,8 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             negative_strides::allow_in(function);
         }
         // LLVM would optimize it once more for each level of callers.
-        if function.find_all("llvm.br").len() > MAX_INLINED_BRANCHES {
+        let is_long = function.find_all("llvm.br").len() > MAX_INLINED_BRANCHES;
+        if is_long || function.get(stack::LARGE_FRAME).is_some() {
             raw::set(function, "no_inline", attribute::unit());
         }
         narrow_floats::treat_as_integers(function, Scalar::BF16);
@@ -120,6 +120,10 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
 
     if machine.isa != Isa::Neon {
         support::link_conversions(module);
+    }
+    let flushes = subnormals::are_flushed(module);
+    if flushes {
+        subnormals::flush(module, machine);
     }
 
     let all = module.root().descendants();
@@ -134,7 +138,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             format!("'{}' op has no lowering to the LLVM dialect", op.kind()),
         ));
     }
-    set_target(&all, machine);
+    set_target(&all, machine, flushes);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())
 }
@@ -159,13 +163,20 @@ fn copy_by_loops(copy: Op) {
 }
 
 /// LLVM takes the features from the host unless a function names both its CPU and its features.
-fn set_target(all: &[Op], machine: &Machine) {
+fn set_target(all: &[Op], machine: &Machine, flushes: bool) {
     let features: Vec<String> =
         machine.isa.features().split(',').map(|feature| format!("\"{feature}\"")).collect();
     let features = attribute::parse(&format!("#llvm.target_features<[{}]>", features.join(", ")));
     for function in all.iter().filter(|op| op.is("llvm.func") && op.entry(0).is_some()) {
         raw::set(*function, "target_cpu", attribute::string(machine.name));
         raw::set(*function, "target_features", features);
+        let mut passed =
+            function.get("passthrough").and_then(attribute::as_array).unwrap_or_default();
+        for pair in [stack::PROBING].into_iter().chain(flushes.then_some(subnormals::MODE)) {
+            let pair = attribute::array(&pair.map(attribute::string));
+            passed.extend((!passed.contains(&pair)).then_some(pair));
+        }
+        raw::set(*function, "passthrough", attribute::array(&passed));
     }
 }
 
@@ -180,31 +191,5 @@ fn pin_loops(function: Op) {
         all.into_iter()
             .filter(|op| op.is("scf.for"))
             .for_each(|each| raw::set(each, "loop_annotation", hints));
-    }
-}
-
-fn move_small_buffers_to_stack(function: Op) {
-    let allocations: Vec<Op> =
-        function.entry(0).into_iter().flat_map(ops).filter(|op| op.is("memref.alloc")).collect();
-    let mut room = MAX_STACK_BYTES;
-    for allocation in allocations {
-        let heap = allocation.outputs()[0];
-        let bytes = MemRef::of(heap.r#type()).and_then(|memref| {
-            let element = types::as_scalar(memref.element)?.bytes();
-            memref.sizes.iter().try_fold(element, |bytes, size| bytes.checked_mul((*size)?))
-        });
-        let Some((bytes, alignment)) =
-            bytes.filter(|bytes| *bytes <= room).zip(allocation.get("alignment"))
-        else {
-            continue;
-        };
-        room -= bytes;
-        raw::users(heap).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
-        let stack = Builder::before(allocation)
-            .op("memref.alloca", &[])
-            .segments(&[0, 0])
-            .with("alignment", alignment);
-        raw::replace_uses(heap, stack.value(heap.r#type()));
-        raw::erase(allocation);
     }
 }

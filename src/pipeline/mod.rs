@@ -1,12 +1,15 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
 pub mod deadline;
+mod idle_lanes;
 mod lower;
 pub mod math;
 pub mod narrow_floats;
 mod negative_strides;
 mod signature;
+pub mod stack;
 mod steps;
+mod subnormals;
 mod support;
 mod tensors;
 mod threads;
@@ -48,6 +51,8 @@ pub struct Options {
     /// The user's, for every tensor expression.
     pub schedule: Option<Arc<Given>>,
     pub printing: Printing,
+    /// Whether calls treat subnormal numbers as zero, even if the module does not ask for that.
+    pub flushes_subnormals: bool,
 }
 
 impl Default for Options {
@@ -60,6 +65,7 @@ impl Default for Options {
             log: Arc::default(),
             schedule: None,
             printing: Printing::default(),
+            flushes_subnormals: false,
         }
     }
 }
@@ -80,6 +86,9 @@ impl Options {
 }
 
 pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
+    if options.flushes_subnormals {
+        subnormals::record(module);
+    }
     match step {
         Step::Upstream(pipeline) => upstream(module, pipeline),
         Step::Own(own) => {

@@ -95,7 +95,8 @@ impl Expression {
     pub fn new(dag: &Dag, given: Arrays, seed: u64, options: &Options) -> Result<Expression> {
         let machine = options.cpu_or_host();
         let inputs = arguments(dag, given, seed)?;
-        let code = Compiled::new(dag, &operator::choose(dag, &machine, options)?, &machine)?;
+        let code =
+            Compiled::with_options(dag, &operator::choose(dag, &machine, options)?, options)?;
         let bound = code.bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)?;
         Ok(Expression { code, inputs, bound })
     }

@@ -203,7 +203,15 @@ pub(crate) fn allow_overreads(kernel: &mut Kernel, packed: BufferId, bytes: i64)
     let outermost = buffer.shape[0].as_constant().unwrap_or(1);
     let step = buffer.bytes().unwrap_or(outermost) / outermost;
     buffer.shape[0] = (outermost + (bytes + step - 1) / step).into();
-    // An edge panel is multiplied whole. What it holds past the edge must be harmless to compute on.
-    let clearing = Scaling::Zero.whole(kernel, packed);
+    // An edge panel is multiplied whole. What it holds past the edge must be harmless to compute on,
+    // and unlike zero, NaN raises no flag when it meets an infinity.
+    let mut clearing = Scaling::Zero.whole(kernel, packed);
+    visit_mut(&mut clearing, &mut |stmt| {
+        if let Stmt::Let(value, Op::Constant(number)) = stmt
+            && value.ty.element.is_float()
+        {
+            *number = f64::NAN.into();
+        }
+    });
     kernel.body.splice(0..0, clearing);
 }

@@ -1,6 +1,7 @@
 //! Vectorizes the loops that pack or scale, for whichever of `-hopt-vect` and `-hopt-copy` runs
 //! second. A loop that cannot be vectorized stays as it is.
 
+use super::vect::short_width;
 use super::{has_vectors, is_innermost, loops_around, new_loops};
 use crate::Refusal;
 use crate::analysis::Facts;
@@ -45,18 +46,18 @@ fn vectorize_row(kernel: &mut Kernel, row: Var, machine: &Machine) -> Result<(),
         loops_around(kernel, row).last().filter(|each| each.is(Role::Copy)).map(|each| each.var);
     match outer {
         _ if !runs_along(target, row) => Ok(()),
-        _ if runs_along(source, row) => copy_along(kernel, row, lanes),
+        _ if runs_along(source, row) => copy_along(kernel, row, lanes, machine),
         Some(outer) if runs_along(source, outer) => transpose(kernel, outer, row, lanes),
         _ => Ok(()),
     }
 }
 
-fn copy_along(kernel: &mut Kernel, row: Var, lanes: i64) -> Result<(), Refusal> {
+fn copy_along(kernel: &mut Kernel, row: Var, lanes: i64, machine: &Machine) -> Result<(), Refusal> {
     let Some(counts) = trip_counts(kernel, row, MAX_SHORT_ROW) else {
         return vectorize(kernel, row, lanes, Tail::Peel).map(drop);
     };
     let Some(most) = counts.first().copied().filter(|most| *most > 1) else { return Ok(()) };
-    let width = lanes.min((most as u64).next_power_of_two() as i64);
+    let width = lanes.min(short_width(kernel.get(row), most, machine));
     let exact = if counts.len() <= 3 { &counts[..] } else { &counts[..1] };
     for version in new_loops(
         kernel,

@@ -5,8 +5,8 @@
 use super::{Remarks, copy_loops, enclosing, has_vectors, loops_around, new_loops};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Kernel, Loop, Role, Stmt, Var, count, visit};
-use crate::machine::Machine;
+use crate::ir::{Kernel, Loop, Op, Role, Scalar, Stmt, Var, count, visit};
+use crate::machine::{Isa, Machine};
 use crate::primitives::{
     Region, Tail, simplify, trip_counts, vectorize, version_by_lower_bound, version_by_trips,
 };
@@ -88,7 +88,19 @@ pub(crate) fn width(kernel: &Kernel, var: Var, machine: &Machine) -> i64 {
         lanes = values.map(|value| machine.lanes(value.ty.element)).fold(lanes, i64::min);
     });
     let most = Facts::around(kernel, var).max_trips(target);
-    most.filter(|most| *most < lanes).map_or(lanes, |most| (most as u64).next_power_of_two() as i64)
+    most.filter(|most| *most < lanes).map_or(lanes, |most| short_width(target, most, machine))
+}
+
+/// The fewest lanes that serve a loop of at most `trips` iterations.
+pub(super) fn short_width(target: &Loop, trips: i64, machine: &Machine) -> i64 {
+    // x86 computes on a pair of `f32` in four lanes. Only a mask keeps the others from raising flags.
+    let computes = |stmt: &Stmt| match stmt {
+        Stmt::Let(_, Op::Load(_) | Op::Constant(_) | Op::Widen(_)) => false,
+        Stmt::Let(value, _) => value.ty.element == Scalar::F32,
+        _ => false,
+    };
+    let widens = trips == 2 && machine.isa != Isa::Neon && count(&target.body, computes) > 0;
+    if widens { 4 } else { (trips as u64).next_power_of_two() as i64 }
 }
 
 fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<(), Refusal> {

@@ -44,7 +44,9 @@ for half, infinity in [("f16", 0x7C00), ("bf16", 0x7F80)]:
         for cells, bits in cases:
             assert (convert(name, cells, np.uint16) == bits).all(), name
             assert (convert(name, -cells, np.uint16) == bits + 0x8000).all(), name
-        nans = np.array([-1, np.iinfo(f"i{tie.itemsize}").max], f"i{tie.itemsize}").view(kind)
+        nans = np.array(
+            [-1, np.iinfo(f"i{tie.itemsize}").max], f"i{tie.itemsize}"
+        ).view(kind)
         assert np.isnan(values(half, convert(name, nans, np.uint16))).all(), name
 
 a = (np.float32([1, 2, 3, 4]).view(np.uint32) >> 16).astype(np.uint16)

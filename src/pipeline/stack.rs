@@ -1,0 +1,56 @@
+//! How generated code uses its caller's stack, which may be as small as 32 KiB.
+
+use crate::mlir::types::{self, MemRef};
+use crate::mlir::{Builder, Op, OpExt, ValueLike, attribute, ops, raw};
+
+/// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
+const MAX_BUFFER_BYTES: i64 = 16 << 10;
+
+/// With its spills. The rest of 32 KiB is for the caller, the thread's own data, libc and OpenMP.
+pub const MAX_FRAME_BYTES: i64 = 20 << 10;
+
+/// An inlined kernel's buffers would stay on the stack while its caller calls another.
+const MAX_INLINED_BYTES: i64 = 1 << 10;
+
+/// The attribute that has LLVM touch each page of a large frame, so that none jumps a guard page.
+pub const PROBING: [&str; 2] = ["probe-stack", "inline-asm"];
+
+/// Those of a kernel's buffers that go on the stack, with their bytes. The smallest go first.
+pub fn buffers_that_fit<T>(mut buffers: Vec<(T, i64)>) -> Vec<(T, i64)> {
+    buffers.sort_by_key(|(_, bytes)| *bytes);
+    let mut room = MAX_BUFFER_BYTES;
+    buffers.retain(|(_, bytes)| {
+        // Each is aligned to a cache line.
+        room = room.saturating_sub(bytes.saturating_add(63) & !63);
+        room >= 0
+    });
+    buffers
+}
+
+pub fn take_small_buffers(kernel: Op) {
+    let sized = |allocation: Op| {
+        let memref = MemRef::of(allocation.outputs()[0].r#type())?;
+        let element = types::as_scalar(memref.element)?.bytes();
+        let bytes =
+            memref.sizes.iter().try_fold(element, |bytes, size| bytes.checked_mul((*size)?));
+        Some(((allocation, allocation.get("alignment")?), bytes?))
+    };
+    let allocations = kernel.entry(0).into_iter().flat_map(ops).filter(|op| op.is("memref.alloc"));
+    let small = buffers_that_fit(allocations.filter_map(sized).collect());
+    if small.iter().map(|(_, bytes)| bytes).sum::<i64>() > MAX_INLINED_BYTES {
+        raw::set(kernel, LARGE_FRAME, attribute::unit());
+    }
+    for ((allocation, alignment), _) in small {
+        let heap = allocation.outputs()[0];
+        raw::users(heap).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
+        let stack = Builder::before(allocation)
+            .op("memref.alloca", &[])
+            .segments(&[0, 0])
+            .with("alignment", alignment);
+        raw::replace_uses(heap, stack.value(heap.r#type()));
+        raw::erase(allocation);
+    }
+}
+
+/// Marks a kernel that must not be inlined. Upstream's lowering would drop `no_inline` itself.
+pub const LARGE_FRAME: &str = "hopt.large_frame";
