@@ -106,6 +106,11 @@ pub fn pack(kernel: &mut Kernel, around: Var, staging: &Staging<'_>) -> Result<P
 fn check_first_reads_all(around: &Loop, touched: &[Site<'_>]) -> Result<(), Refusal> {
     let lower = single_lower_bound(around)?;
     check_plain(around)?;
+    if touched.iter().flat_map(|site| &site.loops).any(|each| each.marks.parallel) {
+        return Err(Refusal::unsupported(
+            "threads in the first iteration could fill the same cell",
+        ));
+    }
     let is_repeated = |site: &Site<'_>| {
         // Loops that do not move the access may shrink, as long as each runs at first.
         let idle: Vec<&&Loop> =

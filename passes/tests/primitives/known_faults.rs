@@ -203,3 +203,15 @@ fn a_buffer_is_private_only_if_no_iteration_reads_what_another_left() {
     assert!(outcome(|_| 4.into()).is_ok());
     assert!(matches!(outcome(|row| Affine::from(4) - row), Err(Refusal::Illegal(_))));
 }
+
+#[test]
+fn threads_that_read_one_cell_do_not_both_pack_it() {
+    let (mut kernel, vars) =
+        nest(&[4], &[2, 4], |kernel, vars| double(kernel, &[vars[1].into()], &[0.into()]));
+    let source = kernel.add_argument("S", Scalar::F64, &[Some(1)], true);
+    kernel.get_mut(vars[1]).body[0].accesses_mut()[0].buffer = source;
+    parallelize(&mut kernel, vars[1], 2).unwrap();
+    let layout = Layout::row_major(1);
+    let staging = Staging { source, layout: &layout, fill: Fill::FirstIteration, max_bytes: 1024 };
+    assert!(keeps_result(&kernel, |kernel| pack(kernel, vars[0], &staging)).is_err());
+}
