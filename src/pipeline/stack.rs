@@ -12,6 +12,9 @@ pub const MAX_FRAME_BYTES: i64 = 20 << 10;
 /// An inlined kernel's buffers would stay on the stack while its caller calls another.
 const MAX_INLINED_BYTES: i64 = 1 << 10;
 
+/// Marks a kernel that must not be inlined. Upstream's lowering would drop `no_inline` itself.
+pub const LARGE_FRAME: &str = "hopt.large_frame";
+
 /// The attribute that has LLVM touch each page of a large frame, so that none jumps a guard page.
 pub const PROBING: [&str; 2] = ["probe-stack", "inline-asm"];
 
@@ -51,6 +54,3 @@ pub fn take_small_buffers(kernel: Op) {
         raw::erase(allocation);
     }
 }
-
-/// Marks a kernel that must not be inlined. Upstream's lowering would drop `no_inline` itself.
-pub const LARGE_FRAME: &str = "hopt.large_frame";
