@@ -1,6 +1,7 @@
 //! Quasi-affine index expressions, kept as a sum of terms so that equal sums compare equal.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::ops::{Add, Mul, Neg, Sub};
 
@@ -80,6 +81,9 @@ impl Affine {
 
     pub fn floor_div(&self, divisor: i64) -> Affine {
         assert!(divisor > 0, "divisors are positive");
+        if divisor == 1 {
+            return self.clone();
+        }
         let mut whole = Affine::from(self.constant.div_euclid(divisor));
         let mut rest = Affine::from(self.constant.rem_euclid(divisor));
         for (atom, factor) in self.terms() {
@@ -95,7 +99,8 @@ impl Affine {
         let common = rest.terms.values().fold(divisor, |a, b| gcd(a, *b));
         rest.terms.values_mut().for_each(|factor| *factor /= common);
         rest.constant /= common;
-        whole + Affine::from(Atom::Floor(rest, divisor / common))
+        whole.add_term(Atom::Floor(rest, divisor / common), 1);
+        whole
     }
 
     pub fn ceil_div(&self, divisor: i64) -> Affine {
@@ -113,10 +118,32 @@ impl Affine {
 
     /// Replaces each variable for which `replacement` has an answer.
     pub fn substitute(&self, replacement: &impl Fn(Var) -> Option<Affine>) -> Affine {
-        self.map_atoms(|atom| match atom {
-            Atom::Var(var) => replacement(*var).unwrap_or_else(|| Affine::from(*var)),
-            Atom::Floor(inner, divisor) => inner.substitute(replacement).floor_div(*divisor),
-        })
+        let mut sum = Affine::from(self.constant);
+        for (atom, factor) in self.terms() {
+            let replaced = match atom {
+                Atom::Var(var) => replacement(*var),
+                Atom::Floor(inner, by) => Some(inner.substitute(replacement).floor_div(*by)),
+            };
+            match replaced {
+                Some(replaced) => sum.add_scaled(replaced, factor),
+                None => sum.add_term(atom.clone(), factor),
+            }
+        }
+        sum
+    }
+
+    fn add_term(&mut self, atom: Atom, factor: i64) {
+        match self.terms.entry(atom) {
+            Entry::Occupied(term) if *term.get() == -factor => _ = term.remove(),
+            Entry::Occupied(term) => *term.into_mut() += factor,
+            Entry::Vacant(term) => _ = term.insert(factor),
+        }
+    }
+
+    /// `scale` is not zero.
+    fn add_scaled(&mut self, other: Affine, scale: i64) {
+        self.constant += other.constant * scale;
+        other.terms.into_iter().for_each(|(atom, factor)| self.add_term(atom, factor * scale));
     }
 
     /// This expression with `value` in place of `var`.
@@ -126,8 +153,9 @@ impl Affine {
     }
 
     pub fn map_atoms(&self, mut map: impl FnMut(&Atom) -> Affine) -> Affine {
-        self.terms()
-            .fold(Affine::from(self.constant), |sum, (atom, factor)| sum + map(atom) * factor)
+        let mut sum = Affine::from(self.constant);
+        self.terms().for_each(|(atom, factor)| sum.add_scaled(map(atom), factor));
+        sum
     }
 
     pub fn evaluate(&self, value: &impl Fn(Var) -> i64) -> i64 {
@@ -176,7 +204,9 @@ impl From<i64> for Affine {
 
 impl From<Atom> for Affine {
     fn from(atom: Atom) -> Self {
-        Affine { terms: BTreeMap::from([(atom, 1)]), constant: 0 }
+        let mut only = Affine::default();
+        only.terms.insert(atom, 1);
+        only
     }
 }
 
@@ -196,12 +226,7 @@ impl<T: Into<Affine>> Add<T> for Affine {
     type Output = Affine;
 
     fn add(mut self, other: T) -> Affine {
-        let other = other.into();
-        self.constant += other.constant;
-        for (atom, factor) in other.terms {
-            *self.terms.entry(atom).or_insert(0) += factor;
-        }
-        self.terms.retain(|_, factor| *factor != 0);
+        self.add_scaled(other.into(), 1);
         self
     }
 }
@@ -218,9 +243,11 @@ impl Mul<i64> for Affine {
     type Output = Affine;
 
     fn mul(mut self, scale: i64) -> Affine {
+        if scale == 0 {
+            return Affine::default();
+        }
         self.constant *= scale;
         self.terms.values_mut().for_each(|factor| *factor *= scale);
-        self.terms.retain(|_, factor| *factor != 0);
         self
     }
 }
