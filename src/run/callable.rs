@@ -72,15 +72,21 @@ fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
 }
 
 /// The reference of an expression. It fails if `found` is not even near.
-fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data]) -> Result<Vec<Data>> {
+fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data], flushes: bool) -> Result<Vec<Data>> {
     /// Ranges take ten times as long as values, and on tame numbers one tolerance serves all cells.
     const MAX_TAME_OPERATIONS: f64 = 1e8;
     let is_tame = |cell: &f64| cell.abs() <= 16.0 && (cell * 16.0).fract() == 0.0;
     let needs_ranges = dag.operations() <= MAX_TAME_OPERATIONS
         || !inputs.iter().all(|input| input.floats().iter().all(is_tame));
     let inputs = Vec::from_iter(inputs);
-    if needs_ranges && let Some(violation) = Enclosure::new(dag, &inputs, false).violation(found) {
-        bail!("verification failed: {violation}");
+    if needs_ranges {
+        if let Some(violation) = Enclosure::new(dag, &inputs, flushes).violation(found) {
+            bail!("verification failed: {violation}");
+        }
+        // The evaluator keeps subnormals, so the ranges are all that can be asked.
+        if flushes {
+            return Ok(found.to_vec());
+        }
     }
     Ok(te::evaluate(dag, &inputs))
 }
@@ -89,6 +95,7 @@ pub struct Expression {
     code: Compiled,
     inputs: Vec<Data>,
     bound: Bound,
+    flushes: bool,
 }
 
 impl Expression {
@@ -98,7 +105,7 @@ impl Expression {
         let code =
             Compiled::with_options(dag, &operator::choose(dag, &machine, options)?, options)?;
         let bound = code.bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)?;
-        Ok(Expression { code, inputs, bound })
+        Ok(Expression { code, inputs, bound, flushes: options.flushes_subnormals })
     }
 
     pub fn on_gpu(
@@ -110,7 +117,7 @@ impl Expression {
     ) -> Result<OnGpu> {
         let (inputs, operations) = (arguments(&dag, given, seed)?, Some(dag.operations()));
         let plan = Plan::of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
-        let reference = move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found);
+        let reference = move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found, false);
         OnGpu::new(queue, plan, inputs, operations, Box::new(reference))
     }
 }
@@ -127,7 +134,7 @@ impl Callable for Expression {
     }
 
     fn reference(&mut self) -> Result<Vec<Data>> {
-        evaluate(&self.code.dag, &self.inputs, &self.bound.outputs())
+        evaluate(&self.code.dag, &self.inputs, &self.bound.outputs(), self.flushes)
     }
 
     fn operations(&self) -> Option<f64> {
