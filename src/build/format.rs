@@ -20,6 +20,7 @@ pub enum Format {
     Object,
     Assembly,
     Ir,
+    Ptx,
 }
 
 impl Format {
@@ -33,15 +34,16 @@ impl Format {
             Some("o") => Format::Object,
             Some("s") => Format::Assembly,
             Some("ll") => Format::Ir,
+            Some("ptx") => Format::Ptx,
             _ => bail!(
-                "'{}' must end in .so, .a, .o, .s or .ll, which says what to build",
+                "'{}' must end in .so, .a, .o, .s, .ll or .ptx, which says what to build",
                 path.display()
             ),
         })
     }
 
     pub fn is_binary(self) -> bool {
-        !matches!(self, Format::Assembly | Format::Ir)
+        !matches!(self, Format::Assembly | Format::Ir | Format::Ptx)
     }
 
     /// Whether it can be made of several object files.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
@@ -12,7 +13,9 @@ use hopt_passes::product::{Extent, Factor, Product};
 use super::input::{Input, ScheduleFlags};
 use super::{FloatFlags, output};
 use crate::build::{self, Code, Format, Linker, interface};
-use crate::{hop, onnx, pipeline, target};
+use crate::gpu::function::Function;
+use crate::gpu::library::Export;
+use crate::{gpu, hop, onnx, pipeline, target};
 
 /// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
 #[derive(clap::Args)]
@@ -21,11 +24,12 @@ use crate::{hop, onnx, pipeline, target};
   hopt build kernel.mlir -o libkernel.so
   hopt build --matmul 128x768x3072 --type f32 -o libmatmul.a
   hopt build model.onnx --shape x=1x3x224x224 -o libmodel.so
+  hopt build examples/dense.te --gpu sm_90 -o libdense.so
   hopt build --blas --cpu x86-64,haswell,x86-64-v4 -o libhoptblas.so")]
 pub struct Flags {
     /// The file to compile: MLIR, a tensor expression (.te) or an ONNX model
     file: Option<PathBuf>,
-    /// The file to write: a .so, .a, .o, .s or .ll
+    /// The file to write: a .so, .a, .o, .s or .ll, or with --gpu a .ptx
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// The C header to write [default: the output's name with .h, beside a library or object]
@@ -43,6 +47,10 @@ pub struct Flags {
     /// The system to compile for: x86_64-linux-gnu or aarch64-linux-gnu
     #[arg(long, value_name = "TRIPLE", value_parser = target::of_triple)]
     target: Option<Machine>,
+    /// The NVIDIA GPU to compile for, such as sm_90. The output is a .ptx, .so or .a
+    #[arg(long, value_name = "NAME", value_parser = gpu::named)]
+    #[arg(conflicts_with_all = ["blas", "cpu", "target", "threads", "flush_subnormals"])]
+    gpu: Option<Gpu>,
     /// The threads to share large products among, through OpenMP
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
     threads: i64,
@@ -118,6 +126,12 @@ impl Flags {
         Ok(machines)
     }
 
+    fn name(&self) -> String {
+        let stem = self.file.as_ref().and_then(|input| input.file_stem());
+        let stem = stem.map(|stem| stem.to_string_lossy().into_owned());
+        self.name.clone().or(stem).unwrap_or("matmul".into())
+    }
+
     fn header(&self, format: Format) -> Option<PathBuf> {
         let mut path = self.output.clone();
         while format == Format::Shared && path.extension().is_some_and(|last| last != "so") {
@@ -141,6 +155,14 @@ fn check_replaceable(header: &Path) -> Result<()> {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let format = Format::of(&flags.output)?;
+    match flags.gpu {
+        Some(_) => ensure!(
+            format == Format::Ptx || format.is_library(),
+            "with --gpu, the output must end in .ptx, .so or .a"
+        ),
+        None => ensure!(format != Format::Ptx, "a .ptx is for a GPU; name one, as in --gpu sm_90"),
+    }
+    ensure!(format != Format::Ptx || flags.header.is_none(), "a .ptx has no header");
     let header = flags.header(format);
     output::check_writable(&flags.output)?;
     let written = Vec::from_iter(header.iter().chain([&flags.output]));
@@ -150,7 +172,10 @@ pub fn run(flags: &Flags) -> Result<()> {
     header.iter().try_for_each(|header| check_replaceable(header))?;
     let input =
         flags.file.as_ref().map(|path| Input::read(path, &flags.model, &written)).transpose()?;
-    let outcome = compile(flags, input.as_ref(), format);
+    let outcome = match &flags.gpu {
+        Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format),
+        None => compile(flags, input.as_ref(), format),
+    };
     input.iter().for_each(|input| input.report(()));
     let artifact = outcome?;
     if !artifact.foreign_symbols.is_empty() {
@@ -171,9 +196,7 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
         machines.extend(target::recorded(&source.parse()?)?);
     }
     machines.extend(machines.is_empty().then(target::host));
-    let stem =
-        flags.file.as_ref().and_then(|input| input.file_stem()).map(|stem| stem.to_string_lossy());
-    let name = flags.name.as_deref().or(stem.as_deref()).unwrap_or("matmul");
+    let name = &flags.name();
     let mut compile = |machine| {
         let options = pipeline::Options {
             is_explaining: flags.explain,
@@ -195,5 +218,44 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
         &mut compile,
         format,
         &Linker::new(flags.linker.clone(), machines[0].isa, &flags.output),
+    )
+}
+
+fn gpu_exports(flags: &Flags, gpu: &Gpu, input: Option<&Input>) -> Result<Vec<Export>> {
+    let options =
+        pipeline::Options { gpu: Some(*gpu), is_explaining: flags.explain, ..Default::default() };
+    let options = flags.schedules.apply_to(options)?;
+    let plan = match input {
+        Some(Input::Module(source)) => return gpu::function::exports(source, gpu, &options),
+        Some(Input::Model(model)) => (**model).clone().plan(gpu, &options)?,
+        Some(Input::Expression(dag)) => {
+            gpu::Plan::of_expression(dag, gpu::compile(dag, gpu, &options)?)
+        }
+        None => {
+            let product = flags.product.product().expect("--blas is not for a GPU");
+            Function::of_product(&product)?.plan(gpu, &options)?
+        }
+    };
+    Ok(vec![(interface::symbol(&flags.name()), plan)])
+}
+
+fn compile_for_gpu(
+    flags: &Flags,
+    gpu: &Gpu,
+    input: Option<&Input>,
+    format: Format,
+) -> Result<build::Artifact> {
+    let exports = gpu_exports(flags, gpu, input)?;
+    if format == Format::Ptx {
+        let bytes = gpu::library::ptx(&exports)?.into();
+        return Ok(build::Artifact { bytes, header: String::new(), foreign_symbols: Vec::new() });
+    }
+    let machine = target::baseline(target::host().isa);
+    let linker = Linker::new(flags.linker.clone(), machine.isa, &flags.output);
+    build::run(
+        &[machine],
+        &mut |machine| gpu::library::compile(&exports, gpu, machine),
+        format,
+        &linker,
     )
 }

@@ -5,8 +5,11 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
+use super::device::DeviceFlags;
 use super::input::{self, Input, ScheduleFlags};
 use super::{FloatFlags, TargetFlags, output};
+use crate::gpu::Queue;
+use crate::pipeline::Options;
 use crate::run::callable::{Arrays, Callable, Expression, Function};
 use crate::{npy, onnx, run, target};
 
@@ -15,7 +18,9 @@ use crate::{npy, onnx, run, target};
 #[command(after_help = "Examples:
   hopt run model.onnx --input x=x.npy -o out.npz
   hopt run examples/conv2d.te --verify --reps 20
+  hopt run examples/dense.te --device cuda --verify --reps 20
   hopt run examples/softmax.te --input X=x.npy -o out.npz")]
+#[command(mut_arg("flush_subnormals", |flag| flag.conflicts_with("device")))]
 pub struct Flags {
     file: PathBuf,
     /// Where to write the outputs, each under its name
@@ -42,6 +47,8 @@ pub struct Flags {
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
+    device: DeviceFlags,
+    #[command(flatten)]
     floats: FloatFlags,
     #[command(flatten)]
     schedules: ScheduleFlags,
@@ -63,21 +70,12 @@ pub fn run(flags: &Flags) -> Result<()> {
     for path in flags.schedules.log.iter().chain(&flags.schedules.schedule) {
         output::check_distinct(flags.output.iter().chain([path]))?;
     }
-    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options()))?;
+    let queue = flags.device.open()?;
+    let options = Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..flags.target.options() };
+    let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
-    let (started, given) = (Instant::now(), || input::read_arrays(&flags.model.inputs));
-    let mut callable: Box<dyn Callable> =
-        match Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output))? {
-            Input::Model(model) => Box::new(onnx::Session::new(*model, flags.seed, &options)?),
-            Input::Expression(dag) => {
-                Box::new(Expression::new(&dag, given()?, flags.seed, &options)?)
-            }
-            Input::Module(source) => {
-                let function =
-                    Function::new(&source, flags.entry.as_deref(), given()?, flags.seed, &options);
-                Box::new(input::quoting(&source, function)?)
-            }
-        };
+    let started = Instant::now();
+    let mut callable = compile(flags, queue.as_ref(), &options)?;
     let compile_ms = 1e3 * started.elapsed().as_secs_f64();
     crate::jit::process::report_crashes();
     let first = timed(callable.as_mut())?;
@@ -128,10 +126,33 @@ pub fn run(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
+fn compile(flags: &Flags, queue: Option<&Queue>, options: &Options) -> Result<Box<dyn Callable>> {
+    let input = Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output))?;
+    let (seed, entry) = (flags.seed, flags.entry.as_deref());
+    let given = || input::read_arrays(&flags.model.inputs);
+    Ok(match (input, queue) {
+        (Input::Model(model), None) => Box::new(onnx::Session::new(*model, seed, options)?),
+        (Input::Model(model), Some(queue)) => Box::new(model.on_gpu(queue, seed, options)?),
+        (Input::Expression(dag), None) => Box::new(Expression::new(&dag, given()?, seed, options)?),
+        (Input::Expression(dag), Some(queue)) => {
+            Box::new(Expression::on_gpu(queue, dag, given()?, seed, options)?)
+        }
+        (Input::Module(source), None) => {
+            let function = Function::new(&source, entry, given()?, seed, options);
+            Box::new(input::quoting(&source, function)?)
+        }
+        (Input::Module(source), Some(queue)) => {
+            let function = Function::on_gpu(queue, &source, entry, given()?, seed, options);
+            Box::new(input::quoting(&source, function)?)
+        }
+    })
+}
+
 /// In milliseconds.
 fn timed(callable: &mut dyn Callable) -> Result<f64> {
     let started = Instant::now();
-    callable.call().map(|()| 1e3 * started.elapsed().as_secs_f64().max(1e-9))
+    callable.call()?;
+    Ok(1e3 * callable.device_seconds().unwrap_or(started.elapsed().as_secs_f64()).max(1e-9))
 }
 
 fn verify(outputs: &Arrays, callable: &mut dyn Callable) -> Result<()> {

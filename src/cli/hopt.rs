@@ -11,10 +11,10 @@ use super::{bench, build, execute, info, output, tune};
 #[command(name = "hopt", version)]
 #[command(after_help = "Example:\n  hopt build --matmul 128x768x3072 --type f32 -o libmatmul.so")]
 enum Command {
-    Build(build::Flags),
-    Run(execute::Flags),
-    Tune(tune::Flags),
-    Bench(bench::Flags),
+    Build(Box<build::Flags>),
+    Run(Box<execute::Flags>),
+    Tune(Box<tune::Flags>),
+    Bench(Box<bench::Flags>),
     Info(info::Flags),
     /// Measures the candidates of a tuner, which it reads from standard input
     #[command(hide = true)]

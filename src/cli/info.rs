@@ -7,9 +7,10 @@ use hopt_passes::ir::Scalar;
 
 use super::output;
 use crate::bench::peers::{self, Peers};
+use crate::gpu::{Device, Queue};
 use crate::{jit, target};
 
-/// Prints the versions, the CPU as the machine model sees it, and the libraries that `hopt bench` finds
+/// Prints the versions, the CPU as the machine model sees it, the GPUs, and the libraries that `hopt bench` finds
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hopt info")]
 pub struct Flags {
@@ -51,6 +52,12 @@ pub fn run(flags: &Flags) -> Result<()> {
         ("L2", cache(1)),
         ("L3", cache(2)),
     ];
+    for kind in [Device::Cuda, Device::OpenCl] {
+        let opened = (0..).map(kind).map_while(|device| Some((device, Queue::open(device).ok()?)));
+        rows.extend(opened.map(|(device, Queue { name, gpu, .. })| {
+            ("device", format!("{device}: {}, as {}", output::one_line(&name), gpu.name()))
+        }));
+    }
     let found =
         Peers::find(flags.peers.clone().or_else(peers::default_directory).as_deref(), &host, 1);
     let present =

@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod device;
 mod execute;
 mod hopt;
 mod info;

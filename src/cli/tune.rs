@@ -5,18 +5,21 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use hopt_passes::space::{self, Template};
+use hopt_passes::space::Template;
 
 use super::TargetFlags;
+use super::device::DeviceFlags;
 use super::input::{self, Input};
 use super::output::{self, StatusLine};
+use crate::build::exports::Public;
 use crate::hop::{self, Matmul};
+use crate::pipeline::Options;
 use crate::source::Source;
 use crate::tune::{
-    self, Budget, LogFile, Progress, Request, Settings, Status, Strategy, Summary, WorkerProcess,
-    Workload,
+    self, Budget, LogFile, Processor, Progress, Request, Settings, Status, Strategy, Summary,
+    WorkerProcess, Workload,
 };
-use crate::{onnx, operator, pipeline, target};
+use crate::{gpu, onnx, operator, pipeline, target};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
@@ -25,6 +28,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(60);
 #[command(after_help = "Examples:
   hopt tune model.onnx --shape x=1x3x224x224 --time 10m --log model.jsonl
   hopt tune examples/conv2d.te --time 60s --log conv.jsonl --plot conv.svg
+  hopt tune examples/conv2d.te --device cuda --time 60s --log conv.jsonl
   hopt build examples/conv2d.te --log conv.jsonl -o libconv.so")]
 pub struct Flags {
     /// ONNX models, tensor expressions (.te) or MLIR files, whose workloads share the budget
@@ -59,6 +63,8 @@ pub struct Flags {
     print_sketches: bool,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    device: DeviceFlags,
     #[command(flatten)]
     model: onnx::Flags,
 }
@@ -96,7 +102,17 @@ fn module_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
     Ok(found)
 }
 
-fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
+/// On a GPU, each public function is one expression.
+fn function_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
+    let (module, public) = gpu::function::prepare(source)?;
+    let workload = |each: &Public| {
+        let function = gpu::function::Function::lift(&module, each)?;
+        Ok((each.name.clone(), Workload::Expression(function.dag().clone())))
+    };
+    public.iter().map(workload).collect()
+}
+
+fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Vec<Request>> {
     let read = |source: Source| {
         input::quoting(
             &source,
@@ -113,14 +129,16 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
             &flags.model,
             &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
         )? {
-            Input::Model(model) => model.workloads(&settings.machine)?,
+            Input::Model(model) => model.workloads(options)?,
             Input::Expression(dag) => vec![(
                 file.file_stem().unwrap_or_default().to_string_lossy().into(),
                 Workload::Expression(dag),
                 1.0,
             )],
             Input::Module(source) => {
-                input::quoting(&source, module_workloads(&source))?.into_iter().map(once).collect()
+                let find =
+                    if options.gpu.is_some() { function_workloads } else { module_workloads };
+                input::quoting(&source, find(&source))?.into_iter().map(once).collect()
             }
         };
         ensure!(
@@ -133,10 +151,10 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
                 same.weight += weight;
                 continue;
             }
-            let derived = || workload.templates(&settings.machine, settings.threads, &space::RULES);
+            let derived = || processor.templates(&workload);
             requests.push(Request {
                 name,
-                templates: template.clone().map_or_else(derived, |given| vec![given]),
+                templates: template.clone().map_or_else(derived, |given| Ok(vec![given]))?,
                 workload,
                 weight,
             });
@@ -151,7 +169,8 @@ fn requests(flags: &Flags, settings: &Settings) -> Result<Vec<Request>> {
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
-    let (options, started) = (flags.target.options(), Instant::now());
+    let (started, gpu) = (Instant::now(), flags.device.open()?.map(|queue| queue.gpu));
+    let options = Options { gpu, ..flags.target.options() };
     let (machine, time) =
         (options.cpu_or_host(), flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)));
     let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
@@ -162,7 +181,11 @@ pub fn run(flags: &Flags) -> Result<()> {
         strategy: flags.search,
         seed: flags.seed,
     };
-    let requests = requests(flags, &settings)?;
+    let processor = match gpu.zip(flags.device.device) {
+        Some((gpu, device)) => Processor::Gpu(gpu, device),
+        None => Processor::Cpu(machine, options.threads),
+    };
+    let requests = requests(flags, processor, &options)?;
     let Some(path) = flags.log.as_ref().filter(|_| !flags.print_sketches) else {
         let each = |request: &Request| {
             let template = |template: &Template| {
@@ -191,17 +214,15 @@ pub fn run(flags: &Flags) -> Result<()> {
     );
     settings.budget.time = time.map(|time| time.saturating_sub(started.elapsed()));
     let mut runner = WorkerProcess::new(command, flags.timeout);
-    let summary = tune::tune(requests, &settings, &mut runner, &mut log, &mut |progress| {
-        show(&mut status, progress)
-    });
+    let summary =
+        tune::tune_on(processor, requests, &settings, &mut runner, &mut log, &mut |progress| {
+            show(&mut status, progress)
+        });
     drop(status);
     let summary = summary?;
     if let Some(plot) = &flags.plot {
-        let own = log
-            .log
-            .of(&keys[0], &machine, settings.threads)
-            .into_iter()
-            .filter(|_| keys.len() == 1);
+        let (name, threads) = processor.in_logs();
+        let own = log.log.on(&name, threads).of(&keys[0]).into_iter().filter(|_| keys.len() == 1);
         let points: Vec<Option<f64>> = own.map(|record| record.speedup).collect();
         output::write(
             plot,

@@ -6,9 +6,9 @@ use hopt_passes::ir::{MatrixUnit, Scalar};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{self, Failed};
-use crate::jit::{Backend, Output, Unit};
+use crate::jit::{Backend, Output, Unit, process};
 use crate::kernel::{self, GpuModule};
-use crate::mlir::{Builder, Module, Op, OpExt, attribute, ops, raw, types};
+use crate::mlir::{Builder, Module, Op, OpExt, ValueLike, attribute, ops, raw, types};
 use crate::operator;
 use crate::pipeline::{self, math, narrow_floats};
 
@@ -55,7 +55,22 @@ fn lower_loops(module: &mut Module) -> Result<(), Failed> {
     pipeline::upstream(module, "gpu.module(convert-scf-to-cf, convert-math-to-llvm)")
 }
 
+/// The lowering to NVVM refuses these ops, since it expects NVIDIA's library to stand in for them.
+/// Each is an instruction of the GPU's.
+fn call_intrinsics(module: &Module) {
+    for name in ["sqrt", "fabs", "floor", "ceil", "roundeven", "copysign"] {
+        for op in module.root().find_all(&format!("llvm.intr.{name}")) {
+            let (result, name) = (op.outputs()[0], format!("llvm.{name}"));
+            let called = Builder::before(op).intrinsic(&name, &op.inputs(), &[result.r#type()]);
+            raw::replace_uses(result, called[0]);
+            raw::erase(op);
+        }
+    }
+}
+
 fn lower_for_cuda(module: &mut Module, launches: &[Launch], index_bits: u32) -> Result<(), Failed> {
+    lower_loops(module)?;
+    call_intrinsics(module);
     let options = format!("index-bitwidth={index_bits} use-bare-ptr-memref-call-conv=1");
     let passes =
         format!("gpu.module(convert-gpu-to-nvvm{{{options}}}, reconcile-unrealized-casts)");
@@ -77,6 +92,8 @@ fn lower_for_cuda(module: &mut Module, launches: &[Launch], index_bits: u32) -> 
 }
 
 fn lower_for_opencl(module: &mut Module) -> Result<(), Failed> {
+    // SPIR-V's back end would take a maximum that drops NaN, unless that is expanded here.
+    pipeline::upstream(module, "gpu.module(arith-expand, lower-affine, convert-scf-to-cf)")?;
     let size = attribute::typed_integer(types::integer(32), WARP);
     for function in module.root().find_all("gpu.func") {
         if !function.find_all("gpu.shuffle").is_empty() {
@@ -89,18 +106,8 @@ fn lower_for_opencl(module: &mut Module) -> Result<(), Failed> {
     pipeline::upstream(module, passes)?;
     for function in kernels(module) {
         // Few devices have the extension for `half`, and none has one for `bf16`.
-        for narrow in [Scalar::F16, Scalar::BF16] {
-            let (ty, first) = (types::scalar(narrow), function.descendants()[1]);
-            let zero = Builder::before(first).op("llvm.mlir.constant", &[]);
-            zero.with("value", attribute::number(ty, 0.0)).value(ty);
-            narrow_floats::treat_as_integers(function, narrow);
-        }
-        for op in function.descendants() {
-            if let Some(ty) = op.get("elem_type").and_then(attribute::as_type) {
-                let text = raw::type_text(ty).replace("bf16", "i16").replace("f16", "i16");
-                raw::set(op, "elem_type", attribute::of_type(types::parse(&text)));
-            }
-        }
+        narrow_floats::remove_type(function, Scalar::F16);
+        narrow_floats::remove_type(function, Scalar::BF16);
     }
     Ok(())
 }
@@ -116,11 +123,6 @@ pub fn compile(program: &Program, gpu: &Gpu, name: &str) -> Result<Routine> {
         for function in module.root().find_all("gpu.func") {
             math::expand_without_libm(function, gpu.platform != Platform::OpenCl);
         }
-        if gpu.platform == Platform::OpenCl {
-            // SPIR-V's back end would take a maximum that drops NaN.
-            pipeline::upstream(&mut module, "gpu.module(arith-expand)")?;
-        }
-        lower_loops(&mut module)?;
         match gpu.platform {
             Platform::Cuda(_) => lower_for_cuda(&mut module, &program.launches, index_bits)?,
             Platform::OpenCl => lower_for_opencl(&mut module)?,
@@ -176,7 +178,9 @@ fn spirv(module: &Module) -> Result<Vec<u8>> {
         Backend { triple: "spirv64v1.3-unknown-unknown", cpu: "", features: "", level: 0 };
     let unit = Unit::translate_for(module, &backend)?;
     unit.run_passes("function(instsimplify,early-cse,scalarizer<load-store>,adce)")?;
-    unit.emit(Output::Object)
+    // LLVM 22's back end keeps the labels of one module's blocks in a global, and may give them to
+    // the next module's. So each starts from a process in which it has not run.
+    process::in_copy(|| unit.emit(Output::Object))
 }
 
 /// One module with the kernels of several routines, which are for one GPU.

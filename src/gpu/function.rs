@@ -5,8 +5,10 @@ use hopt_passes::gpu::Gpu;
 use hopt_passes::product::Product;
 use hopt_passes::te::{Dag, TensorId};
 
+use super::library::Export;
 use super::plan::{Place, Plan, Port, Step};
 use crate::build::exports::{self, Public};
+use crate::build::interface;
 use crate::diagnostic::error_at;
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Module, Op, OpExt, Value, arguments, definition, raw};
@@ -23,6 +25,15 @@ pub fn prepare(source: &Source) -> Result<(Module, Vec<Public>)> {
     pipeline::bufferize(&mut module)?;
     pipeline::prepare_linalg(&mut module)?;
     Ok((module, public))
+}
+
+/// A plan for each public function.
+pub fn exports(source: &Source, gpu: &Gpu, options: &Options) -> Result<Vec<Export>> {
+    let (module, public) = prepare(source)?;
+    let export = |each: &Public| {
+        Ok((interface::symbol(&each.name), Function::lift(&module, each)?.plan(gpu, options)?))
+    };
+    public.iter().map(export).collect()
 }
 
 fn ports(function: Op, public: &Public) -> Result<Vec<Port>> {

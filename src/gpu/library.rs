@@ -1,8 +1,9 @@
 //! Plans as a file: PTX, or a library whose functions take the device's pointers and a stream.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::machine::Machine;
 
@@ -113,7 +114,9 @@ impl Plan {
 
 pub fn ptx(exports: &[Export]) -> Result<String> {
     let head: String = exports.iter().map(|(symbol, plan)| plan.instructions(symbol)).collect();
+    let mut known = HashSet::new();
     let routines = exports.iter().flat_map(|(_, plan)| &plan.routines);
+    let routines = routines.filter(|routine| known.insert(&routine.code));
     Ok(head + &join_ptx(routines)?)
 }
 
@@ -208,6 +211,10 @@ pub fn compile(exports: &[Export], gpu: &Gpu, machine: Machine) -> Result<Code> 
             unit.define_data(&CString::new(format!("{name}.{table}"))?, data);
         }
         declare(&mut interface, &name, export, gpu);
+    }
+    let mut symbols = HashSet::new();
+    if let Some(twice) = interface.functions.iter().find(|each| !symbols.insert(&each.symbol)) {
+        bail!("two functions would be exported as '{}'; rename one", twice.symbol);
     }
     Ok(Code { unit, interface, objects: vec![RUNTIME.into()] })
 }

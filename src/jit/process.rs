@@ -1,6 +1,9 @@
 //! What running generated code means for this process: its signals, its clocks, and C's standard output.
 
 use std::ffi::c_int;
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result, bail};
 
 fn handle(signal: c_int, handler: extern "C" fn(c_int)) {
     // An all-zero `sigaction` is valid, and both handlers call only what is safe in one.
@@ -59,6 +62,36 @@ pub fn flush_c_streams() -> std::io::Result<()> {
     } else {
         Err(std::io::Error::last_os_error())
     }
+}
+
+/// Does `work` in a copy of this process that then ends, so that nothing of it stays behind.
+pub fn in_copy(work: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    /// The copy has only this thread, so it would wait for ever for a lock that another one holds.
+    const MAX_SECONDS: u32 = 120;
+    static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    // A second copy would inherit the first one's pipe, and keep it open.
+    let turn = ONE_AT_A_TIME.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let (mut reader, mut writer) = std::io::pipe()?;
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        unsafe { libc::alarm(MAX_SECONDS) };
+        let outcome = work();
+        let status = c_int::from(outcome.is_err());
+        let written = writer.write_all(&outcome.unwrap_or_else(|it| format!("{it:#}").into()));
+        unsafe { libc::_exit(if written.is_ok() { status } else { 1 }) }
+    } else if child < 0 {
+        return Err(std::io::Error::last_os_error()).context("cannot start a process");
+    }
+    drop((writer, turn));
+    let (mut bytes, mut status) = (Vec::new(), -1);
+    let read = reader.read_to_end(&mut bytes);
+    unsafe { libc::waitpid(child, &raw mut status, 0) };
+    if status != 0 {
+        let ended =
+            <std::process::ExitStatus as std::os::unix::process::ExitStatusExt>::from_raw(status);
+        bail!("the code generator ended with {ended}\n{}", String::from_utf8_lossy(&bytes));
+    }
+    Ok(read.map(|_| bytes)?)
 }
 
 /// The processor time of one thread, which another may read while that one lives.

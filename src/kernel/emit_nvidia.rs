@@ -26,14 +26,6 @@ fn fields(at: Builder, whole: Value, count: usize, field: Type) -> Vec<Value> {
     (0..count as i64).map(|position| extract(position).value(field)).collect()
 }
 
-fn call(at: Builder, name: &str, operands: &[Value], results: &[Type]) -> Vec<Value> {
-    (at.op("llvm.call_intrinsic", operands).segments(&[operands.len(), 0]))
-        .with("intrin", attribute::string(name))
-        .with("op_bundle_sizes", attribute::segments(&[]))
-        .build(results)
-        .outputs()
-}
-
 /// Runs `text`, which may change `sums` and reads `descriptors`. Returns the new sums.
 fn assembly(at: Builder, text: &str, sums: &[Value], descriptors: &[Value]) -> Vec<Value> {
     let written = sums.iter().map(|_| "=f".to_owned());
@@ -59,7 +51,7 @@ impl Emitter<'_> {
         let name = format!("llvm.nvvm.cp.async.{cache}.shared.global.{bytes}");
         let mut operands = vec![self.pointer(at, to), self.pointer(at, from)];
         if conditions.is_empty() {
-            call(at, &name, &operands, &[]);
+            at.intrinsic(&name, &operands, &[]);
             return;
         }
         // It reads as many bytes as it is told, and fills the rest with zeros.
@@ -72,7 +64,7 @@ impl Emitter<'_> {
                 at.op("arith.select", &[holds, read, none]).value(word)
             },
         ));
-        call(at, &(name + ".s"), &operands, &[]);
+        at.intrinsic(&(name + ".s"), &operands, &[]);
     }
 
     fn update_sums(&self, at: Builder, sums: &Access, change: impl FnOnce(&[Value]) -> Vec<Value>) {
@@ -100,7 +92,8 @@ impl Emitter<'_> {
         let [left, right] = tiles.each_ref().map(|tile| {
             let order = if tile.is_depth_contiguous { "" } else { ".trans" };
             let name = format!("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{order}.b16");
-            let quarters = call(at, &name, &[self.pointer(at, &tile.cell)], &[structure("i32", 4)]);
+            let quarters =
+                at.intrinsic(&name, &[self.pointer(at, &tile.cell)], &[structure("i32", 4)]);
             let pair = |word: Value| match element {
                 Scalar::F16 => {
                     at.op("llvm.bitcast", &[word]).value(types::vector(2, types::scalar(element)))
@@ -112,7 +105,7 @@ impl Emitter<'_> {
         let types = if element == Scalar::F16 { "f32.f32" } else { "bf16" };
         let name = format!("llvm.nvvm.mma.m16n8k16.row.col.{types}");
         let half = |(right, sums): (&[Value], &[Value])| {
-            let added = call(at, &name, &[&left, right, sums].concat(), &[structure("f32", 4)]);
+            let added = at.intrinsic(&name, &[&left, right, sums].concat(), &[structure("f32", 4)]);
             fields(at, added[0], 4, types::scalar(Scalar::F32))
         };
         right.chunks(2).zip(sums.chunks(4)).flat_map(half).collect()

@@ -71,6 +71,15 @@ impl Builder {
         self.op("func.call", operands).with("callee", attribute::symbol(callee)).build(&[])
     }
 
+    /// Calls one of LLVM's intrinsics, and returns its results.
+    pub fn intrinsic(self, name: &str, operands: &[Value], results: &[Type]) -> Vec<Value> {
+        (self.op("llvm.call_intrinsic", operands).segments(&[operands.len(), 0]))
+            .with("intrin", attribute::string(name))
+            .with("op_bundle_sizes", attribute::segments(&[]))
+            .build(results)
+            .outputs()
+    }
+
     /// The cell that an `!llvm.ptr` points at, as a memref of rank 0.
     pub fn pointee(self, pointer: Value, element: Type) -> Value {
         let ty = types::parse("!llvm.struct<(ptr, ptr, i64)>");

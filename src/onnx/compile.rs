@@ -110,7 +110,7 @@ impl Flags {
         Ok(())
     }
 
-    fn optimize(&self, mut graph: Graph, machine: &Machine) -> Result<Graph> {
+    fn optimize(&self, mut graph: Graph, options: &Options) -> Result<Graph> {
         for &pass in Pass::value_variants() {
             let is_left_out = pass
                 .to_possible_value()
@@ -119,10 +119,12 @@ impl Flags {
                 Pass::Memory => break,
                 Pass::Import => {}
                 _ if is_left_out => {}
+                // These serve a CPU's vectors and caches.
+                Pass::Layout | Pass::Winograd if options.gpu.is_some() => {}
                 Pass::Fold => passes::fold::run(&mut graph),
                 Pass::BatchNorm => passes::batch_norm::run(&mut graph),
                 Pass::Prune => passes::prune::run(&mut graph),
-                Pass::Layout => passes::layout::run(&mut graph, machine),
+                Pass::Layout => passes::layout::run(&mut graph, &options.cpu_or_host()),
                 Pass::Winograd => passes::winograd::run(&mut graph),
                 Pass::Fuse => passes::fuse::run(&mut graph),
                 Pass::Share => passes::share::run(&mut graph),
@@ -164,8 +166,8 @@ impl Model {
     }
 
     /// What there is to tune, each with its name and its weight.
-    pub fn workloads(self, machine: &Machine) -> Result<Vec<(String, Workload, f64)>> {
-        let graph = self.flags.optimize(self.graph, machine)?;
+    pub fn workloads(self, options: &Options) -> Result<Vec<(String, Workload, f64)>> {
+        let graph = self.flags.optimize(self.graph, options)?;
         Ok(distinct(&graph)
             .into_iter()
             .map(|(name, dag, count)| (name, Workload::Expression(dag.clone()), count as f64))
@@ -182,8 +184,8 @@ impl Model {
             options.schedule.is_none(),
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
-        let mut graph = self.flags.optimize(self.graph, &machine)?;
-        if !options.flushes_subnormals {
+        let mut graph = self.flags.optimize(self.graph, options)?;
+        if !options.flushes_subnormals && options.gpu.is_none() {
             subnormals::warn(&graph);
         }
         let cache = (!self.flags.no_cache && !options.printing.is_any() && !options.is_explaining)

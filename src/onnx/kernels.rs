@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use hopt_passes::analysis::{Digit, Facts, Layout, sites};
+use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::{BufferId, Param, Storage};
 use hopt_passes::machine::Machine;
 use hopt_passes::te::{Dag, TensorId};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use crate::cli::output::StatusLine;
+use crate::gpu::{self, Entry, Routine};
 use crate::jit::Output;
 use crate::pipeline::{Options, stack};
 use crate::tune::digest;
@@ -25,7 +27,9 @@ pub struct Kernel {
     pub packed: Vec<(usize, Vec<(usize, i64)>)>,
     /// The bytes of each scratch buffer.
     pub scratch: Vec<i64>,
-    /// An object file, or bitcode.
+    /// Its launches, if it is for a GPU.
+    pub entries: Vec<Entry>,
+    /// An object file, bitcode, or a GPU's code.
     #[serde(skip)]
     pub code: Vec<u8>,
 }
@@ -46,7 +50,23 @@ pub struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
+    fn compile_for_gpu(&self, dag: &Dag, target: &Gpu) -> Result<Kernel> {
+        let tuned = operator::tuned_for(dag, target, self.options).map(|record| &record.schedule);
+        let key = digest(format!("{target:?} {tuned:?} {dag}"));
+        if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
+            return Ok(kernel);
+        }
+        let Routine { code, entries, scratch } =
+            diagnostic::capture(|| Ok(gpu::compile(dag, target, self.options)))??;
+        let compiled = Kernel { symbol: String::new(), packed: Vec::new(), scratch, entries, code };
+        self.cache.inspect(|cache| cache.put(&key, &compiled));
+        Ok(compiled)
+    }
+
     fn compile(&self, dag: &Dag) -> Result<Kernel> {
+        if let Some(target) = &self.options.gpu {
+            return self.compile_for_gpu(dag, target);
+        }
         let (machine, threads) = (&self.machine, self.options.threads);
         let tuned = operator::tuned(dag, machine, self.options).map(|record| &record.schedule);
         let switches = [self.is_bitcode, self.options.flushes_subnormals];
@@ -85,6 +105,7 @@ impl Compiler<'_> {
             symbol,
             packed,
             scratch,
+            entries: Vec::new(),
             code: if self.is_bitcode { unit.bitcode() } else { unit.emit(Output::Object)? },
         };
         self.cache.inspect(|cache| cache.put(&key, &compiled));

@@ -161,10 +161,7 @@ pub fn compile(model: Model, name: &str, format: Format, options: &Options) -> R
     )?;
     unit.absorb(driver(&compiled).as_bytes())?;
     let Compiled { graph, kernels, plan } = compiled;
-    let mut weights = vec![0; plan.weight_bytes as usize];
-    plan.weights.into_iter().for_each(|(offset, data)| {
-        weights[offset as usize..][..data.bytes.len()].copy_from_slice(&data.bytes)
-    });
+    let weights = plan.joined_weights();
     unit.define_data(c"hopt.weights", &weights);
     let mut objects: Vec<Vec<u8>> = kernels.into_iter().map(|kernel| kernel.code).collect();
     if !format.is_library() {

@@ -10,6 +10,7 @@ mod graph;
 mod import;
 mod kernels;
 pub mod library;
+mod on_gpu;
 mod ops;
 mod order;
 mod passes;

@@ -33,7 +33,9 @@ fn plan_of(compiled: Compiled) -> (Plan, Graph) {
             operands: operands.iter().copied().map(place).collect(),
             label: format!("{} ({})", graph.nodes[node].operator, graph.nodes[node].name),
         },
-        Step::Copy { from, to, bytes } => gpu::Step::Copy { from: place(from), to: place(to), bytes },
+        Step::Copy { from, to, bytes } => {
+            gpu::Step::Copy { from: place(from), to: place(to), bytes }
+        }
         Step::Check { number, flag } => gpu::Step::Check { number, flag: place(flag) },
     };
     let routines = kernels.into_iter().map(|kernel| Routine {
@@ -69,8 +71,13 @@ impl Model {
         let reference = move |values: &[_], _: &[_]| {
             let (inputs, outputs) = ports.split_at(values.len());
             let named = inputs.iter().zip(values.to_vec());
-            let inputs = named.map(|(port, data)| (port.name.clone(), npy::Array { kind: port.kind, data }));
-            reference::run(&path, inputs.collect(), &Vec::from_iter(outputs.iter().map(|it| it.name.as_str())))
+            let inputs =
+                named.map(|(port, data)| (port.name.clone(), npy::Array { kind: port.kind, data }));
+            reference::run(
+                &path,
+                inputs.collect(),
+                &Vec::from_iter(outputs.iter().map(|it| it.name.as_str())),
+            )
         };
         OnGpu::new(queue, plan, values, Some(graph.operations()), Box::new(reference))
     }

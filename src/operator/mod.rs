@@ -9,7 +9,6 @@ mod linalg_body;
 
 use anyhow::Result;
 use hopt_passes::ir::{Kernel, Param};
-use hopt_passes::machine::Machine;
 use hopt_passes::te::{Dag, TextError};
 
 use crate::diagnostic::{self, Failed, Position};
@@ -20,7 +19,7 @@ use crate::mlir::{Builder, Module, Op, OpExt, Type, Value, arguments, attribute}
 use crate::pipeline::{self, Options, Own, Step};
 use crate::source::Source;
 
-pub use choose::{Given, Printing, by_default, choose, choose_for, lower, tuned};
+pub use choose::{Given, Printing, by_default, choose, choose_for, lower, tuned, tuned_for};
 pub use compiled::{Bound, Compiled, random_inputs};
 
 pub fn report(source: &Source, error: TextError) -> Failed {

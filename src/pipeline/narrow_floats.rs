@@ -26,6 +26,20 @@ const MOVES: [&str; 13] = [
 
 /// Does nothing to a function that computes on them in any other way than widening to f32.
 pub fn treat_as_integers(function: Op, narrow: Scalar) {
+    retype(function, narrow, false);
+}
+
+/// The same for a target that lacks the type, where not even a move or an address may name it.
+pub fn remove_type(function: Op, narrow: Scalar) {
+    retype(function, narrow, true);
+    for op in function.descendants() {
+        let Some(ty) = op.get("elem_type").and_then(attribute::as_type) else { continue };
+        let text = format!(" {}", raw::type_text(ty)).replace(&format!(" {narrow}"), " i16");
+        raw::set(op, "elem_type", attribute::of_type(types::parse(text.trim_start())));
+    }
+}
+
+fn retype(function: Op, narrow: Scalar, even_if_only_moved: bool) {
     let has = |value: &Value, element| {
         value.r#type() == with_element(value.r#type(), types::scalar(element))
     };
@@ -38,7 +52,8 @@ pub fn treat_as_integers(function: Op, narrow: Scalar) {
     let is_zero = |op: &Op| {
         op.is("llvm.mlir.constant") && op.get("value").and_then(attribute::as_number) == Some(0.0)
     };
-    if others.is_empty() || !others.iter().all(|op| is_widening(op) || is_zero(op)) {
+    let is_idle = others.is_empty() && !even_if_only_moved;
+    if is_idle || !others.iter().all(|op| is_widening(op) || is_zero(op)) {
         return;
     }
 

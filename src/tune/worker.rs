@@ -30,7 +30,7 @@ const HOPELESS: f64 = 1.4;
 /// A workload, with what its candidates are checked against.
 enum Subject {
     Expression { dag: Dag, inputs: Vec<Data>, expected: Vec<Data>, target: Target<'static> },
-    Product(Product, Options),
+    Product(Box<(Product, Options)>),
     OnGpu(Bench),
 }
 
@@ -83,7 +83,7 @@ impl Subject {
                     .collect::<Vec<_>>())
             })?;
             let product = all.pop().ok_or(anyhow!("the workload has no product"))?;
-            return Ok(Subject::Product(product, Options::new(machine, job.threads)));
+            return Ok(Subject::Product(Box::new((product, Options::new(machine, job.threads)))));
         }
         let dag: Dag = job.workload.parse()?;
         let inputs = operator::random_inputs(&dag, 1);
@@ -104,7 +104,7 @@ impl Subject {
                 compare(&bound.outputs(), expected)?;
                 timed(move |calls| (0..calls).for_each(|_| code.run(&mut bound)))
             }
-            Subject::Product(product, options) => product_contender(product, candidate, options)?,
+            Subject::Product(subject) => product_contender(&subject.0, candidate, &subject.1)?,
             Subject::OnGpu(bench) => {
                 let session = bench.load(schedule()?).map_err(invalid)?;
                 compare(&bench.outputs(&session).map_err(crashed)?, &bench.expected)?;

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -93,6 +94,15 @@ struct OpenCl {
 }
 
 pub fn open(number: u32) -> Result<Queue> {
+    // PoCL lists no device for a second thread while the first is still starting them.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    // PoCL 7.1's default way to run a block's threads gets some loops with barriers wrong.
+    const POCL_METHOD: &str = "POCL_WORK_GROUP_METHOD";
+    if std::env::var_os(POCL_METHOD).is_none() {
+        // SAFETY: no driver has started a thread yet, and hopt's own read it through the same lock.
+        unsafe { std::env::set_var(POCL_METHOD, "cbs") };
+    }
     let api = Api::load("libOpenCL.so.1").context("OpenCL 2.1 or later is not installed")?;
     let platforms = list(|room, into, count| call!(api, clGetPlatformIDs(room, into, count)));
     let devices = Vec::from_iter(platforms.into_iter().flat_map(|platform| {

@@ -33,10 +33,10 @@ fn busiest(cycles: &[f64]) -> f64 {
 }
 
 /// Addresses and counters, a thread's own cells, and the operands in flight for those.
-fn registers(launch: &Launch) -> f64 {
+fn registers(launch: &Launch, work: &Work) -> f64 {
     let own = launch.private_bytes() as f64 / 4.0;
     let operands = if launch.uses(MatrixUnit::WarpGroup) { 12.0 } else { 4.0 * own.sqrt() };
-    28.0 + own + operands
+    28.0 + own + operands + work.early_terms
 }
 
 /// Its cycles, and the terms that they are made of.
@@ -44,7 +44,7 @@ fn price(launch: &Launch, gpu: &Gpu, hasher: &mut DefaultHasher) -> (f64, Vec<f6
     let (work, warps) = (Work::of(launch, gpu, hasher), ceil_div(launch.threads, WARP));
     let threads = warps * WARP;
     let most = MAX_THREAD_REGISTERS.min(REGISTERS / threads / launch.resident_blocks.unwrap_or(1));
-    let registers = registers(launch);
+    let registers = registers(launch, &work);
     let spilled = (registers - most as f64).max(0.0);
     let by_shared_memory = (gpu.limits.shared_bytes + RESERVED_SHARED_BYTES)
         / (launch.shared_bytes() + RESERVED_SHARED_BYTES);

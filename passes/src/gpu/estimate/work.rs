@@ -30,6 +30,8 @@ pub struct Work {
     pub distant_bytes: f64,
     /// Cycles in which the warp can only wait.
     pub waits: f64,
+    /// The registers that hold terms which a vector has brought ahead of their turn.
+    pub early_terms: f64,
 }
 
 impl Work {
@@ -218,17 +220,17 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// The cells that one instruction moves: neighbours that an unrolled loop steps through.
-    fn width(&self, access: &Access, offset: &Affine, bytes: i64) -> i64 {
+    /// The cells that one instruction moves: neighbours that an unrolled loop steps through, and that loop.
+    fn width(&self, access: &Access, offset: &Affine, bytes: i64) -> (i64, Option<Var>) {
         let merged = self.loops.iter().rev().take_while(|each| is_unrolled(each)).find(|each| {
             offset.coefficient(each.var) == Some(1)
                 && !self.tested.contains(&each.var)
                 && (each.marks.vectorize || self.storage(access) == Storage::Shared)
         });
-        merged.map_or(1, |each| {
+        merged.map_or((1, None), |each| {
             let rest = offset.with(each.var, 0);
             let steps = rest.terms().map(|(_, step)| step).chain([rest.constant_term()]);
-            steps.chain([trips(each)]).fold(VECTOR_BYTES / bytes, crate::ir::gcd)
+            (steps.chain([trips(each)]).fold(VECTOR_BYTES / bytes, crate::ir::gcd), Some(each.var))
         })
     }
 
@@ -272,10 +274,15 @@ impl<'a> Counter<'a> {
             return;
         }
         self.divide(&offset);
-        let merged = self.width(access, &offset, bytes);
+        let (merged, along) = self.width(access, &offset, bytes);
         let (count, span) = (count / merged as f64, bytes * merged * access.width());
         self.work.instructions += count;
         if self.storage(access) == Storage::Shared {
+            let inner = self.loops.iter().rev().take_while(|each| Some(each.var) != along);
+            let rows: i64 = inner.filter(|it| used.contains(&it.var)).map(|it| trips(it)).product();
+            if along.is_some() && !is_each_time && rows > 1 {
+                self.work.early_terms += (rows * (merged - 1)) as f64;
+            }
             self.work.wavefronts += count * self.bank_cycles(access, bytes, span);
             return;
         }

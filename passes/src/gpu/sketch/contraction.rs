@@ -174,21 +174,18 @@ impl Draft<'_> {
     fn tile_for_tensor_cores(&mut self, id: TensorId, loops: &Loops, instruction: &Instruction) {
         let Loops { stage, i, j, k, .. } = loops;
         self.arrange(id, &format!("tiles of {}, through shared memory", instruction.name));
-        let (teams, tiles): ([&[[i64; 2]]; 2], [&[[i64; 2]]; 2]) = match instruction.unit {
+        const WARP_SIDES: &[[i64; 2]] = &[[1, 1], [2, 1], [1, 2], [2, 2], [4, 2], [2, 4], [4, 4]];
+        const GROUP_SIDES: &[[i64; 2]] = &[[1, 1], [1, 2], [2, 1], [2, 2], [4, 1]];
+        let ([i1, j1], [i2, j2]) = match instruction.unit {
             MatrixUnit::Warp => (
-                [&[[1, 1], [2, 1], [1, 2], [2, 2], [4, 2], [2, 4], [4, 4]], &[[2, 4], [2, 2]]],
-                [
-                    &[[1, 1], [2, 1], [1, 2], [2, 2], [4, 2], [2, 4], [4, 4]],
-                    &[[4, 4], [2, 2], [1, 1]],
-                ],
+                self.knob(id, ["i1", "j1"], WARP_SIDES, &[[2, 4], [2, 2]]),
+                self.knob(id, ["i2", "j2"], WARP_SIDES, &[[4, 4], [2, 2], [1, 1]]),
             ),
             MatrixUnit::WarpGroup => (
-                [&[[1, 1], [1, 2], [2, 1], [2, 2], [4, 1]], &[[2, 1], [2, 1], [1, 1]]],
-                [&[[1, 1], [2, 1]], &[[1, 1]]],
+                self.knob(id, ["i1", "j1"], GROUP_SIDES, &[[2, 1], [2, 1], [1, 1]]),
+                self.knob(id, ["i2", "j2"], &[[1, 1], [2, 1]], &[[1, 1]]),
             ),
         };
-        let [i1, j1] = self.knob(id, ["i1", "j1"], teams[0], teams[1]);
-        let [i2, j2] = self.knob(id, ["i2", "j2"], tiles[0], tiles[1]);
         let widths = Vec::from_iter(instruction.columns.iter().map(|width| [*width]));
         let [width] = self.knob(id, ["width"], &widths, &[[256], [128], [64]]);
         let [k1] = self.knob(id, ["k1"], &[[1], [2], [4], [8]], &[[4]]);
