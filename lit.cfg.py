@@ -23,6 +23,9 @@ config.environment["PATH"] = os.pathsep.join(
     [str(target / "release"), str(llvm / "bin"), os.environ["PATH"]]
 )
 config.environment["XDG_CACHE_HOME"] = str(target / "lit" / "cache")
+for name in ["OCL_ICD_VENDORS", "POCL_CACHE_DIR"]:
+    if name in os.environ:
+        config.environment[name] = os.environ[name]
 config.substitutions += [
     ("%root", str(root)),
     ("%release", str(target / "release")),

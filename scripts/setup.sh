@@ -10,6 +10,7 @@ packages=(
 )
 if [[ ${1-} == --tests ]]; then
   packages+=(llvm-22-tools python3 python3-venv python3-numpy shellcheck libblas3 libblas-test libonnx-testdata qemu-user)
+  packages+=(ocl-icd-libopencl1 bzip2)
   [[ $(uname -m) == aarch64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 fi
 rust_version=1.88

@@ -14,6 +14,7 @@ if [[ ! $cases =~ ^[1-9][0-9]{0,8}$ || ! $first =~ ^(0|[1-9][0-9]{0,8})$ ]]; the
   exit 1
 fi
 PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+source scripts/gpu-tools.sh
 
 # Each batch has a process of its own, so that a crash costs only the rest of that batch.
 batch() {

@@ -12,10 +12,11 @@ done
 [[ -x $target/python/bin/pip ]] || python3 -m venv "$target/python"
 "$target/python/bin/pip" install --quiet --disable-pip-version-check \
   'lit==18.*' 'ruff==0.14.*' 'mypy==1.18.*' 'onnx>=1.17,<1.25' 'onnxruntime>=1.20,<1.33'
+source scripts/gpu-tools.sh
 
 set -x
 cargo fmt --all --check
-shellcheck scripts/*.sh .ci/run .cargo/toolchain
+shellcheck --external-sources scripts/*.sh .ci/run .cargo/toolchain
 "$target/python/bin/ruff" check --no-cache .
 "$target/python/bin/ruff" format --no-cache --check .
 "$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py scripts/*.py

@@ -5,6 +5,7 @@ mod case;
 mod expressions;
 mod extremes;
 mod formulas;
+mod gpu;
 mod known_faults;
 mod math;
 mod random_products;
