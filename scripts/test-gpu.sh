@@ -36,10 +36,10 @@ in_parallel() {
 
 # shellcheck disable=SC2016
 {
-  echo '$HOPT_TESTS gpu::functions'
+  echo '$HOPT_TESTS gpu::functions gpu::tensor_cores'
   for tool in memcheck racecheck synccheck initcheck; do
     sanitizer="compute-sanitizer --error-exitcode 1 --tool $tool"
-    echo "HOPT_SEEDS=0..$((seeds / 10 + 1)) $sanitizer \$HOPT_TESTS random_gpu --nocapture"
+    echo "HOPT_SEEDS=0..$((seeds / 10 + 1)) $sanitizer \$HOPT_TESTS random_gpu gpu::tensor_cores --nocapture"
     for example in dense conv2d softmax; do
       echo "$sanitizer \$HOPT run examples/$example.te --device cuda --verify"
     done

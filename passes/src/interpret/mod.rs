@@ -5,6 +5,7 @@
 //! its iterations one after another, and a [`shadow`] of memory finds those that would race.
 
 pub mod shadow;
+mod tensor_cores;
 mod threads;
 
 use std::collections::HashMap;
@@ -45,6 +46,8 @@ pub enum Fault {
     Race { buffer: String, index: Vec<i64>, race: Race },
     #[error("only some of the threads reach {0}")]
     Divergent(&'static str),
+    #[error("a tile of {0} does not start where the tensor cores can take it")]
+    Misplaced(String),
 }
 
 /// Runs `kernel`, and leaves its results in `arguments`.

@@ -1,14 +1,17 @@
 //! Runs a GPU's launch: the blocks one after another, and the threads of each side by side.
 //!
-//! The threads go in step through whatever holds a barrier or an exchange, and take turns through
+//! The threads go in step through whatever holds a barrier, an exchange or a matrix instruction, and take turns through
 //! all else. A fetch lands as late as it may, and until then its cells are NaN.
 
 use std::collections::{HashMap, VecDeque};
 
 use super::shadow::{Thread, Touch};
-use super::{Argument, Array, Fault, State, run_with};
+use super::{Argument, Array, Fault, State, run_with, tensor_cores};
 use crate::gpu::{Launch, WARP};
-use crate::ir::{Access, Affine, Intrinsic, IntrinsicKind, Op, Stmt, Storage, Value, Var, count};
+use crate::ir::{
+    Access, Affine, Intrinsic, IntrinsicKind, MatrixUnit, Multiply, Op, Stmt, Storage, Value, Var,
+    count,
+};
 
 /// Copies that have started: where each goes, and its cells.
 type Group = Vec<(Access, Vec<f64>)>;
@@ -63,7 +66,7 @@ struct Team<'s, 'k> {
 
 fn needs_others(stmt: &Stmt) -> bool {
     matches!(stmt, Stmt::Let(_, Op::Exchange(..)))
-        || stmt.as_intrinsic() == Some(&IntrinsicKind::Barrier)
+        || matches!(stmt.as_intrinsic(), Some(IntrinsicKind::Barrier | IntrinsicKind::Multiply(_)))
 }
 
 impl<'k> Team<'_, 'k> {
@@ -115,11 +118,44 @@ impl<'k> Team<'_, 'k> {
                 Stmt::Let(result, Op::Exchange(value, mask)) => {
                     self.exchange(*result, *value, *mask as usize, active)?
                 }
-                _ if !needs_others(stmt) => self.block(stmt.blocks()[0], active)?,
-                _ if active.len() < self.threads.len() => {
-                    return Err(Fault::Divergent("a barrier"));
+                Stmt::Intrinsic(intrinsic) => match &intrinsic.kind {
+                    IntrinsicKind::Barrier => self.barrier(active)?,
+                    IntrinsicKind::Multiply(multiply) => self.multiply(multiply, active)?,
+                    _ => self.block(&intrinsic.meaning, active)?,
+                },
+                _ => unreachable!("nothing else needs other threads"),
+            }
+        }
+        Ok(())
+    }
+
+    fn barrier(&mut self, active: &[usize]) -> Result<(), Fault> {
+        if active.len() < self.threads.len() {
+            return Err(Fault::Divergent("a barrier"));
+        }
+        self.threads.iter_mut().for_each(|each| each.thread = each.thread.past_barrier());
+        Ok(())
+    }
+
+    fn multiply(&mut self, multiply: &Multiply, active: &[usize]) -> Result<(), Fault> {
+        let size = if multiply.unit == MatrixUnit::Warp { WARP } else { 4 * WARP } as usize;
+        for group in active.chunk_by(|a, b| a / size == b / size) {
+            if group.len() < size {
+                return Err(Fault::Divergent("a matrix instruction"));
+            }
+            let named = multiply.tiles.each_ref().map(|tile| {
+                let cell = |it: &usize| self.on(*it, |state| state.least(&tile.cell.index));
+                Vec::from_iter(group.iter().map(cell))
+            });
+            for (tile, named) in multiply.tiles.iter().zip(&named) {
+                if !tensor_cores::can_be_named(multiply.unit, tile, named) {
+                    return Err(Fault::Misplaced(
+                        self.state.kernel.buffer(tile.cell.buffer).name.clone(),
+                    ));
                 }
-                _ => self.threads.iter_mut().for_each(|it| it.thread = it.thread.past_barrier()),
+            }
+            for (member, number) in (0..).zip(group) {
+                self.on(*number, |state| state.multiply(multiply, &named, member))?;
             }
         }
         Ok(())
@@ -169,9 +205,8 @@ impl State<'_> {
                     self.each_lane(&to, Touch::Write, |lane, cell| *cell = cells[lane])?;
                 }
             }
-            IntrinsicKind::Multiply(_) | IntrinsicKind::Overlap { .. } => {
-                self.block(&intrinsic.meaning, &[])?;
-            }
+            IntrinsicKind::Multiply(_) => return Err(Fault::Divergent("a matrix instruction")),
+            IntrinsicKind::Overlap { .. } => _ = self.block(&intrinsic.meaning, &[])?,
         }
         Ok(())
     }

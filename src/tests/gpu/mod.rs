@@ -5,6 +5,7 @@ mod cases;
 mod functions;
 mod hazards;
 mod random;
+mod tensor_cores;
 
 use std::process::Command;
 use std::rc::Rc;

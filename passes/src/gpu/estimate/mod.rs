@@ -22,7 +22,7 @@ const SCHEDULERS: f64 = 4.0;
 /// The cycles between two instructions of a warp that has its scheduler to itself.
 const LONE_WARP: f64 = 1.7;
 /// The bytes that L2 gives one multiprocessor in a cycle.
-const L2_BYTES: f64 = 32.0;
+const L2_BYTES: f64 = 48.0;
 const MAX_RESIDENT_BLOCKS: i64 = 16;
 /// What the driver keeps of each block's shared memory.
 const RESERVED_SHARED_BYTES: i64 = 1024;

@@ -289,7 +289,8 @@ impl<'a> Counter<'a> {
         let [lines, sectors] = [LINE_BYTES, SECTOR_BYTES]
             .map(|unit| self.units(&offset, bytes, span, unit).len() as f64);
         self.work.instructions += count;
-        self.work.wavefronts += count * lines;
+        // An asynchronous copy passes through L1 once, which its store has counted.
+        self.work.wavefronts += if access.lanes.is_some() { 0.0 } else { count * lines };
         // L1 has a part of what a plain load asks for.
         let missed = if is_each_time { 1.0 } else { 0.6 };
         self.work.distant_bytes += missed * count * sectors * SECTOR_BYTES as f64;
