@@ -141,12 +141,28 @@ impl Data {
             first as i64 / self.shape[axis + 1..].iter().product::<i64>() % self.shape[axis]
         };
         let index: Vec<i64> = (0..self.shape.len()).map(position).collect();
+        let spell = |data: &Data| match data.cells() {
+            Cells::Floats(cells) => cells[first].to_string(),
+            Cells::Integers(cells) => cells[first].to_string(),
+        };
         Some(format!(
             "{} of {} cells differ from the reference; the first, at {index:?}, is {}, not {}",
             1 + wrong.count(),
             found.len(),
-            found[first],
-            wanted[first]
+            spell(self),
+            spell(expected)
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_of_integers_shows_every_digit() {
+        let data = |cell| Data::new(Scalar::I64, &[1], Cells::Integers(vec![cell]));
+        let message = data(1 << 60).difference(&data((1 << 60) + 1)).unwrap();
+        assert!(message.ends_with("is 1152921504606846976, not 1152921504606846977"), "{message}");
     }
 }
