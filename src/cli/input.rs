@@ -56,7 +56,7 @@ pub fn quoting<T>(source: &Source, outcome: T) -> T {
 }
 
 pub(crate) fn warn_of_damage(path: &Path, damage: &[Damage]) {
-    for Damage { line, column, reason } in damage.iter().take(8) {
+    for Damage { line, column, reason, .. } in damage.iter().take(8) {
         output::note(&format!(
             "{}:{line}:{column}: warning: {}; it is skipped\n",
             path.display(),

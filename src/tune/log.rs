@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hopt_passes::machine::Machine;
 use serde::{Deserialize, Serialize};
+use serde_path_to_error::Segment;
 
 pub const VERSION: u32 = 1;
 
@@ -77,7 +78,11 @@ pub(crate) struct Damage {
     pub line: usize,
     pub column: usize,
     pub reason: String,
+    is_in_field: bool,
 }
+
+/// How each record that hopt writes begins.
+const START: &[u8] = b"{\"version\":";
 
 /// Reads the line of this number, which is a JSON object.
 fn parse_record(text: &[u8], line: usize) -> Result<Record, Damage> {
@@ -89,7 +94,9 @@ fn parse_record(text: &[u8], line: usize) -> Result<Record, Damage> {
             Some(_) => format!("the record has a bad field `{}`: {fault:.200}", error.path()),
             None => format!("the record has a {fault:.200}"),
         };
-        Damage { line, column: error.inner().column().max(1), reason }
+        let is_in_field = matches!(error.path().iter().next(), Some(Segment::Map { .. }))
+            && !error.inner().is_eof();
+        Damage { line, column: error.inner().column().max(1), reason, is_in_field }
     })
 }
 
@@ -123,22 +130,27 @@ impl Log {
                 );
             }
             let is_object = value.is_ok_and(|value| value.is_object());
-            let fault = match is_object.then(|| parse_record(line, number)) {
-                Some(Ok(record)) => {
+            // A whole record is no JSON if a value is NaN, as Python writes it. A torn one may have
+            // the next log's first record on its line.
+            let is_braced = line.starts_with(b"{\"")
+                && line.ends_with(b"}")
+                && !line[1..].windows(START.len()).any(|part| part == START);
+            let fault = match (is_object || is_braced).then(|| parse_record(line, number)) {
+                Some(Ok(record)) if is_object => {
                     records.push(record);
                     continue;
                 }
-                Some(Err(fault)) => fault,
+                Some(Err(fault)) if is_object || fault.is_in_field => fault,
                 None if line.is_empty() => continue,
-                None => Damage {
+                _ => Damage {
+                    is_in_field: false,
                     line: number,
                     column: 1,
                     reason: "the line is not a whole record".into(),
                 },
             };
             // A file is appended to only if it starts as a log does.
-            let start = b"{\"version\":";
-            let is_torn = !is_object && (line.starts_with(start) || start.starts_with(line));
+            let is_torn = !is_object && (line.starts_with(START) || START.starts_with(line));
             if !is_torn && records.is_empty() || length == MAX_LINE_BYTES as usize {
                 let reason =
                     if is_object { &fault.reason } else { "this is not a record of a tuning log" };
