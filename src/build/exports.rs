@@ -199,9 +199,7 @@ impl Wrapper {
             at.op("func.call", &operands).with("callee", attribute::symbol(name)).build(&results);
         let (arrays, numbers): (Vec<Value>, Vec<Value>) =
             call.outputs().into_iter().partition(|value| value.r#type().is_mem_ref());
-        // Upstream's deallocation has every returned tensor own its memory.
-        let is_owned = function.get(crate::pipeline::LEAKS).is_none();
-        for array in arrays {
+        for &array in &arrays {
             let sizes = raw::shape(array.r#type())
                 .into_iter()
                 .flat_map(|(_, sizes)| sizes.into_iter().enumerate());
@@ -209,7 +207,9 @@ impl Wrapper {
                 sizes.filter(|(_, size)| size.is_none()).map(|(axis, _)| at.dim(array, axis));
             let target = receive(at, array.r#type(), &mut given.next().into_iter().chain(open));
             at.op("memref.copy", &[array, target]).finish();
-            is_owned.then(|| at.op("memref.dealloc", &[array]).finish());
+        }
+        if function.get(crate::pipeline::LEAKS).is_none() {
+            crate::pipeline::free_results(at, &arrays);
         }
         at.op("func.return", &numbers).finish();
         let result = self.result.and_then(c_value).unwrap_or("void");

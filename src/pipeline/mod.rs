@@ -32,7 +32,7 @@ use crate::{kernel, target};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
-pub use tensors::LEAKS;
+pub use tensors::{LEAKS, free_results};
 
 pub const MAX_THREADS: i64 = 1024;
 

@@ -10,7 +10,7 @@ use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, RegionLike, TypeLike, Value, ValueLike,
 };
-use crate::mlir::{attribute, context, raw};
+use crate::mlir::{attribute, context, raw, types};
 
 const BUFFERIZE: &str = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries \
     function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}";
@@ -123,4 +123,23 @@ pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
         }
     }
     outcome
+}
+
+/// Frees what a function has returned for its tensors. Several may be views of one buffer.
+pub fn free_results(at: Builder, results: &[Value]) {
+    const UNEQUAL: i64 = 1;
+    let start = |result: &Value| {
+        at.op("memref.extract_aligned_pointer_as_index", &[*result]).value(types::index())
+    };
+    let (starts, truth) = (Vec::from_iter(results.iter().map(start)), types::integer(1));
+    for (number, result) in results.iter().enumerate() {
+        let is_first = starts[..number].iter().fold(at.constant(truth, 1.0), |so_far, earlier| {
+            let differs = at.compare("arith.cmpi", UNEQUAL, *earlier, starts[number]);
+            at.op("arith.andi", &[so_far, differs]).value(truth)
+        });
+        let branch = at.op("scf.if", &[is_first]).region(Some(&[])).region(None).build(&[]);
+        let inside = Builder::inside(branch, 0);
+        inside.op("memref.dealloc", &[*result]).finish();
+        inside.op("scf.yield", &[]).finish();
+    }
 }
