@@ -1,7 +1,7 @@
 //! A tensor expression or an MLIR function, compiled and given its arguments.
 
 use anyhow::{Context, Result, bail, ensure};
-use hopt_passes::enclosure::Enclosure;
+use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{self, Dag, Data};
 
@@ -72,7 +72,7 @@ fn arguments(dag: &Dag, given: Arrays, seed: u64) -> Result<Vec<Data>> {
 }
 
 /// The reference of an expression. It fails if `found` is not even near.
-fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data], flushes: bool) -> Result<Vec<Data>> {
+fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data], processor: Processor) -> Result<Vec<Data>> {
     /// Ranges take ten times as long as values, and on tame numbers one tolerance serves all cells.
     const MAX_TAME_OPERATIONS: f64 = 1e8;
     let is_tame = |cell: &f64| cell.abs() <= 16.0 && (cell * 16.0).fract() == 0.0;
@@ -80,11 +80,12 @@ fn evaluate(dag: &Dag, inputs: &[Data], found: &[Data], flushes: bool) -> Result
         || !inputs.iter().all(|input| input.floats().iter().all(is_tame));
     let inputs = Vec::from_iter(inputs);
     if needs_ranges {
-        if let Some(violation) = Enclosure::new(dag, &inputs, flushes).violation(found) {
+        if let Some(violation) = Enclosure::new(dag, &inputs, processor).violation(found) {
             bail!("verification failed: {violation}");
         }
-        // The evaluator keeps subnormals, so the ranges are all that can be asked.
-        if flushes {
+        // The evaluator keeps subnormals and has libm's `f64`, so the ranges are all that can be asked.
+        let has_doubles = dag.tensors.iter().any(|tensor| tensor.element == Scalar::F64);
+        if processor == Processor::FlushingCpu || processor == Processor::Gpu && has_doubles {
             return Ok(found.to_vec());
         }
     }
@@ -95,7 +96,7 @@ pub struct Expression {
     code: Compiled,
     inputs: Vec<Data>,
     bound: Bound,
-    flushes: bool,
+    processor: Processor,
 }
 
 impl Expression {
@@ -105,7 +106,9 @@ impl Expression {
         let code =
             Compiled::with_options(dag, &operator::choose(dag, &machine, options)?, options)?;
         let bound = code.bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)?;
-        Ok(Expression { code, inputs, bound, flushes: options.flushes_subnormals })
+        let processor =
+            if options.flushes_subnormals { Processor::FlushingCpu } else { Processor::Cpu };
+        Ok(Expression { code, inputs, bound, processor })
     }
 
     pub fn on_gpu(
@@ -117,7 +120,8 @@ impl Expression {
     ) -> Result<OnGpu> {
         let (inputs, operations) = (arguments(&dag, given, seed)?, Some(dag.operations()));
         let plan = Plan::of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
-        let reference = move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found, false);
+        let reference =
+            move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found, Processor::Gpu);
         OnGpu::new(queue, plan, inputs, operations, Box::new(reference))
     }
 }
@@ -134,7 +138,7 @@ impl Callable for Expression {
     }
 
     fn reference(&mut self) -> Result<Vec<Data>> {
-        evaluate(&self.code.dag, &self.inputs, &self.bound.outputs(), self.flushes)
+        evaluate(&self.code.dag, &self.inputs, &self.bound.outputs(), self.processor)
     }
 
     fn operations(&self) -> Option<f64> {

@@ -5,7 +5,7 @@ use std::mem::{Discriminant, discriminant};
 
 use anyhow::Context;
 use fastrand::Rng;
-use hopt_passes::enclosure::Enclosure;
+use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::interpret::{self, Argument, Array};
 use hopt_passes::ir::{Buffer, Kernel, Reduction};
 use hopt_passes::machine::MACHINES;
@@ -83,7 +83,7 @@ struct Trial<'a> {
 impl<'a> Trial<'a> {
     fn new(dag: &'a Dag, inputs: Vec<Data>) -> anyhow::Result<Self> {
         let given = Vec::from_iter(&inputs);
-        let allowed = Enclosure::new(dag, &given, false);
+        let allowed = Enclosure::new(dag, &given, Processor::Cpu);
         if let Some(violation) = allowed.violation(&te::evaluate(dag, &given)) {
             anyhow::bail!("the evaluator is wrong: {violation}");
         }

@@ -1,6 +1,6 @@
 //! The references of `--verify` refuse wrong results, also where one tolerance for all would not.
 
-use hopt_passes::enclosure::Enclosure;
+use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Dag, Data};
 
@@ -19,7 +19,8 @@ fn allows(definition: &str, x: [f64; 2], y: &[f64], may_flush: bool) -> bool {
     let dag: Dag = format!("input X: f32[2]\n{definition}").parse().unwrap();
     let (x, output) = (data(Scalar::F32, &[2], &x), &dag[dag.outputs()[0]]);
     let y = data(output.element, &output.shape, y);
-    Enclosure::new(&dag, &[&x], may_flush).violation(&[y]).is_none()
+    let processor = if may_flush { Processor::FlushingCpu } else { Processor::Cpu };
+    Enclosure::new(&dag, &[&x], processor).violation(&[y]).is_none()
 }
 
 #[test]

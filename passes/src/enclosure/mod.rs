@@ -22,17 +22,27 @@ enum Values {
     Integers(Vec<Option<i64>>),
 }
 
+/// What has computed the results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Processor {
+    Cpu,
+    /// One that takes subnormals as zero.
+    FlushingCpu,
+    /// Its functions are not libm's, and have the bounds of `docs/gpu.md`.
+    Gpu,
+}
+
 /// What each tensor of an expression may hold, for some inputs.
 pub struct Enclosure<'a> {
     dag: &'a Dag,
-    may_flush: bool,
+    processor: Processor,
     tensors: Vec<Values>,
 }
 
 impl<'a> Enclosure<'a> {
-    /// `dag` must be valid. `may_flush` is for code that takes subnormals as zero.
-    pub fn new(dag: &'a Dag, inputs: &[&Data], may_flush: bool) -> Self {
-        let (mut this, mut inputs) = (Enclosure { dag, may_flush, tensors: vec![] }, inputs.iter());
+    /// `dag` must be valid.
+    pub fn new(dag: &'a Dag, inputs: &[&Data], processor: Processor) -> Self {
+        let (mut this, mut inputs) = (Enclosure { dag, processor, tensors: vec![] }, inputs.iter());
         for (tensor, is_needed) in dag.tensors.iter().zip(dag.needed()) {
             let values = match tensor.compute() {
                 None => this.given(inputs.next().expect("each input is given")),
@@ -94,7 +104,11 @@ impl<'a> Enclosure<'a> {
     }
 
     fn format(&self, element: Scalar) -> Format {
-        Format { element, may_flush: self.may_flush }
+        Format {
+            element,
+            may_flush: self.processor == Processor::FlushingCpu,
+            has_libm: self.processor != Processor::Gpu,
+        }
     }
 
     fn given(&self, data: &Data) -> Values {

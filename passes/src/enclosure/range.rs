@@ -94,6 +94,7 @@ pub struct Format {
     pub element: Scalar,
     /// Whether a subnormal may count as zero.
     pub may_flush: bool,
+    pub has_libm: bool,
 }
 
 impl Format {
@@ -150,14 +151,15 @@ impl Format {
     }
 
     pub fn unary(self, function: Unary, operand: Range) -> Range {
-        let share = self.pick(1e-6, 1e-15);
+        let share = self.pick(1e-6, if self.has_libm { 1e-15 } else { 1e-13 });
         let saturating = |value: f64| match self.nearest(value) {
             limit @ (1.0 | -1.0) if self.element == Scalar::F32 => Range::point(limit),
             _ => self.near(value, share),
         };
         let wave = |value: f64| match operand.most - operand.least {
             _ if value.is_nan() && !operand.has_numbers() => Range::NAN,
-            0.0 => self.near(value, share),
+            0.0 if self.has_libm || operand.magnitude() <= 1.0 => self.near(value, share),
+            0.0 => self.near(value, share).union(Range::between(value - 1e-14, value + 1e-14)),
             width if width < 2.0 => Range::between(value - width - share, value + width + share),
             _ => Range::between(-1.0, 1.0).union(Range::point(value)),
         };
@@ -215,7 +217,8 @@ impl Format {
             Binary::Div => Range::point(a / b),
             Binary::Pow => {
                 let is_rounded_product = a.is_finite();
-                Range { is_rounded_product, ..self.near(libm::pow(a, b), 2.0 * self.epsilon()) }
+                let share = (2.0 * self.epsilon()).max(if self.has_libm { 0.0 } else { 1e-12 });
+                Range { is_rounded_product, ..self.near(libm::pow(a, b), share) }
             }
             Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => Range::NAN,
             Binary::Max | Binary::Min if a == 0.0 || b == 0.0 => {

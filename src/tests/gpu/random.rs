@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use hopt_passes::Refusal;
-use hopt_passes::enclosure::Enclosure;
+use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::gpu::{self, Gpu, Platform, Schedule};
 use hopt_passes::te::{self, Dag, Data};
 
@@ -59,7 +59,7 @@ impl Case<'_> {
         let results = run(self.queue, &self.dag, &program, &self.sets)?;
         self.is_exact.then(|| self.compare(&results[0], "the device")).transpose()?;
         for (inputs, outputs) in self.sets.iter().zip(&results) {
-            let allowed = Enclosure::new(&self.dag, &Vec::from_iter(inputs), false);
+            let allowed = Enclosure::new(&self.dag, &Vec::from_iter(inputs), Processor::Gpu);
             if let Some(violation) = allowed.violation(outputs) {
                 bail!(violation);
             }
