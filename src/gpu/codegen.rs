@@ -68,17 +68,20 @@ fn call_intrinsics(module: &Module) {
     }
 }
 
-fn lower_for_cuda(module: &mut Module, launches: &[Launch], index_bits: u32) -> Result<(), Failed> {
+fn lower_for_cuda(module: &mut Module, program: &Program, index_bits: u32) -> Result<(), Failed> {
     lower_loops(module)?;
     call_intrinsics(module);
     let options = format!("index-bitwidth={index_bits} use-bare-ptr-memref-call-conv=1");
     let passes =
         format!("gpu.module(convert-gpu-to-nvvm{{{options}}}, reconcile-unrealized-casts)");
     pipeline::upstream(module, &passes)?;
-    for (function, launch) in kernels(module).into_iter().zip(launches) {
-        for at in 0..launch.arguments.len() {
+    for (function, launch) in kernels(module).into_iter().zip(&program.launches) {
+        for (at, tensor) in launch.arguments.iter().enumerate() {
+            // LLVM widens a load to all that is aligned, which must not pass the array's end.
+            let alignment =
+                kernel::ALIGNMENT.min(1 << program.dag[*tensor].bytes().trailing_zeros());
             raw::set_argument(function, at, "llvm.noalias", attribute::unit());
-            raw::set_argument(function, at, "llvm.align", attribute::integer(kernel::ALIGNMENT));
+            raw::set_argument(function, at, "llvm.align", attribute::integer(alignment));
         }
         if let Some(blocks) = launch.resident_blocks {
             raw::set(
@@ -124,7 +127,7 @@ pub fn compile(program: &Program, gpu: &Gpu, name: &str) -> Result<Routine> {
             math::expand_without_libm(function, gpu.platform != Platform::OpenCl);
         }
         match gpu.platform {
-            Platform::Cuda(_) => lower_for_cuda(&mut module, &program.launches, index_bits)?,
+            Platform::Cuda(_) => lower_for_cuda(&mut module, program, index_bits)?,
             Platform::OpenCl => lower_for_opencl(&mut module)?,
         }
         let (flat, inner) = (operator::empty_module(), module.top_level().next());

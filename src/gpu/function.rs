@@ -38,7 +38,8 @@ pub fn exports(source: &Source, gpu: &Gpu, options: &Options) -> Result<Vec<Expo
 
 fn ports(function: Op, public: &Public) -> Result<Vec<Port>> {
     let (inputs, results) = exports::signature(function);
-    let names = std::iter::repeat(("result".to_owned(), true));
+    let suffix = |number: usize| if number == 1 { String::new() } else { number.to_string() };
+    let names = (1..).map(|number| (format!("result{}", suffix(number)), true));
     let port = |(ty, (name, is_written))| {
         let memref = MemRef::of(ty).filter(|memref| memref.is_row_major(ty))?;
         let kind = Kind::Plain(types::as_scalar(memref.element)?);

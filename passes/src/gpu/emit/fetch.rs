@@ -112,7 +112,10 @@ impl Emitter<'_> {
             cell,
         };
 
-        let pass = self.span(ceil_div(product(&grid), self.thread.extent)).unrolled();
+        let pass = self.span(ceil_div(product(&grid), self.thread.extent));
+        // More than the registers hold would gain nothing, and take long to compile.
+        let fits = pass.extent <= gpu::MAX_THREAD_REGISTERS / operand.vector.min(4);
+        let pass = if fits { pass.unrolled() } else { pass };
         let number = self.ranges.simplify(&(pass.var * self.thread.extent + self.thread.var));
         let (own, is_due) =
             (digits(&grid, &number, product(&grid)), Affine::from(product(&grid) - 1) - number);

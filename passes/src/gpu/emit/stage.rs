@@ -163,6 +163,9 @@ impl<'a> Emitter<'a> {
         for share in &self.mapping.of(id).shares {
             self.share(&mut stage, share)?;
         }
+        if stage.is_asynchronous() {
+            stage.pin_sums();
+        }
         Ok(stage)
     }
 

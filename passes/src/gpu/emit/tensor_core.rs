@@ -39,6 +39,18 @@ impl Stage<'_> {
     pub fn is_asynchronous(&self) -> bool {
         self.tile.as_ref().is_some_and(|tile| tile.instruction.unit == MatrixUnit::WarpGroup)
     }
+
+    /// Sums may be neither stored nor moved while such an instruction is writing them. So each has
+    /// a register, and the code is straight from the last fetch on.
+    pub fn pin_sums(&mut self) {
+        let first = self.loops.iter().position(|level| level.is_reduction && level.extent > 1);
+        let last_fetch = self.last_fetch();
+        for (at, level) in self.loops.iter_mut().enumerate().skip(first.unwrap_or(usize::MAX)) {
+            if !level.is_reduction || last_fetch.is_some_and(|fetch| at > fetch) {
+                level.unroll = level.extent;
+            }
+        }
+    }
 }
 
 impl Emitter<'_> {
@@ -117,6 +129,13 @@ impl Emitter<'_> {
         let is_product = stage.is_shared_product() && stage.term_guards().is_empty();
         let Some((left, right)) = along(row, column).zip(along(column, row)).filter(|_| is_product)
         else {
+            let mut own = stage.nest.loops.iter().filter(|level| tile.replaces(level.var));
+            if let Some(level) = own.find(|level| is_product && level.extent == 1) {
+                return Err(Refusal::Invalid(format!(
+                    "'{}' has one iteration, and {name} needs at least two",
+                    self.name(level)
+                )));
+            }
             return Err(Refusal::Invalid(format!(
                 "{name} needs a sum of products of two shared operands: one that moves with the depth and the rows, and one with the depth and the columns"
             )));
