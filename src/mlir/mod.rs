@@ -98,7 +98,8 @@ impl OpExt for Op {
     }
 
     fn entry(self, which: usize) -> Option<Block> {
-        self.region(which).ok()?.first_block()
+        // For a region that is not there, `region` would verify the module and print the op.
+        self.regions().nth(which)?.first_block()
     }
 
     fn descendants(self) -> Vec<Op> {
