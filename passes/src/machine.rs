@@ -97,7 +97,44 @@ pub const CACHE_LINE: i64 = 64;
 pub struct Cache {
     pub bytes: i64,
     pub ways: i64,
+    /// `None` on a CPU that nobody has measured.
+    pub price: Option<Price>,
 }
+
+/// What only a measurement can tell of a cache. Both numbers are in hundredths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Price {
+    /// The cycles for each line of a long stream that the next level has to supply.
+    pub miss: i64,
+    /// The share of its bytes that one core's data can count on.
+    pub usable: i64,
+}
+
+impl Price {
+    pub fn cycles(self) -> f64 {
+        self.miss as f64 / 100.0
+    }
+
+    pub fn share(self) -> f64 {
+        self.usable as f64 / 100.0
+    }
+}
+
+/// For L1, L2 and L3. So their misses are served by L2, L3 and memory.
+pub type Prices = [Price; 3];
+
+const fn prices([l1, l2, l3]: [(i64, i64); 3]) -> Prices {
+    const fn price((miss, usable): (i64, i64)) -> Price {
+        Price { miss, usable }
+    }
+    [price(l1), price(l2), price(l3)]
+}
+
+const ZEN_3: Prices = prices([(300, 100), (300, 75), (800, 50)]);
+const SKYLAKE_SERVER: Prices = prices([(150, 100), (660, 75), (1500, 25)]);
+
+/// The prices of every CPU that was measured.
+pub const KNOWN_PRICES: [Prices; 2] = [ZEN_3, SKYLAKE_SERVER];
 
 impl Cache {
     /// Addresses this far apart compete for one set.
@@ -122,7 +159,7 @@ pub struct Machine {
 /// Caches are given as KiB and ways.
 const fn cpu(name: &'static str, isa: Isa, fma: (i64, i64), caches: [(i64, i64); 3]) -> Machine {
     const fn cache((kib, ways): (i64, i64)) -> Cache {
-        Cache { bytes: kib << 10, ways }
+        Cache { bytes: kib << 10, ways, price: None }
     }
     let caches = [cache(caches[0]), cache(caches[1]), cache(caches[2])];
     Machine { name, isa, fma_latency: fma.0, fma_ports: fma.1, caches }
@@ -143,9 +180,10 @@ pub const MACHINES: &[Machine] = &[
     cpu("raptorlake", Isa::Avx2, (4, 2), [(48, 12), (2048, 16), (30720, 12)]),
     cpu("znver1", Isa::Avx2, (5, 1), [(32, 8), (512, 8), (8192, 16)]),
     cpu("znver2", Isa::Avx2, (5, 2), [(32, 8), (512, 8), (16384, 16)]),
-    cpu("znver3", Isa::Avx2, (4, 2), [(32, 8), (512, 8), (32768, 16)]),
+    cpu("znver3", Isa::Avx2, (4, 2), [(32, 8), (512, 8), (32768, 16)]).with(ZEN_3),
     cpu("x86-64-v4", Isa::Avx512, (4, 2), [(32, 8), (1024, 16), (28160, 11)]),
-    cpu("skylake-avx512", Isa::Avx512, (4, 2), [(32, 8), (1024, 16), (28160, 11)]),
+    cpu("skylake-avx512", Isa::Avx512, (4, 2), [(32, 8), (1024, 16), (28160, 11)])
+        .with(SKYLAKE_SERVER),
     cpu("cascadelake", Isa::Avx512, (4, 2), [(32, 8), (1024, 16), (36608, 11)]),
     cpu("cooperlake", Isa::Avx512, (4, 2), [(32, 8), (1024, 16), (33792, 11)]),
     cpu("icelake-client", Isa::Avx512, (4, 1), [(48, 12), (512, 8), (8192, 16)]),
@@ -165,6 +203,21 @@ pub const MACHINES: &[Machine] = &[
 ];
 
 impl Machine {
+    #[doc(hidden)]
+    pub const fn with(mut self, [l1, l2, l3]: Prices) -> Machine {
+        self.caches[0].price = Some(l1);
+        self.caches[1].price = Some(l2);
+        self.caches[2].price = Some(l3);
+        self
+    }
+
+    /// `None` if it was not measured.
+    #[doc(hidden)]
+    pub fn prices(&self) -> Option<Prices> {
+        let [l1, l2, l3] = self.caches.map(|cache| cache.price);
+        Some([l1?, l2?, l3?])
+    }
+
     pub fn named(name: &str) -> Option<Machine> {
         MACHINES.iter().copied().find(|machine| machine.name == name)
     }

@@ -4,6 +4,7 @@
 //! all its contenders in turn, round after round, and a [`report::Report`] takes medians of those
 //! ratios.
 
+pub mod caches;
 pub mod chart;
 mod compilers;
 mod generated;
@@ -12,6 +13,7 @@ pub mod paper;
 mod peak;
 #[allow(unsafe_code)]
 pub mod peers;
+pub mod plans;
 mod race;
 pub mod report;
 pub mod shape;

@@ -5,14 +5,14 @@ use std::time::Instant;
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
 
-use super::Bench;
+use crate::pipeline::Options;
 use crate::run::{self, memory::Call};
 
 const STEPS: u64 = 200_000;
 
 /// The best rate of several short runs, in operations per second.
-pub fn measure(bench: &Bench<'_>, element: Scalar) -> Result<f64> {
-    let machine = bench.machine();
+pub fn measure(options: &Options, element: Scalar) -> Result<f64> {
+    let machine = options.cpu_or_host();
     let (chains, lanes) = (machine.isa.registers() * 3 / 4, machine.lanes(element));
     let vector = format!("vector<{lanes}x{element}>");
     let each = |separator: &str, text: &dyn Fn(i64) -> String| {
@@ -41,7 +41,7 @@ pub fn measure(bench: &Bench<'_>, element: Scalar) -> Result<f64> {
             "affine.vector_store %last#{at}, %cells[{at}, 0] : {cells}, {vector}"
         )),
     );
-    let program = run::compile(&source, "peak", &[], &bench.options, Vec::new())?;
+    let program = run::compile(&source, "peak", &[], options, Vec::new())?;
     let cells =
         [run::memory::Array::dense(element, &[chains + 1, lanes], run::memory::Placement::Start)?];
     cells[0].view.fill(|| 0.3);

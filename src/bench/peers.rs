@@ -158,6 +158,14 @@ impl Peers {
         Peers { blas, xsmm, complaints }
     }
 
+    /// The baselines, each with its plain GEMM alone.
+    pub fn plain_gemms<'a>(&self, operands: &'a Operands) -> Vec<Contender<'a>> {
+        let mut all = self.contenders(operands);
+        all.retain(|peer| peer.kind == Kind::Baseline);
+        all.iter_mut().for_each(|peer| peer.ways.truncate(1));
+        all
+    }
+
     pub fn contenders<'a>(&self, operands: &'a Operands) -> Vec<Contender<'a>> {
         let enter = |peer: &Peer, ways: Vec<Repeat<'a>>| {
             (!ways.is_empty()).then(|| Contender {

@@ -125,8 +125,10 @@ impl Report {
 
     fn peak(&mut self, bench: &Bench<'_>, element: Scalar) -> Result<f64> {
         if !self.peak_gflops.contains_key(element.name()) {
-            self.peak_gflops
-                .insert(element.name(), peak::measure(bench, element)? * self.threads as f64 / 1e9);
+            self.peak_gflops.insert(
+                element.name(),
+                peak::measure(&bench.options, element)? * self.threads as f64 / 1e9,
+            );
         }
         Ok(self.peak_gflops[element.name()])
     }

@@ -6,7 +6,7 @@ use hopt_passes::ir::Scalar;
 use super::Bench;
 use super::generated::Recipe;
 use super::operands::Operands;
-use super::race::{Kind, Race};
+use super::race::Race;
 use super::report::Report;
 use super::shape::Shape;
 
@@ -119,10 +119,12 @@ pub fn run(
             .iter()
             .map(|recipe| recipe.contender(bench, &operands))
             .collect::<Result<_>>()?;
-        let mut peers = bench.peers.contenders(&operands);
+        let peers = match variants.blas {
+            Some(_) => bench.peers.plain_gemms(&operands),
+            None => bench.peers.contenders(&operands),
+        };
         if let Some(path) = &variants.blas {
             contenders.push(super::peers::built_blas(path, &operands)?);
-            peers.retain(|peer| peer.kind == Kind::Baseline);
         }
         contenders.extend(peers);
         let title = format!("[{}/{}] {shape} {element}", at + 1, cases.len());

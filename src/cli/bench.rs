@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -12,13 +12,14 @@ use super::{TargetFlags, output};
 use crate::bench::peers::{self, Peers};
 use crate::bench::shape::Shape;
 use crate::bench::suite::{self, Group, Variants};
-use crate::bench::{Bench, chart, paper, table};
+use crate::bench::{Bench, chart, paper, plans, table};
+use crate::source::Source;
 use crate::target;
 
 /// Races hopt's kernels against the BLAS libraries on this machine, and checks every result
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hopt bench --paper\n  hopt bench 128x768x3072 --type f32\n  hopt bench --json=suite.json --svg suite.svg"
+    after_help = "Examples:\n  hopt bench --paper\n  hopt bench 128x768x3072 --type f32\n  hopt bench --json=suite.json --svg suite.svg\n  hopt bench --plans my-cpu.csv --group small,layers"
 )]
 pub struct Flags {
     /// Products to run, as MxNxK [default: the suite]
@@ -54,6 +55,12 @@ pub struct Flags {
     /// Race a library from `hopt build --blas`, in place of a kernel for each shape
     #[arg(long, value_name = "FILE", conflicts_with_all = ["paper", "layouts"])]
     blas: Option<PathBuf>,
+    /// Time the model's plan and its rivals, keep them in this file, and report how well it chooses
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["paper", "layouts", "blas", "dynamic", "packed_once", "attributes", "threads", "json", "svg"])]
+    plans: Option<PathBuf>,
+    /// How many rivals to time for each shape, beside the plans that the file has
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "plans")]
+    rivals: u8,
     #[command(flatten)]
     target: TargetFlags,
     /// The least number of rounds in each race
@@ -110,6 +117,19 @@ impl Progress {
     }
 }
 
+/// The file is written after each shape, so that a run can be stopped. Returns the table of losses.
+fn time_plans(bench: &Bench<'_>, flags: &Flags, path: &Path) -> Result<String> {
+    ensure!(path != Path::new("-"), "--plans needs a file");
+    let mut all = if path.exists() { plans::read(&Source::read(path)?)? } else { Vec::new() };
+    for (_, shape) in flags.shapes() {
+        for element in &flags.types {
+            plans::time(bench, &mut all, (shape, *element), flags.rivals.into())?;
+            output::write(path, &plans::text(&all)?)?;
+        }
+    }
+    Ok(plans::table(&plans::losses(&all, &bench.options.cpu_or_host())))
+}
+
 pub fn run(flags: &Flags) -> Result<()> {
     let is_one_shape = flags.paper || flags.layouts;
     ensure!(!is_one_shape || flags.shapes.len() <= 1, "--paper and --layouts take one shape");
@@ -118,7 +138,9 @@ pub fn run(flags: &Flags) -> Result<()> {
             .with_context(|| format!("cannot read '{}'", directory.display()))?;
     }
     // A run takes minutes, which a mistyped folder should not cost.
-    flags.json.iter().chain(&flags.svg).try_for_each(|path| output::check_writable(path))?;
+    let outputs = || flags.json.iter().chain(&flags.svg).chain(&flags.plans);
+    outputs().try_for_each(|path| output::check_writable(path))?;
+    output::check_distinct(outputs())?;
 
     let options = flags.target.options();
     let machine = options.cpu_or_host();
@@ -138,6 +160,11 @@ pub fn run(flags: &Flags) -> Result<()> {
         rounds: flags.rounds.into(),
         progress: &|step| progress.show(step),
     };
+    if let Some(path) = &flags.plans {
+        let outcome = time_plans(&bench, flags, path);
+        progress.show("");
+        return output::print(&outcome?);
+    }
     let shape = flags.shapes.first().copied().unwrap_or(paper::SHAPE);
     let variants = Variants {
         dynamic: flags.dynamic,

@@ -41,8 +41,8 @@ pub struct Flags {
     /// Build sgemm_, dgemm_, cblas_sgemm and cblas_dgemm
     #[arg(long)]
     blas: bool,
-    /// The CPUs to compile for, by LLVM's names. With several, the library picks one when it is loaded [default: the host]
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = target::named)]
+    /// The CPUs to compile for, by LLVM's names or machine files. With several, the library picks one when it is loaded [default: the host]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = target::from_flag)]
     cpu: Vec<Machine>,
     /// The system to compile for: x86_64-linux-gnu or aarch64-linux-gnu
     #[arg(long, value_name = "TRIPLE", value_parser = target::of_triple)]

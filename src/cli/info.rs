@@ -4,15 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
+use hopt_passes::machine::Cache;
 
 use super::output;
+use crate::bench::caches;
 use crate::bench::peers::{self, Peers};
 use crate::gpu::{Device, Queue};
 use crate::{jit, target};
 
 /// Prints the versions, the CPU as the machine model sees it, the GPUs, and the libraries that `hopt bench` finds
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hopt info")]
+#[command(
+    after_help = "Examples:\n  hopt info\n  hopt info --measure -o machine.json\n  hopt build --matmul 512x512x512 --cpu machine.json -o libmatmul.so"
+)]
 pub struct Flags {
     /// Where to look for libraries first [default: where scripts/peers.sh installs them]
     #[arg(long, value_name = "DIR", env = "HOPT_PEERS")]
@@ -20,15 +24,30 @@ pub struct Flags {
     /// List the ONNX operators that are supported, in place of the rest
     #[arg(long)]
     operators: bool,
+    /// Measure this CPU's caches, and write a machine file for --cpu in place of the rest
+    #[arg(long, conflicts_with = "operators")]
+    measure: bool,
+    /// Where to write the machine file [default: standard output]
+    #[arg(short, long, value_name = "FILE", requires = "measure")]
+    output: Option<PathBuf>,
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
     if flags.operators {
         return output::print(&crate::onnx::table());
     }
+    if flags.measure {
+        let path = flags.output.clone().unwrap_or("-".into());
+        output::check_writable(&path)?;
+        return output::write(&path, &target::file::text(&caches::measure(target::host())?));
+    }
     let (host, isa) = (target::host(), target::host().isa);
     let cache = |level: usize| {
-        format!("{} KiB, {} ways", host.caches[level].bytes >> 10, host.caches[level].ways)
+        let Cache { bytes, ways, price } = host.caches[level];
+        let price = price.map_or("not measured".into(), |price| {
+            format!("{}% usable, {} cycles for a line that it lacks", price.usable, price.cycles())
+        });
+        format!("{} KiB, {ways} ways; {price}", bytes >> 10)
     };
     let mut rows = vec![
         ("hopt", env!("CARGO_PKG_VERSION").into()),

@@ -34,8 +34,8 @@ const INTERNAL_ERROR: u8 = 70;
 /// The flags that say what to compile for.
 #[derive(clap::Args, Clone, Debug)]
 pub struct TargetFlags {
-    /// The CPU to compile for, by LLVM's name [default: the one the module records, or the host]
-    #[arg(long, value_name = "NAME", value_parser = target::named)]
+    /// The CPU to compile for, by LLVM's name or a machine file [default: the one the module records, or the host]
+    #[arg(long, value_name = "NAME|FILE", value_parser = target::from_flag)]
     pub cpu: Option<Machine>,
     /// The threads to share large work among, through OpenMP [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Once;
 
 use anyhow::{Result, bail};
+use llvm_sys::LLVMAttributeFunctionIndex;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
@@ -14,6 +15,11 @@ use llvm_sys::transforms::pass_builder::*;
 use super::{Options, check, take_buffer, take_message};
 use crate::diagnostic::Failed;
 use crate::mlir::Module;
+use crate::pipeline::FINISHED;
+
+/// Takes descriptors apart, hands constants to callees, and moves address arithmetic out of loops.
+const TIDYING: &str = "globaldce,function(sroa,early-cse,simplifycfg),ipsccp,deadargelim,\
+    function(instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
 
 #[derive(Clone, Copy)]
 pub enum Output {
@@ -122,8 +128,37 @@ impl Unit {
         }
     }
 
+    /// A finished kernel gets a few passes, which take a quarter of the time and give the same speed.
+    /// All else gets the whole pipeline.
     pub fn optimize(&self) -> Result<()> {
-        self.run_passes(&format!("globaldce,default<O{}>", self.level))
+        let whole = format!("globaldce,default<O{}>", self.level);
+        if self.level == 0 || self.finished_kernels().is_empty() {
+            return self.run_passes(&whole);
+        }
+        self.run_passes(TIDYING)?;
+        let skipping = unsafe { LLVMGetEnumAttributeKindForName(c"optnone".as_ptr(), 7) };
+        for kernel in self.finished_kernels() {
+            let skip = unsafe { LLVMCreateEnumAttribute(self.context, skipping, 0) };
+            unsafe { LLVMAddAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, skip) };
+        }
+        self.run_passes(&whole)?;
+        for kernel in self.finished_kernels() {
+            unsafe { LLVMRemoveEnumAttributeAtIndex(kernel, LLVMAttributeFunctionIndex, skipping) };
+        }
+        Ok(())
+    }
+
+    fn finished_kernels(&self) -> Vec<LLVMValueRef> {
+        let present = |function: LLVMValueRef| (!function.is_null()).then_some(function);
+        let first = present(unsafe { LLVMGetFirstFunction(self.module) });
+        let all =
+            std::iter::successors(first, |each| present(unsafe { LLVMGetNextFunction(*each) }));
+        let (name, length) = (FINISHED.as_ptr().cast(), FINISHED.len() as u32);
+        all.filter(|each| unsafe {
+            !LLVMGetStringAttributeAtIndex(*each, LLVMAttributeFunctionIndex, name, length)
+                .is_null()
+        })
+        .collect()
     }
 
     pub fn run_passes(&self, pipeline: &str) -> Result<()> {

@@ -24,6 +24,8 @@ pub use lift::{as_binary, as_unary, comparison, lift};
 
 /// Marks a function as one that the passes may rewrite.
 pub const KERNEL: &str = "hopt.kernel";
+/// Names the kernel that does this one's work when there is no memory for its buffers.
+pub const FALLBACK: &str = "hopt.fallback";
 const NAME: &str = "hopt.name";
 const PACK: &str = "hopt.pack";
 const ROLE: &str = "hopt.role";

@@ -282,6 +282,10 @@ pub fn set(op: Op, name: &str, value: Attribute) {
     unsafe { mlirOperationSetAttributeByName(op.to_raw(), string_ref(name), value.to_raw()) }
 }
 
+pub fn unset(op: Op, name: &str) {
+    unsafe { mlirOperationRemoveAttributeByName(op.to_raw(), string_ref(name)) };
+}
+
 /// `function` must be a `func.func` with more than `at` arguments.
 pub fn set_argument(function: Op, at: usize, name: &str, value: Attribute) {
     unsafe { mlirFuncSetArgAttr(function.to_raw(), at as isize, string_ref(name), value.to_raw()) }
@@ -303,6 +307,10 @@ pub fn set_location(op: Op, location: Location) {
 /// Its results must have no uses left, and no handle to it or into it may be used again.
 pub fn erase(op: Op) {
     unsafe { mlirOperationDestroy(op.to_raw()) }
+}
+
+pub fn move_before(op: Op, next: Op) {
+    unsafe { mlirOperationMoveBefore(op.to_raw(), next.to_raw()) }
 }
 
 pub fn duplicate(op: Op) -> melior::ir::Operation<'static> {

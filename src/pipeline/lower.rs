@@ -5,17 +5,21 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
-use super::{idle_lanes, narrow_floats, negative_strides, run_upstream, signature, stack};
-use super::{subnormals, support, threads, upstream};
+use super::{heap, idle_lanes, narrow_floats, negative_strides, run_upstream, signature, stack};
+use super::{single_trips, subnormals, support, threads, tile_steps, upstream};
 use crate::diagnostic::{Failed, error_at};
+use crate::kernel::Description;
 use crate::mlir::types::MemRef;
 use crate::mlir::{
-    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, context, raw,
+    Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, arguments, attribute, context, raw,
 };
 use crate::{hop, kernel, target};
 
 /// A kernel with more branches than this runs too long for a call to matter.
 const MAX_INLINED_BRANCHES: usize = 24;
+
+/// LLVM's attribute on a kernel that needs no more of its optimizer than tidying up.
+pub const FINISHED: &str = "hopt-finished";
 
 /// Only a module in which a kernel has threads goes through this, and so needs OpenMP's runtime.
 const OPENMP: &str = "convert-scf-to-openmp";
@@ -34,6 +38,8 @@ const STAGES: &[(&str, &[&str])] = &[
     ),
     ("affine-expand-index-ops", &["affine.delinearize_index", "affine.linearize_index"]),
     ("lower-affine", &["affine."]),
+    // Most of a kernel's ops repeat the arithmetic of an index, and each later stage pays for each op.
+    ("cse", &["vector."]),
     (OPENMP, &["scf.parallel"]),
     // This removes the scopes that OpenMP's lowering adds, which cannot hold branches.
     ("canonicalize", &["memref.alloca_scope"]),
@@ -63,8 +69,13 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     signature::record(module);
     module.root().find_all("memref.copy").into_iter().for_each(copy_by_loops);
     let kernels = kernel::all(module);
-    kernels.iter().copied().for_each(stack::take_small_buffers);
+    let products = Vec::from_iter(kernels.iter().copied().filter(|it| is_finished_product(*it)));
+    kernels.iter().copied().for_each(single_trips::inline);
+    kernels.iter().for_each(|function| heap::place_buffers(module, *function));
     kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
+    let finished: HashSet<_> =
+        products.iter().map(|function| function.string("sym_name")).collect();
+    products.iter().for_each(|function| tile_steps::separate(*function, machine.isa));
     kernels.iter().copied().for_each(super::math::expand);
     if machine.isa == Isa::Sse2 {
         kernels.iter().copied().for_each(super::math::split_fmas);
@@ -111,6 +122,9 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
         let is_long = function.find_all("llvm.br").len() > MAX_INLINED_BRANCHES;
         if is_long || function.get(stack::LARGE_FRAME).is_some() {
             raw::set(function, "no_inline", attribute::unit());
+            if finished.contains(&function.string("sym_name")) {
+                raw::set(function, "passthrough", attribute::array(&[attribute::string(FINISHED)]));
+            }
         }
         narrow_floats::treat_as_integers(function, Scalar::BF16);
         if machine.isa == Isa::Sse2 {
@@ -141,6 +155,12 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     set_target(&all, machine, flushes);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())
+}
+
+/// Whether the passes have made a product's vectors and put its sums in registers.
+fn is_finished_product(kernel: Op) -> bool {
+    let carries_vectors = |each: &Op| each.outputs().iter().any(|sum| sum.r#type().is_vector());
+    Description::read(kernel).is_some() && kernel.find_all("affine.for").iter().any(carries_vectors)
 }
 
 /// Upstream would call a routine of its runner for a copy that is not one run of bytes.

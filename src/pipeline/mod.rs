@@ -1,18 +1,21 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
 pub mod deadline;
+mod heap;
 mod idle_lanes;
 mod lower;
 pub mod math;
 pub mod narrow_floats;
 mod negative_strides;
 mod signature;
+mod single_trips;
 pub mod stack;
 mod steps;
 mod subnormals;
 mod support;
 mod tensors;
 mod threads;
+mod tile_steps;
 
 use std::sync::Arc;
 
@@ -30,6 +33,7 @@ use crate::operator::{self, Given, Printing};
 use crate::tune::Log;
 use crate::{kernel, target};
 
+pub use lower::FINISHED;
 pub use signature::signature;
 pub use steps::{Own, Step};
 pub use tensors::{LEAKS, free_results};
@@ -81,7 +85,7 @@ impl Options {
     }
 
     pub fn machine(&self, module: &Module) -> Result<Machine, Failed> {
-        Ok(self.cpu.or(target::recorded(module)?).unwrap_or_else(target::host))
+        self.cpu.map_or_else(|| Ok(target::recorded(module)?.unwrap_or_else(target::host)), Ok)
     }
 }
 

@@ -1,7 +1,8 @@
 //! How generated code uses its caller's stack, which may be as small as 32 KiB.
 
-use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Op, OpExt, ValueLike, attribute, ops, raw};
+use hopt_passes::machine::CACHE_LINE;
+
+use crate::mlir::{Builder, Op, OpExt, ValueLike, attribute, raw};
 
 /// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
 const MAX_BUFFER_BYTES: i64 = 16 << 10;
@@ -30,26 +31,18 @@ pub fn buffers_that_fit<T>(mut buffers: Vec<(T, i64)>) -> Vec<(T, i64)> {
     buffers
 }
 
-pub fn take_small_buffers(kernel: Op) {
-    let sized = |allocation: Op| {
-        let memref = MemRef::of(allocation.outputs()[0].r#type())?;
-        let element = types::as_scalar(memref.element)?.bytes();
-        let bytes =
-            memref.sizes.iter().try_fold(element, |bytes, size| bytes.checked_mul((*size)?));
-        Some(((allocation, allocation.get("alignment")?), bytes?))
-    };
-    let allocations = kernel.entry(0).into_iter().flat_map(ops).filter(|op| op.is("memref.alloc"));
-    let small = buffers_that_fit(allocations.filter_map(sized).collect());
+/// Moves the `memref.alloc`s that [`buffers_that_fit`] chose to the stack.
+pub fn take(kernel: Op, small: Vec<(Op, i64)>) {
     if small.iter().map(|(_, bytes)| bytes).sum::<i64>() > MAX_INLINED_BYTES {
         raw::set(kernel, LARGE_FRAME, attribute::unit());
     }
-    for ((allocation, alignment), _) in small {
+    for (allocation, _) in small {
         let heap = allocation.outputs()[0];
         raw::users(heap).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
         let stack = Builder::before(allocation)
             .op("memref.alloca", &[])
             .segments(&[0, 0])
-            .with("alignment", alignment);
+            .with("alignment", attribute::integer(CACHE_LINE));
         raw::replace_uses(heap, stack.value(heap.r#type()));
         raw::erase(allocation);
     }

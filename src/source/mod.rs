@@ -69,6 +69,14 @@ impl Source {
         Ok(Source::decode(&name, &bytes)?)
     }
 
+    /// The same, with the whole message in the error, for a caller that prints no diagnostics.
+    pub fn read_plain(path: &Path) -> anyhow::Result<Source> {
+        match Source::read(path) {
+            Err(error) if error.is::<Failed>() => diagnostic::capture(|| Err(Failed)),
+            other => other,
+        }
+    }
+
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Source, Failed> {
         let refuse = |before: &[u8], message: &str| {
             let before = with_plain_line_ends(String::from_utf8_lossy(before).into_owned());

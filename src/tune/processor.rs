@@ -8,7 +8,7 @@ use hopt_passes::te::{Dag, TextError};
 
 use super::Workload;
 use crate::gpu::Device;
-use crate::operator;
+use crate::{operator, target};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Processor {
@@ -35,7 +35,7 @@ impl Processor {
     /// What its jobs have as their `cpu`.
     pub fn in_jobs(&self) -> String {
         match self {
-            Processor::Cpu(machine, _) => machine.name.into(),
+            Processor::Cpu(machine, _) => target::describe(machine),
             Processor::Gpu(_, device) => device.to_string(),
         }
     }

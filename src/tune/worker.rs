@@ -72,7 +72,7 @@ impl Subject {
         if let Ok(device) = job.cpu.parse() {
             return Bench::new(device, job.workload.parse()?).map(Subject::OnGpu);
         }
-        let machine = target::named(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
+        let machine = target::described(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
         target::check_runnable(&machine)?;
         if job.is_product {
             let source = Source { name: "the workload".into(), text: job.workload.clone() };

@@ -24,15 +24,15 @@ pub fn depth_for_l1(l1: Cache, reused_bytes: i64, passing_bytes: i64) -> i64 {
     (ways * l1.way_bytes() / reused_bytes).max(1)
 }
 
-/// The bytes of a block that stay in a cache which is indexed by physical address: under half its
-/// ways, since pages fall on its sets unevenly, and the other operands pass through.
-pub fn room(cache: Cache) -> i64 {
-    ((cache.ways * 2 / 5).max(1) * cache.way_bytes()).min(MAX_BLOCK_BYTES)
+/// The bytes of a block that stay in a cache: half of what is usable, since the other operands and
+/// the next block pass through.
+pub fn room(problem: &Problem<'_>, level: usize) -> i64 {
+    ((problem.usable(level) / 2.0) as i64).clamp(CACHE_LINE, MAX_BLOCK_BYTES)
 }
 
 pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
     let Problem { sizes, k, bytes, machine, .. } = *problem;
-    let ([l1, l2, l3], given) = (machine.caches, problem.request.tiles);
+    let ([l1, l2, _], given) = (machine.caches, problem.request.tiles);
     let (inner, outer) = (resident as usize, resident.other() as usize);
     let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
     let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
@@ -43,7 +43,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
         _ => most,
     };
     // From a few rows that stream side by side, past Low's, to all that L2 holds of one panel.
-    let deepest = room(l2) / (tile[inner] * bytes);
+    let deepest = room(problem, 1) / (tile[inner] * bytes);
     let depths = std::iter::successors(Some(l1.ways.min(8)), |depth| Some(depth * 2))
         .take_while(|depth| *depth < deepest);
     let mut depths: Vec<i64> = given.kc.map_or_else(
@@ -53,6 +53,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     depths.sort_unstable();
     depths.dedup();
 
+    let beyond = room(problem, 2).max(l2.bytes).min(MAX_BLOCK_BYTES);
     let mut found = Vec::new();
     for kc in depths {
         let side = |side: usize, room: i64| {
@@ -66,10 +67,9 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
             [given.mc, given.nc][side].unwrap_or(chosen)
         };
         // The smaller block leaves room for the next one to be prefetched beside it.
-        for room in [room(l2), room(l2) * 2 / 3] {
+        for room in [room(problem, 1), room(problem, 1) * 2 / 3] {
             let mut blocks = [0; 2];
-            (blocks[inner], blocks[outer]) =
-                (side(inner, room), side(outer, (l3.bytes / 4).max(l2.bytes).min(MAX_BLOCK_BYTES)));
+            (blocks[inner], blocks[outer]) = (side(inner, room), side(outer, beyond));
             let tiles = Tiles { mc: blocks[0], nc: blocks[1], kc, mr: tile[0], nr: tile[1], ku: 1 };
             found.push(Tiles {
                 ku: given.ku.unwrap_or_else(|| registers::unrolling(problem, &tiles)),

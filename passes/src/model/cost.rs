@@ -11,16 +11,12 @@ use crate::product::{Axis, Major};
 // Cycles for each cache line.
 /// Read from L2 in sequence, where the hardware sees it coming.
 const STREAMED: f64 = 0.3;
-/// The least for any read from L2, whose bus is half a line wide unless vectors are wider.
-const L2_BANDWIDTH: f64 = 3.0;
 /// Read from L2 with a stride, where it does not.
 const STRIDED: f64 = 1.5;
 /// Stored by the tile that has just loaded it.
 const FUSED: f64 = 1.5;
 /// Copied by loops of its own: as it lies, transposed, or an element at a time.
 const COPIED: [f64; 3] = [4.5, 7.0, 16.0];
-/// Brought from L3, and from memory.
-const DISTANT: [f64; 2] = [3.0, 8.0];
 
 /// What it takes the hardware to pick up a new stream from L2, and from further away.
 const NEW_STREAM: [f64; 2] = [10.0, 30.0];
@@ -64,11 +60,10 @@ fn fits(cache: Cache, share: f64, runs: i64, length: i64, pitch: i64) -> bool {
 /// The cycles for a line of the operands when it is first touched in a call, or touched again after
 /// `bytes` of other data.
 fn distance(problem: &Problem<'_>, bytes: f64) -> f64 {
-    let [_, l2, l3] = problem.machine.caches;
     match bytes {
-        _ if bytes <= 0.75 * l2.bytes as f64 => 0.0,
-        _ if bytes <= 0.5 * l3.bytes as f64 => DISTANT[0],
-        _ => DISTANT[1],
+        _ if bytes <= problem.usable(1) => 0.0,
+        _ if bytes <= problem.usable(2) => problem.miss(1),
+        _ => problem.miss(2),
     }
 }
 
@@ -86,7 +81,7 @@ pub fn estimate(problem: &Problem<'_>, plan: &Plan) -> Cost {
         cost.packing += walk.copying(side);
         walk.add_distant_input(side, &mut cost);
     }
-    let each_line = L2_BANDWIDTH * (32.0 / problem.machine.isa.vector_bytes() as f64).min(1.0);
+    let each_line = problem.miss(0);
     // While lanes are summed after each block of k, nothing is loaded.
     let overlap = if problem.axis == Axis::K { 0.75 } else { 1.0 };
     cost.stalls = cost.stalls.max(from_l2 * each_line - overlap * cost.arithmetic);
@@ -263,14 +258,13 @@ impl<'a> Walk<'a> {
             (self.problem, 1 - side, side == self.inner, self.packing[side]);
         let ([source_lines, packed_lines], block_bytes) =
             (self.lines(side), self.bytes(self.block[side]));
-        let (room, first_touch) =
-            (room(problem.machine.caches[1]) as f64, source_lines * self.first_touch);
+        let (room, first_touch) = (room(problem, 1) as f64, source_lines * self.first_touch);
         // An outer block comes back once for each inner one, from wherever it has been pushed.
         let revisit =
             if is_inner { self.first_touch } else { distance(problem, block_bytes + room) };
         cost.distant += first_touch + (self.blocks[other] - 1.0) * source_lines * revisit;
         if is_inner && block_bytes > 1.25 * room {
-            cost.distant += self.tiles[other] * packed_lines * DISTANT[0];
+            cost.distant += self.tiles[other] * packed_lines * problem.miss(1);
         }
 
         // The inner operand arrives a block at a time, and the outer a panel at a time.

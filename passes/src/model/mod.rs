@@ -12,6 +12,7 @@ mod cost;
 mod explain;
 mod problem;
 mod registers;
+mod rivals;
 mod sharing;
 mod variants;
 
@@ -23,6 +24,7 @@ use problem::Problem;
 
 pub use explain::explain;
 pub use problem::ASSUMED_SIZE;
+pub use rivals::rivals;
 pub use sharing::for_threads;
 pub use variants::{bounded, variants};
 
@@ -63,6 +65,18 @@ impl Plan {
 
 /// The best plan that keeps the choices in `request`.
 pub fn plan(product: &Product, request: &Request, machine: &Machine) -> Plan {
+    let all = candidates(product, request, machine).into_iter();
+    all.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is always a candidate")
+}
+
+/// The place of the request whose plan is best.
+pub fn choose(product: &Product, requests: &[Request], machine: &Machine) -> usize {
+    let cycles = requests.iter().map(|request| plan(product, request, machine).cycles);
+    cycles.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at)
+}
+
+/// Every plan that is priced for `request`.
+fn candidates(product: &Product, request: &Request, machine: &Machine) -> Vec<Plan> {
     let mut request = request.clone();
     // A cache block that the user sized has the meaning that it has in BLIS.
     if request.tiles.mc.or(request.tiles.nc).is_some() {
@@ -75,21 +89,20 @@ pub fn plan(product: &Product, request: &Request, machine: &Machine) -> Plan {
     }
     let along = |axis: Axis| match axis {
         Axis::I => {
-            best(&Problem::new(&product.transposed(), &request.transposed(), machine, Axis::J))
-                .transposed()
+            let (product, request) = (product.transposed(), request.transposed());
+            let plans = priced(&Problem::all(&product, &request, machine, Axis::J));
+            plans.into_iter().map(Plan::transposed).collect()
         }
-        _ => best(&Problem::new(product, &request, machine, axis)),
+        _ => priced(&Problem::all(product, &request, machine, axis)),
     };
     let axes = request.vectorize.map_or(vec![Axis::J, Axis::I, Axis::K], |axis| vec![axis]);
-    cheapest(axes.into_iter().map(along))
+    axes.into_iter().flat_map(along).collect()
 }
 
-fn cheapest(plans: impl Iterator<Item = Plan>) -> Plan {
-    plans.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is always a candidate")
-}
-
-fn best(problem: &Problem<'_>) -> Plan {
-    let request = problem.request;
+/// The problems differ only in their prices. A plan costs the geometric mean of its estimates, so
+/// that being a tenth slower counts the same under any of them.
+fn priced(problems: &[Problem<'_>]) -> Vec<Plan> {
+    let (problem, request) = (&problems[0], problems[0].request);
     let [for_a, for_b] = [0, 1].map(|side| {
         request.packing[side].map_or_else(|| problem.packings(side), |given| vec![given])
     });
@@ -99,20 +112,18 @@ fn best(problem: &Problem<'_>) -> Plan {
     for tile in registers::candidates(problem) {
         for resident in request.resident.map_or(vec![Resident::B, Resident::A], |given| vec![given])
         {
-            for tiles in blocks::candidates(problem, tile, resident) {
-                let priced = |packing: &[Packing; 2]| {
-                    let plan = Plan {
-                        tiles,
-                        resident,
-                        vectorize: problem.axis,
-                        packing: *packing,
-                        cycles: 0.0,
-                    };
-                    Plan { cycles: cost::estimate(problem, &plan).total(), ..plan }
-                };
-                plans.push(cheapest(packings.iter().map(priced)));
+            let mut blocks = Vec::new();
+            for tiles in problems.iter().flat_map(|it| blocks::candidates(it, tile, resident)) {
+                blocks.extend((!blocks.contains(&tiles)).then_some(tiles));
+            }
+            let with_packings = |tiles| packings.iter().map(move |packing| (tiles, *packing));
+            for (tiles, packing) in blocks.into_iter().flat_map(with_packings) {
+                let plan = Plan { tiles, resident, vectorize: problem.axis, packing, cycles: 0.0 };
+                let each = problems.iter().map(|problem| cost::estimate(problem, &plan).total());
+                let cycles = each.product::<f64>().powf(1.0 / problems.len() as f64);
+                plans.push(Plan { cycles, ..plan });
             }
         }
     }
-    cheapest(plans.into_iter())
+    plans
 }

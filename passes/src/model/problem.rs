@@ -1,7 +1,7 @@
 //! A product as the model sees it: numbers for its sizes, and an axis for its vectors.
 
 use crate::ir::Packing;
-use crate::machine::Machine;
+use crate::machine::{KNOWN_PRICES, Machine, Prices};
 use crate::product::{Axis, Extent, Major, Operand, Product, Request};
 
 /// What a dynamic size is taken to be: large, and a multiple of no tile.
@@ -10,10 +10,12 @@ pub const ASSUMED_SIZE: i64 = 2039;
 /// A dynamic leading dimension is taken to be this, since powers of two are common and the worst.
 const ASSUMED_LEADING: i64 = 2048;
 
+#[derive(Clone, Copy)]
 pub struct Problem<'a> {
     pub product: &'a Product,
     pub request: &'a Request,
     pub machine: &'a Machine,
+    pub prices: Prices,
     /// [`Axis::J`] or [`Axis::K`].
     pub axis: Axis,
     /// M and N. Whatever comes in pairs here is for A and its rows, then for B and its columns.
@@ -25,6 +27,19 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
+    /// One for each list of prices that the machine may have: its own, or else every known one.
+    pub fn all(
+        product: &'a Product,
+        request: &'a Request,
+        machine: &'a Machine,
+        axis: Axis,
+    ) -> Vec<Self> {
+        let first = Problem::new(product, request, machine, axis);
+        let lists = machine.prices().map_or(KNOWN_PRICES.into(), |own| vec![own]);
+        lists.into_iter().map(|prices| Problem { prices, ..first }).collect()
+    }
+
+    /// The first of [`Problem::all`].
     pub fn new(
         product: &'a Product,
         request: &'a Request,
@@ -40,6 +55,7 @@ impl<'a> Problem<'a> {
             product,
             request,
             machine,
+            prices: machine.prices().unwrap_or(KNOWN_PRICES[0]),
             axis,
             sizes,
             k: size(product.k, request.up_to[2]),
@@ -50,6 +66,16 @@ impl<'a> Problem<'a> {
 
     pub fn operand(&self, side: usize) -> Operand {
         [self.product.a, self.product.b][side]
+    }
+
+    /// The bytes of a cache, from 0 for L1, that data can count on.
+    pub fn usable(&self, level: usize) -> f64 {
+        self.prices[level].share() * self.machine.caches[level].bytes as f64
+    }
+
+    /// The cycles for a line of a stream that this cache lacks.
+    pub fn miss(&self, level: usize) -> f64 {
+        self.prices[level].cycles()
     }
 
     pub fn is_dynamic(&self, side: usize) -> bool {

@@ -46,16 +46,24 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let tiles = loops_with(kernel, Role::Depth)
         .into_iter()
         .filter_map(|depth| Tile::at(kernel, machine, &all, &footprints, depth));
-    let additions: Vec<(Var, Block, Block)> =
+    let additions: Vec<(Var, Block, Vec<Block>)> =
         tiles.map(|tile| (tile.depth.var, tile.output(), tile.inputs())).collect();
     for (depth, before, within) in additions {
-        kernel.get_mut(depth).body.splice(0..0, within);
+        within.into_iter().for_each(|each| spread(each, &mut kernel.get_mut(depth).body));
         let place = kernel.place(depth);
         kernel.block_mut(&place).splice(place.position..place.position, before);
     }
     Ok(Vec::from_iter(
         (prefetches(kernel) == 0).then(|| "nothing is prefetched: the loops are not tiled".into()),
     ))
+}
+
+/// Puts the prefetches at even distances. Together they could outnumber the misses that L1 tracks.
+fn spread(prefetches: Block, body: &mut Block) {
+    let (count, length) = (prefetches.len(), body.len());
+    for (at, prefetch) in prefetches.into_iter().enumerate().rev() {
+        body.insert(at * length / count, prefetch);
+    }
 }
 
 /// A loop that runs more than once, and the most times that it does. `None` has no bound.
@@ -200,8 +208,9 @@ impl<'a> Tile<'a> {
             .collect()
     }
 
-    fn inputs(&self) -> Block {
-        let mut added = Block::new();
+    /// The prefetches of each stream, for one step of the depth loop.
+    fn inputs(&self) -> Vec<Block> {
+        let mut added = Vec::new();
         for buffer in (0..self.kernel.buffers.len()).map(BufferId) {
             let declared = self.kernel.buffer(buffer);
             let own = || self.all.iter().filter(|site| site.buffer() == buffer);
@@ -220,21 +229,24 @@ impl<'a> Tile<'a> {
             if declared.storage == Storage::Argument && !is_cached(1) || !is_cached(3) {
                 let site = read_here
                     .or_else(|| own().next().filter(|_| declared.storage == Storage::Argument));
-                added.extend(site.and_then(|site| self.next_panel(site)).unwrap_or_default());
+                added.extend(site.and_then(|site| self.next_panel(site)));
             }
-            added.extend(read_here.and_then(|site| self.next_steps(site)).unwrap_or_default());
+            added.extend(read_here.and_then(|site| self.next_steps(site)));
         }
         added
     }
 
-    /// For a packed block that streams from L2, the lines that the depth loop reads shortly. Only
+    /// For a packed block or panel that streams from L2, the lines that the depth loop reads shortly. Only
     /// where each vector is a whole line does the stream outrun L1's own prefetcher.
     fn next_steps(&self, site: &Site<'a>) -> Option<Block> {
         let (buffer, declared) = (site.buffer(), self.kernel.buffer(site.buffer()));
-        let streams = site.access.uses(self.levels.last()?.of.var)
-            && declared.bytes()? > self.machine.caches[0].bytes;
+        let (innermost, l1) = (self.levels.last()?.of, self.machine.caches[0].bytes);
+        let streams = match site.access.uses(innermost.var) {
+            true => declared.bytes()? > l1,
+            false => self.bytes(buffer, &self.footprint(innermost, buffer)?) > l1,
+        };
         let mut footprint = self.footprint(self.depth, buffer).filter(|_| {
-            streams && declared.storage == Storage::Local && self.machine.isa == Isa::Avx512
+            streams && declared.storage == Storage::Local && (self.machine.isa == Isa::Avx512)
         })?;
         footprint.advance(self.depth.var, L2_LATENCY / self.work + 1);
         let offsets = (0..footprint.extents.iter().product())

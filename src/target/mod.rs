@@ -1,6 +1,9 @@
 //! Which CPU to compile for: the one named, the one that a module records, or the host.
 
+pub mod file;
+
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use hopt_passes::machine::{Cache, Isa, MACHINES, Machine};
@@ -9,6 +12,8 @@ use crate::diagnostic::{Failed, error_at};
 use crate::mlir::{Module, OpExt, attribute, raw};
 
 const CPU: &str = "hopt.cpu";
+/// The text of a machine file, where the CPU's name alone would stand for other caches or prices.
+const DESCRIPTION: &str = "hopt.machine";
 
 /// The host's row of the machine table, with the caches that the system reports.
 pub fn host() -> Machine {
@@ -18,7 +23,7 @@ pub fn host() -> Machine {
             let folder = format!("/sys/devices/system/cpu/cpu0/cache/index{index}");
             let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}")).ok();
             if let Some((level, cache)) = reported_cache(read) {
-                machine.caches[level] = cache;
+                machine.caches[level] = Cache { price: machine.caches[level].price, ..cache };
             }
         }
         machine
@@ -57,7 +62,7 @@ fn reported_cache(read: impl Fn(&str) -> Option<String>) -> Option<(usize, Cache
     let level = number("level", 1..=3)? as usize - 1;
     let bytes = number("size", CACHE_KIB)? << 10;
     let ways = number("ways_of_associativity", CACHE_WAYS)?;
-    (read("type")?.trim() != "Instruction").then_some((level, Cache { bytes, ways }))
+    (read("type")?.trim() != "Instruction").then_some((level, Cache { bytes, ways, price: None }))
 }
 
 /// The host's own name gives the host, so that every process of a pipe sees the same caches.
@@ -69,6 +74,24 @@ pub fn named(name: &str) -> Result<Machine, String> {
         let known: Vec<&str> = MACHINES.iter().map(|machine| machine.name).collect();
         format!("unknown CPU '{name}'; the known ones are host, {}", known.join(", "))
     })
+}
+
+/// What `--cpu` takes: a name, or else the path of a machine file.
+pub fn from_flag(value: &str) -> Result<Machine, String> {
+    named(value).or_else(|unknown| {
+        let path = Path::new(value);
+        let is_path = path.exists() || value.contains(['/', '.']);
+        if is_path { file::read(path).map_err(|error| format!("{error:#}")) } else { Err(unknown) }
+    })
+}
+
+/// One line that another process gets the same machine from. It is never a path.
+pub fn describe(machine: &Machine) -> String {
+    if named(machine.name) == Ok(*machine) { machine.name.into() } else { file::line(machine) }
+}
+
+pub fn described(text: &str) -> Result<Machine, String> {
+    if text.starts_with('{') { file::parse(text).map_err(|it| it.to_string()) } else { named(text) }
 }
 
 /// The first part of the target's triple.
@@ -97,11 +120,16 @@ pub fn of_triple(triple: &str) -> Result<Machine, String> {
 /// The CPU that earlier passes compiled the module for.
 pub fn recorded(module: &Module) -> Result<Option<Machine>, Failed> {
     let root = module.root();
-    root.string(CPU).map(|name| named(&name).map_err(|message| error_at(root, message))).transpose()
+    let text = root.string(DESCRIPTION).or_else(|| root.string(CPU));
+    text.map(|text| described(&text).map_err(|message| error_at(root, message))).transpose()
 }
 
 pub fn record(module: &Module, machine: &Machine) {
     raw::set(module.root(), CPU, attribute::string(machine.name));
+    match describe(machine) {
+        name if name == machine.name => raw::unset(module.root(), DESCRIPTION),
+        text => raw::set(module.root(), DESCRIPTION, attribute::string(&text)),
+    }
 }
 
 pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
@@ -118,6 +146,7 @@ pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
 mod tests {
     use fastrand::Rng;
     use hopt_passes::ir::Scalar;
+    use hopt_passes::machine::Price;
     use hopt_passes::product::{Product, Request};
     use hopt_passes::{model, pass, space};
 
@@ -134,7 +163,10 @@ mod tests {
 
     #[test]
     fn a_cache_that_cannot_be_is_ignored() {
-        assert_eq!(reported("16384K", "16"), Some(Cache { bytes: 16 << 20, ways: 16 }));
+        assert_eq!(
+            reported("16384K", "16"),
+            Some(Cache { bytes: 16 << 20, ways: 16, price: None })
+        );
         for size in ["", "0K", "1K", "-512K", "large", "9007199254740992K"] {
             assert_eq!(reported(size, "8"), None, "{size}");
         }
@@ -154,7 +186,11 @@ mod tests {
                 let middling = (random.i64(least..=most) >> random.u32(..most.ilog2())).max(least);
                 [least, most, middling, middling][random.usize(..4)]
             };
-            let cache = |()| Cache { bytes: within(CACHE_KIB) << 10, ways: within(CACHE_WAYS) };
+            let cache = |()| {
+                let price = Price { miss: within(file::MISS), usable: within(file::USABLE) };
+                let (bytes, ways) = (within(CACHE_KIB) << 10, within(CACHE_WAYS));
+                Cache { bytes, ways, price: (seed % 2 == 0).then_some(price) }
+            };
             let caches = [(); 3].map(cache);
             let machine = Machine { caches, ..MACHINES[random.usize(..MACHINES.len())] };
             let sizes = [None, Some(3), Some(700), Some(50_000)];
