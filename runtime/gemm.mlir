@@ -4,17 +4,6 @@
 !xgemm_by_rows = memref<?x?xREAL, strided<[?, 1]>>
 !xgemm_by_columns = memref<?x?xREAL, strided<[1, ?]>>
 
-// The kinds of call that get a kernel of their own. The model plans each, and each takes about a
-// second to compile for each precision and pair of transpositions.
-#xgemm_variants = [
-  // What it packs fits on the stack, so that the shortest calls need no malloc.
-  {max_M = 8, max_N = 8, max_K = 8},
-  {max_M = 64, max_N = 64, max_K = 64},
-  {max_N = 2},
-  {max_M = 4},
-  {max_N = 16}
-]
-
 func.func private @xgemm_cell(%pointer: !llvm.ptr) -> memref<REAL> {
   %blank = llvm.mlir.zero : !descriptor
   %partial = llvm.insertvalue %pointer, %blank[0] : !descriptor
@@ -41,25 +30,21 @@ func.func private @xgemm_multiply(%turns_a: i1, %turns_b: i1, %m32: i32, %n32: i
     scf.if %turns_b {
       %A = memref.reinterpret_cast %a to offset: [0], sizes: [%m, %k], strides: [1, %lda] : memref<REAL> to !xgemm_by_columns
       %B = memref.reinterpret_cast %b to offset: [0], sizes: [%k, %n], strides: [1, %ldb] : memref<REAL> to !xgemm_by_columns
-      hop.matmul %A, %B, %C, %alpha, %beta {hopt.variants = #xgemm_variants}
-        : (!xgemm_by_columns, !xgemm_by_columns, !xgemm_by_rows, REAL, REAL)
+      hop.matmul %A, %B, %C, %alpha, %beta : (!xgemm_by_columns, !xgemm_by_columns, !xgemm_by_rows, REAL, REAL)
     } else {
       %A = memref.reinterpret_cast %a to offset: [0], sizes: [%m, %k], strides: [1, %lda] : memref<REAL> to !xgemm_by_columns
       %B = memref.reinterpret_cast %b to offset: [0], sizes: [%k, %n], strides: [%ldb, 1] : memref<REAL> to !xgemm_by_rows
-      hop.matmul %A, %B, %C, %alpha, %beta {hopt.variants = #xgemm_variants}
-        : (!xgemm_by_columns, !xgemm_by_rows, !xgemm_by_rows, REAL, REAL)
+      hop.matmul %A, %B, %C, %alpha, %beta : (!xgemm_by_columns, !xgemm_by_rows, !xgemm_by_rows, REAL, REAL)
     }
   } else {
     scf.if %turns_b {
       %A = memref.reinterpret_cast %a to offset: [0], sizes: [%m, %k], strides: [%lda, 1] : memref<REAL> to !xgemm_by_rows
       %B = memref.reinterpret_cast %b to offset: [0], sizes: [%k, %n], strides: [1, %ldb] : memref<REAL> to !xgemm_by_columns
-      hop.matmul %A, %B, %C, %alpha, %beta {hopt.variants = #xgemm_variants}
-        : (!xgemm_by_rows, !xgemm_by_columns, !xgemm_by_rows, REAL, REAL)
+      hop.matmul %A, %B, %C, %alpha, %beta : (!xgemm_by_rows, !xgemm_by_columns, !xgemm_by_rows, REAL, REAL)
     } else {
       %A = memref.reinterpret_cast %a to offset: [0], sizes: [%m, %k], strides: [%lda, 1] : memref<REAL> to !xgemm_by_rows
       %B = memref.reinterpret_cast %b to offset: [0], sizes: [%k, %n], strides: [%ldb, 1] : memref<REAL> to !xgemm_by_rows
-      hop.matmul %A, %B, %C, %alpha, %beta {hopt.variants = #xgemm_variants}
-        : (!xgemm_by_rows, !xgemm_by_rows, !xgemm_by_rows, REAL, REAL)
+      hop.matmul %A, %B, %C, %alpha, %beta : (!xgemm_by_rows, !xgemm_by_rows, !xgemm_by_rows, REAL, REAL)
     }
   }
   return

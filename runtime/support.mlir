@@ -4,6 +4,7 @@ llvm.func @malloc(i64) -> !llvm.ptr
 llvm.func @free(!llvm.ptr)
 llvm.func @write(i32, !llvm.ptr, i64) -> i64
 llvm.func @exit(i32)
+llvm.func @omp_get_max_threads() -> i32
 
 llvm.mlir.global private constant @hopt_out_of_memory("error: out of memory: an allocation failed\0A")
 

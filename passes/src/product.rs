@@ -241,6 +241,8 @@ pub struct Request {
     pub packing: [Option<Packing>; 2],
     /// The greatest M, N and K that the kernel is called with.
     pub up_to: [Extent; 3],
+    /// Whether this variant also takes the calls for which another cannot allocate its buffers.
+    pub is_fallback: bool,
 }
 
 impl Request {
@@ -252,6 +254,7 @@ impl Request {
             vectorize: self.vectorize.map(Axis::transposed),
             packing: [self.packing[1], self.packing[0]],
             up_to: [self.up_to[1], self.up_to[0], self.up_to[2]],
+            is_fallback: self.is_fallback,
         }
     }
 }

@@ -18,6 +18,7 @@ const PACK: [&str; 2] = ["hopt.pack_a", "hopt.pack_b"];
 const CHOSEN: &str = "hopt.chosen";
 const VARIANTS: &str = "hopt.variants";
 const BOUNDS: [&str; 3] = ["max_M", "max_N", "max_K"];
+const FALLBACK: &str = "fallback";
 const OTHER_NAMES: [&str; 9] =
     ["schedule", "alpha", "beta", RESIDENT, VECTORIZE, PACK[0], PACK[1], CHOSEN, VARIANTS];
 
@@ -163,7 +164,13 @@ pub(super) fn read(op: Op) -> Result<(Request, Vec<Request>), String> {
     let variant = |entries: Attribute| {
         let entry = |name: &str| attribute::entry(entries, name);
         let [m, n, k] = BOUNDS.map(|name| read_tile(&entry, name));
-        let variant = Request { up_to: [m?, n?, k?], ..read_request(&entry)? };
+        let is_fallback = match entry(FALLBACK) {
+            Some(value) if value != attribute::unit() => {
+                return Err(format!("has a variant whose '{FALLBACK}' has a value; it takes none"));
+            }
+            given => given.is_some(),
+        };
+        let variant = Request { up_to: [m?, n?, k?], is_fallback, ..read_request(&entry)? };
         match variant.packing[1] {
             _ if variant.up_to == [None; 3] => Err(malformed()),
             Some(Packing::Once) => Err("cannot pack B once in a variant".into()),
@@ -197,7 +204,7 @@ fn read_request(op: Entries<'_>) -> Result<Request, String> {
         resident: read_choice(op, RESIDENT, &Resident::ALL, Resident::name)?,
         vectorize: read_choice(op, VECTORIZE, &Axis::ALL, Axis::name)?,
         packing: [a?, b?],
-        up_to: [None; 3],
+        ..Request::default()
     })
 }
 
@@ -236,6 +243,7 @@ fn entries(request: &Request) -> Vec<(&'static str, Attribute)> {
                 .into_iter()
                 .filter_map(|(name, choice)| Some((name, attribute::string(choice?)))),
         )
+        .chain(request.is_fallback.then(|| (FALLBACK, attribute::unit())))
         .collect()
 }
 

@@ -3,9 +3,9 @@
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
-use hopt_passes::product::Request;
+use hopt_passes::product::{Extent, Request};
 
-use super::{Matmul, attributes, weights};
+use super::{Matmul, attributes, dispatch, weights};
 use crate::diagnostic::{Failed, Severity, report_at};
 use crate::mlir::{Module, OpExt, ValueLike, raw};
 use crate::pipeline::Options;
@@ -34,7 +34,7 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
                 Some(_) => given.clone(),
                 None => {
                     let plan = model::bounded(product, given, machine, options.threads);
-                    Request { up_to: given.up_to, ..plan.request() }
+                    Request { up_to: given.up_to, is_fallback: given.is_fallback, ..plan.request() }
                 }
             };
             matmul.variants.iter().map(complete).collect()
@@ -101,13 +101,16 @@ fn explanation(
             .collect::<String>()
     };
     text += &lines(request);
-    for variant in variants {
-        let bounds = ["M", "N", "K"]
-            .into_iter()
-            .zip(variant.up_to)
-            .filter_map(|(name, most)| Some(format!("{name} <= {}", most?)));
-        text += &format!("\nand for calls with {}", bounds.collect::<Vec<_>>().join(" and "));
-        text += &lines(&Request { up_to: variant.up_to, ..Request::default() });
+    for (variant, all) in dispatch::sharing_kernels(variants) {
+        let bounds = |up_to: &[Extent; 3]| {
+            let each = ["M", "N", "K"].into_iter().zip(up_to);
+            let each = each.filter_map(|(name, most)| Some(format!("{name} <= {}", (*most)?)));
+            each.collect::<Vec<_>>().join(" and ")
+        };
+        let kinds: Vec<String> = all.iter().map(bounds).collect();
+        let fallback = if variant.is_fallback { ", or when memory runs out" } else { "" };
+        text += &format!("\nand for calls with {}{fallback}", kinds.join(", or with "));
+        text += &lines(&Request { up_to: all[all.len() - 1], ..variant });
     }
     text
 }

@@ -1,9 +1,31 @@
 //! The function that picks one of a product's kernels by the sizes of a call.
 
 use hopt_passes::ir::{Affine, Var};
-use hopt_passes::product::{Batching, Extent, Major, Operand, Product};
+use hopt_passes::product::{Batching, Extent, Major, Operand, Product, Request};
 
 use crate::mlir::{Builder, OpExt, Type, affine, arguments, attribute, raw};
+
+/// Variants that differ only in their bounds share one kernel. Returns what each kernel is asked
+/// for, and the bounds of its variants.
+pub fn sharing_kernels(variants: &[Request]) -> Vec<(Request, Vec<[Extent; 3]>)> {
+    let mut kernels: Vec<(Request, Vec<[Extent; 3]>)> = Vec::new();
+    for variant in variants {
+        let up_to = if variant.is_fallback { [None; 3] } else { variant.up_to };
+        match kernels.iter_mut().find(|(kernel, _)| is_for(kernel, variant)) {
+            Some((kernel, bounds)) => {
+                kernel.up_to = [0, 1, 2].map(|at| Some(kernel.up_to[at]?.max(up_to[at]?)));
+                bounds.push(variant.up_to);
+            }
+            None => kernels.push((Request { up_to, ..variant.clone() }, vec![variant.up_to])),
+        }
+    }
+    kernels
+}
+
+/// Whether the two make the same choices.
+pub fn is_for(kernel: &Request, variant: &Request) -> bool {
+    *kernel == Request { up_to: kernel.up_to, ..variant.clone() }
+}
 
 /// Defines `name`, which calls the first of `kernels` whose bounds on M, N and K hold. The last has none.
 pub fn define(

@@ -10,7 +10,7 @@ use hopt_passes::ir::{BufferId, Kernel, Packing, Param};
 use hopt_passes::machine::Machine;
 use hopt_passes::pass::blis::GivenTile;
 use hopt_passes::pass::{generate, pack_ahead};
-use hopt_passes::product::{Extent, Major, Operand, Request};
+use hopt_passes::product::{Major, Operand, Request};
 
 use super::operands::{Agreement, NAMES};
 use super::weights::Packer;
@@ -23,8 +23,8 @@ use crate::mlir::{
 };
 use crate::pipeline::deadline;
 
-/// May rewrite each kernel of a product before it is emitted.
-pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel) -> Result<(), Refusal>;
+/// May rewrite each kernel of a product before it is emitted. It is told which are fallbacks.
+pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel, bool) -> Result<(), Refusal>;
 
 /// Expands every product.
 pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(), Failed> {
@@ -45,8 +45,8 @@ pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(
 
 /// All the kernels of one product.
 struct Kernels {
-    /// Each with the greatest M, N and K that it takes. The last takes any.
-    variants: Vec<(Kernel, [Extent; 3])>,
+    /// Each with what it was asked for. The last takes any call.
+    variants: Vec<(Kernel, Request)>,
     given: GivenTile,
     /// Packs B ahead of the calls.
     packer: Option<Kernel>,
@@ -54,13 +54,11 @@ struct Kernels {
 
 impl Kernels {
     fn of(matmul: &Matmul, machine: &Machine, improve: Improve<'_>) -> Result<Kernels, Refusal> {
-        let generate = |request: &Request| {
-            Ok((generate::run(&matmul.product, request, machine)?, request.up_to))
-        };
-        let mut variants: Vec<_> = matmul
-            .variants
-            .iter()
-            .chain([&matmul.request])
+        let generate =
+            |request: Request| Ok((generate::run(&matmul.product, &request, machine)?, request));
+        let requests = dispatch::sharing_kernels(&matmul.variants).into_iter().map(|(it, _)| it);
+        let mut variants: Vec<_> = requests
+            .chain([matmul.request.clone()])
             .map(generate)
             .collect::<Result<_, Refusal>>()?;
         let (general, _) = variants.last_mut().expect("there is a request");
@@ -79,9 +77,9 @@ impl Kernels {
         }
         variants
             .iter_mut()
-            .map(|(kernel, _)| kernel)
-            .chain(&mut packer)
-            .try_for_each(|kernel| improve(matmul.op, kernel))?;
+            .map(|(kernel, request)| (kernel, request.is_fallback))
+            .chain(packer.iter_mut().map(|kernel| (kernel, false)))
+            .try_for_each(|(kernel, is_fallback)| improve(matmul.op, kernel, is_fallback))?;
         Ok(Kernels { variants, given, packer })
     }
 }
@@ -181,17 +179,32 @@ fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), 
         arguments.push(Packer { name, packed }.call_ahead(*op, arguments[1], at_module));
     }
     let types: Vec<_> = arguments.iter().map(ValueLike::r#type).collect();
-    let mut callees = Vec::new();
-    for (number, (kernel, up_to)) in kernels.variants.iter().enumerate() {
-        let name =
-            if kernels.variants.len() == 1 { name.clone() } else { format!("{name}_{number}") };
-        let function = kernel::declare(at_module, &name, &types, kernel);
+    let name_of = |number: usize| match kernels.variants.len() {
+        1 => name.clone(),
+        _ => format!("{name}_{number}"),
+    };
+    let fallback = kernels.variants.iter().position(|(_, request)| request.is_fallback);
+    for (number, (kernel, request)) in kernels.variants.iter().enumerate() {
+        let function = kernel::declare(at_module, &name_of(number), &types, kernel);
         Description::of(product).write(function, product.operations());
         kernel::write_given_tile(function, kernels.given);
+        if request.is_fallback {
+            raw::set(function, kernel::IS_FALLBACK, attribute::unit());
+        } else if let Some(fallback) = fallback {
+            raw::set(function, kernel::FALLBACK, attribute::symbol(&name_of(fallback)));
+        }
         kernel::emit(function, kernel);
-        callees.push((name, *up_to));
     }
-    if callees.len() > 1 {
+    if kernels.variants.len() > 1 {
+        let callee = |variant: &Request| {
+            let serves = |(_, kernel): &(Kernel, Request)| dispatch::is_for(kernel, variant);
+            (
+                name_of(kernels.variants.iter().position(serves).expect("each has one")),
+                variant.up_to,
+            )
+        };
+        let general = (name_of(kernels.variants.len() - 1), [None; 3]);
+        let callees = Vec::from_iter(matmul.variants.iter().map(callee).chain([general]));
         dispatch::define(at_module, &name, &types, product, &callees);
     }
     at.call(&name, &arguments);

@@ -26,6 +26,8 @@ pub use lift::{as_binary, as_unary, comparison, lift};
 pub const KERNEL: &str = "hopt.kernel";
 /// Names the kernel that does this one's work when there is no memory for its buffers.
 pub const FALLBACK: &str = "hopt.fallback";
+/// Marks such a kernel. It stays on one thread, since starting others needs memory too.
+pub const IS_FALLBACK: &str = "hopt.is_fallback";
 const NAME: &str = "hopt.name";
 const PACK: &str = "hopt.pack";
 const ROLE: &str = "hopt.role";

@@ -6,7 +6,7 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{Isa, Machine};
 
 use super::{heap, idle_lanes, narrow_floats, negative_strides, run_upstream, signature, stack};
-use super::{single_trips, subnormals, support, threads, tile_steps, upstream};
+use super::{single_trips, subnormals, support, threads, tile_order, upstream};
 use crate::diagnostic::{Failed, error_at};
 use crate::kernel::Description;
 use crate::mlir::types::MemRef;
@@ -64,7 +64,7 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     super::bufferize(module)?;
     crate::operator::linalg::expand_softmax(module, machine)?;
-    hop::outline::run(module, machine, &|_, _| Ok(()))?;
+    hop::outline::run(module, machine, &|_, _, _| Ok(()))?;
     target::record(module, machine);
     signature::record(module);
     module.root().find_all("memref.copy").into_iter().for_each(copy_by_loops);
@@ -75,7 +75,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
     let finished: HashSet<_> =
         products.iter().map(|function| function.string("sym_name")).collect();
-    products.iter().for_each(|function| tile_steps::separate(*function, machine.isa));
+    products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
     kernels.iter().copied().for_each(super::math::expand);
     if machine.isa == Isa::Sse2 {
         kernels.iter().copied().for_each(super::math::split_fmas);
@@ -102,7 +102,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             }
             run_upstream(module, pass, false)?;
             if *pass == OPENMP {
-                kernel::all(module).into_iter().for_each(threads::size_teams);
+                kernel::all(module).into_iter().for_each(|each| threads::size_teams(module, each));
             }
             present = kinds(module);
         }

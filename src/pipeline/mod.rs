@@ -15,7 +15,7 @@ mod subnormals;
 mod support;
 mod tensors;
 mod threads;
-mod tile_steps;
+mod tile_order;
 
 use std::sync::Arc;
 
@@ -126,14 +126,17 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         }
         Own::Raise => raise(module)?,
         Own::Auto => hop::auto::run(module, &machine, options)?,
-        Own::Hopt => hop::outline::run(module, &machine, &|_, _| Ok(()))?,
+        Own::Hopt => hop::outline::run(module, &machine, &|_, _, _| Ok(()))?,
         Own::Copy => each_kernel(module, pass::copy::run)?,
         Own::Vect => each_kernel(module, pass::vect::run)?,
         Own::Unroll => each_kernel(module, pass::unroll::run)?,
         Own::Scalrep => each_kernel(module, pass::scalrep::run)?,
         Own::Prefetch => each_kernel(module, pass::prefetch::run)?,
         Own::Parallel => {
-            rewrite_kernels(module, own, |_, kernel| pass::parallel::run(kernel, options.threads))?
+            rewrite_kernels(module, own, |function, kernel| match is_fallback(function) {
+                true => Ok(Remarks::new()),
+                false => pass::parallel::run(kernel, options.threads),
+            })?
         }
         Own::Blis => rewrite_kernels(module, own, |function, kernel| {
             pass::blis::run(kernel, &machine, kernel::given_tile(function))
@@ -141,7 +144,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         Own::All => {
             raise(module)?;
             rewrite_each(module, own, |op, kernel| {
-                improve(op, kernel, &machine, options).map(|()| Remarks::new())
+                improve(op, kernel, is_fallback(op), &machine, options).map(|()| Remarks::new())
             })?;
             optimize_products(module, options)?;
         }
@@ -176,14 +179,22 @@ fn raise(module: &mut Module) -> Result<(), Failed> {
     Ok(())
 }
 
+fn is_fallback(function: Op) -> bool {
+    function.get(kernel::IS_FALLBACK).is_some()
+}
+
 /// The model turns off what a product has no use for, so remarks would say nothing new.
 fn improve(
     op: Op,
     kernel: &mut Kernel,
+    is_fallback: bool,
     machine: &Machine,
     options: &Options,
 ) -> Result<(), Refusal> {
     pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
+    if is_fallback {
+        return Ok(());
+    }
     let remarks = pass::parallel::run(kernel, options.threads)?;
     if options.is_explaining && options.threads > 1 {
         remarks
@@ -198,7 +209,9 @@ fn improve(
 pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
     let machine = options.machine(module)?;
     hop::auto::run(module, &machine, options)?;
-    hop::outline::run(module, &machine, &|op, kernel| improve(op, kernel, &machine, options))
+    hop::outline::run(module, &machine, &|op, kernel, is_fallback| {
+        improve(op, kernel, is_fallback, &machine, options)
+    })
 }
 
 fn rewrite_kernels(

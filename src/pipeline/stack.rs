@@ -1,11 +1,9 @@
 //! How generated code uses its caller's stack, which may be as small as 32 KiB.
 
 use hopt_passes::machine::CACHE_LINE;
+use hopt_passes::model::MAX_STACK_BYTES;
 
 use crate::mlir::{Builder, Op, OpExt, ValueLike, attribute, raw};
-
-/// How much of a kernel's local buffers may live on the stack, where they cost nothing to get.
-const MAX_BUFFER_BYTES: i64 = 16 << 10;
 
 /// With its spills. The rest of 32 KiB is for the caller, the thread's own data, libc and OpenMP.
 pub const MAX_FRAME_BYTES: i64 = 20 << 10;
@@ -22,7 +20,7 @@ pub const PROBING: [&str; 2] = ["probe-stack", "inline-asm"];
 /// Those of a kernel's buffers that go on the stack, with their bytes. The smallest go first.
 pub fn buffers_that_fit<T>(mut buffers: Vec<(T, i64)>) -> Vec<(T, i64)> {
     buffers.sort_by_key(|(_, bytes)| *bytes);
-    let mut room = MAX_BUFFER_BYTES;
+    let mut room = MAX_STACK_BYTES;
     buffers.retain(|(_, bytes)| {
         // Each is aligned to a cache line.
         room = room.saturating_sub(bytes.saturating_add(63) & !63);

@@ -1,15 +1,20 @@
 //! Sets the clauses of the OpenMP regions that a kernel's parallel loops have become.
 
+use super::support;
 use crate::kernel::Description;
 use crate::mlir::{
-    Builder, Op, OpExt, Value, ValueLike, arguments, attribute, constant_integer, raw, types,
+    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, constant_integer, raw,
+    types,
 };
 
 /// With fewer multiplications than this, a product of dynamic size stays on its caller's thread.
 const MIN_SHARED_PRODUCT: i64 = 1 << 21;
 
-/// Asks for one thread for each iteration, in place of OpenMP's default.
-pub fn size_teams(function: Op) {
+/// What `OMP_NUM_THREADS` or `omp_set_num_threads` allows.
+const MOST_THREADS: &str = "omp_get_max_threads";
+
+/// Asks for one thread for each iteration, or for as many as OpenMP is told to use if that is fewer.
+pub fn size_teams(module: &Module, function: Op) {
     for team in
         function.find_all("omp.parallel").into_iter().filter(|team| team.inputs().is_empty())
     {
@@ -19,9 +24,13 @@ pub fn size_teams(function: Op) {
         };
         let at = Builder::before(team);
         let condition = Vec::from_iter(is_large(at, function));
+        let int = types::integer(32);
+        support::copy_routines(module, vec![MOST_THREADS.into()]);
+        let limits =
+            [support::call(at, MOST_THREADS, &[]).value(int), at.constant(int, threads as f64)];
         raw::set_operands(
             team,
-            &[&condition[..], &[at.constant(types::integer(32), threads as f64)]].concat(),
+            &[&condition[..], &[at.op("arith.minsi", &limits).value(int)]].concat(),
         );
         raw::set(
             team,

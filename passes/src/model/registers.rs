@@ -28,6 +28,12 @@ pub fn needed(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
     rows * columns + rows.min(columns) + 1 + i64::from(problem.machine.isa == Isa::Sse2)
 }
 
+/// The tile of this width with the most rows that a dynamic size allows.
+pub fn tallest(problem: &Problem<'_>, columns: i64) -> [i64; 2] {
+    let fits = |rows: &i64| needed(problem, [*rows, columns]) <= problem.machine.isa.registers();
+    [(1..=MAX_DYNAMIC_ROWS).rfind(fits).unwrap_or(1), columns]
+}
+
 /// The tiles that fit the registers and have the cheapest arithmetic.
 pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     let given = [problem.request.tiles.mr, problem.request.tiles.nr];

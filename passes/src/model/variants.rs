@@ -1,14 +1,38 @@
 //! The few plans among which a kernel with dynamic sizes chooses when it is called.
 
-use super::{Plan, for_threads, plan};
+use super::{Plan, Problem, for_threads, plan, registers};
+use crate::ir::Packing;
 use crate::machine::Machine;
-use crate::product::{Extent, Major, Operand, Product, Request};
+use crate::product::{Axis, Extent, Major, Operand, Product, Request, Resident, Tiles};
 
-/// The most rows, and the most columns, of a product that is skinny enough for a plan of its own.
-const SKINNY: [i64; 2] = [4, 4];
+/// How a kind of call is served.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// By the direct plan, on one thread.
+    Short,
+    /// By the direct plan, since a copy would be read too few times.
+    Direct,
+    /// By a plan of its own.
+    Special,
+}
 
-/// A variant costs compile time, so it has to be this many times as fast as the general plan.
-const MIN_GAIN: f64 = 1.3;
+/// The kinds of call that the general plan serves badly, by their greatest M, N and K. A call is of
+/// the first kind that fits.
+const KINDS: [([Extent; 3], Way); 6] = [
+    ([Some(16); 3], Way::Short),
+    ([None, None, Some(16)], Way::Direct),
+    ([None, Some(1), None], Way::Special),
+    ([Some(128); 3], Way::Short),
+    ([None, Some(16), None], Way::Direct),
+    ([Some(4), None, None], Way::Special),
+];
+
+/// How much of a kernel's buffers may live on the stack, where they cost nothing to get.
+pub const MAX_STACK_BYTES: i64 = 16 << 10;
+
+/// The blocks of the direct plan, along k and across it.
+const DIRECT_DEPTH: i64 = 256;
+const DIRECT_SPAN: i64 = 4096;
 
 /// The plan for the calls that [`Request::up_to`] admits. A small matrix is taken to be dense.
 pub fn bounded(product: &Product, request: &Request, machine: &Machine, threads: i64) -> Plan {
@@ -22,24 +46,66 @@ pub fn bounded(product: &Product, request: &Request, machine: &Machine, threads:
     for_threads(plan(product, request, machine), product, request, machine, threads)
 }
 
-/// The plans for skinny calls, each with the sizes that it is for in [`Request::up_to`]. There are
-/// none unless every choice is the model's.
+/// The plan that needs no allocation at any size. It reads its operands where they lie, but for one
+/// that is not contiguous along the vectors: that is copied to the stack, a panel at a time.
+fn direct(product: &Product, machine: &Machine) -> Plan {
+    if product.c.major == Major::Column {
+        return direct(&product.transposed(), machine).transposed();
+    }
+    let request = Request::default();
+    let problem = Problem::new(product, &request, machine, Axis::J);
+    // A tall tile has enough sums even where a call has columns for only one vector.
+    let [mr, nr] = registers::tallest(&problem, 2 * problem.lanes);
+    let (mc, ku) = (DIRECT_SPAN / mr * mr, 4);
+    let (for_b, nc, kc) = match problem.is_loadable(1) {
+        true => (Packing::Never, DIRECT_SPAN / nr * nr, DIRECT_DEPTH),
+        false => (Packing::Block, nr, MAX_STACK_BYTES / (nr * problem.bytes) / ku * ku),
+    };
+    let tiles = Tiles { mc, kc: kc.min(DIRECT_DEPTH), nc, mr, nr, ku };
+    Plan {
+        tiles,
+        resident: Resident::B,
+        vectorize: Axis::J,
+        packing: [Packing::Never, for_b],
+        cycles: 0.0,
+    }
+}
+
+/// The bounds of a kind on the dynamic sizes. `None` if no call of the product is of that kind, or all are.
+fn bounds(product: &Product, kind: [Extent; 3]) -> Option<[Extent; 3]> {
+    let sizes = [product.m, product.n, product.k];
+    let excludes = |at: usize| sizes[at].zip(kind[at]).is_some_and(|(size, most)| size > most);
+    let up_to = [0, 1, 2].map(|at| kind[at].filter(|_| sizes[at].is_none()));
+    (!(0..3).any(excludes) && up_to != [None; 3]).then_some(up_to)
+}
+
+/// A plan for each kind of call that needs one, with its sizes in [`Request::up_to`]. There are none
+/// unless every choice is the model's.
 pub fn variants(
     product: &Product,
     request: &Request,
     machine: &Machine,
     threads: i64,
 ) -> Vec<Request> {
-    if *request != Request::default() {
+    if *request != Request::default()
+        || [product.m, product.n, product.k].iter().all(Option::is_some)
+    {
         return Vec::new();
     }
-    let general = plan(product, request, machine);
-    let variant = |side: usize| {
-        let mut up_to = [None; 3];
-        up_to[side] = Some(SKINNY[side]);
-        let special = bounded(product, &Request { up_to, ..Request::default() }, machine, threads);
-        let kept = bounded(product, &Request { up_to, ..general.request() }, machine, 1);
-        (special.cycles * MIN_GAIN < kept.cycles).then(|| Request { up_to, ..special.request() })
+    let direct = direct(product, machine);
+    // Copying a panel at a time goes down C in narrow strips, which is slow if it is wide.
+    let is_in_place = direct.packing == [Packing::Never; 2];
+    let variant = |(kind, way): ([Extent; 3], Way)| {
+        let up_to = bounds(product, kind)?;
+        let plan = match way {
+            Way::Direct if !is_in_place && kind[1].is_none() => return None,
+            Way::Short | Way::Direct => direct,
+            Way::Special => {
+                bounded(product, &Request { up_to, ..Request::default() }, machine, threads)
+            }
+        };
+        let is_fallback = way == Way::Short || way == Way::Direct && threads == 1;
+        Some(Request { up_to, is_fallback, ..plan.request() })
     };
-    (0..2).filter(|side| [product.m, product.n][*side].is_none()).filter_map(variant).collect()
+    KINDS.into_iter().filter_map(variant).collect()
 }

@@ -1,6 +1,6 @@
 //! The factors alpha and beta, and the loops that apply beta to C.
 
-use super::loops_with;
+use super::{loops_around, loops_with};
 use crate::ir::{Access, Affine, Binary, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Role};
 use crate::ir::{Scalar, Stmt, Value, Var, loops, visit};
 use crate::product::Factor;
@@ -101,11 +101,13 @@ impl Scaling {
     }
 
     /// Scales each register tile just before its first update, which saves a pass over memory.
+    /// Dynamic sizes give a tile many versions, so there a strip of tiles is scaled at once.
     /// k is the index along `axis` of `operand`.
     pub fn each_tile(self, kernel: &mut Kernel, operand: BufferId, axis: usize) {
         if matches!(self, Scaling::One) {
             return;
         }
+        let is_dynamic = kernel.buffers.iter().any(|buffer| buffer.static_shape().is_none());
         for var in loops_with(kernel, Role::Depth) {
             let depth = kernel.get(var);
             let (mut k, mut cell) = (None, None);
@@ -115,10 +117,15 @@ impl Scaling {
             });
             let (Some(k), Some(cell)) = (k, cell) else { continue };
             let mut nest: Vec<Loop> = loops(&depth.body).into_iter().cloned().collect();
+            let is_strip = |each: &&Loop| each.is(Role::Tile) && each.body.len() == 1;
+            let strip = loops_around(kernel, var).pop().filter(is_strip).filter(|each| {
+                is_dynamic && each.body[0].as_loop().is_some() && cell.uses(each.var)
+            });
+            nest.splice(0..0, strip.cloned());
             nest.sort_by_key(|each| cell.index.iter().position(|index| index.uses(each.var)));
             let is_first = -k.index[axis].with(var, &depth.lower[0]);
             let scaling = Branch::guard(vec![is_first], self.nest(kernel, &nest, cell));
-            let place = kernel.place(var);
+            let place = kernel.place(strip.map_or(var, |each| each.var));
             kernel.block_mut(&place).insert(place.position, scaling);
         }
     }
