@@ -130,7 +130,7 @@ const fn prices([l1, l2, l3]: [(i64, i64); 3]) -> Prices {
     [price(l1), price(l2), price(l3)]
 }
 
-const ZEN_3: Prices = prices([(300, 100), (300, 75), (800, 50)]);
+const ZEN_3: Prices = prices([(200, 100), (280, 75), (1000, 60)]);
 const SKYLAKE_SERVER: Prices = prices([(150, 100), (660, 75), (1500, 25)]);
 
 /// The prices of every CPU that was measured.

@@ -114,6 +114,8 @@ impl Unit {
                 relocation,
                 model,
             );
+            // Its comments name each loop, spill and shuffle.
+            LLVMSetTargetMachineAsmVerbosity(machine, 1);
             let context = LLVMContextCreate();
             let unit =
                 Unit { context, module: source.translate(context.cast()).cast(), machine, level };

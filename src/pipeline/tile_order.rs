@@ -6,42 +6,55 @@
 
 use hopt_passes::machine::Isa;
 
-use crate::mlir::{Builder, Op, OpExt, OperationLike, Value, ValueLike, attribute, types};
+use crate::mlir::{Builder, Op, OpExt, OperationLike, Value, ValueLike};
+use crate::mlir::{attribute, definition, raw, types};
 
 const FMA: &str = "vector.fma";
 
 pub fn hold(kernel: Op, isa: Isa) {
-    let mut sums: Vec<Value> = Vec::new();
+    let mut run: Vec<Op> = Vec::new();
     for fma in kernel.find_all(FMA) {
-        sums.retain(|sum| *sum != fma.inputs()[2]);
-        sums.push(fma.outputs()[0]);
+        run.push(fma);
         let rest = std::iter::successors(fma.next_in_block(), |op| op.next_in_block());
-        let mut loads = false;
-        let ends_run = |op: &Op| op.is(FMA) || op.entry(0).is_some();
-        let next = rest.inspect(|op| loads |= op.kind().ends_with("load")).find(ends_run);
-        match next.filter(|next| next.is(FMA)) {
-            Some(_) if !loads => continue,
-            Some(_) => end_run(fma, &sums, isa),
-            None => {}
+        let ends_run = |op: &Op| op.kind().ends_with("load") || op.entry(0).is_some();
+        if !rest.take_while(|op| !ends_run(op)).any(|op| op.is(FMA)) {
+            end_run(&std::mem::take(&mut run), isa);
         }
-        sums.clear();
     }
 }
 
-fn end_run(last: Op, sums: &[Value], isa: Isa) {
-    let is_one_register = |sum: &Value| {
-        let bytes = types::as_value_type(sum.r#type()).map(|ty| ty.lanes * ty.element.bytes());
+/// An FMA of x86 may overwrite a factor in place of its sum, and the sums then wander through the
+/// registers. Keeping the factor alive prevents that, but one that is read from memory needs none.
+fn could_be_overwritten(factor: Value, isa: Isa) -> bool {
+    let is_load = definition(factor).is_some_and(|op| op.is("affine.vector_load"));
+    let is_folded = raw::users(factor).len() == 1 && (is_load || isa == Isa::Avx512);
+    matches!(isa, Isa::Avx2 | Isa::Avx512) && !is_folded
+}
+
+fn end_run(run: &[Op], isa: Isa) {
+    let mut alive: Vec<Value> = Vec::new();
+    for fma in run {
+        alive.retain(|sum| *sum != fma.inputs()[2]);
+        alive.push(fma.outputs()[0]);
+    }
+    for factor in run.iter().flat_map(|fma| fma.inputs().into_iter().take(2)) {
+        alive.extend(
+            (!alive.contains(&factor) && could_be_overwritten(factor, isa)).then_some(factor),
+        );
+    }
+    let is_one_register = |value: &Value| {
+        let bytes = types::as_value_type(value.r#type()).map(|ty| ty.lanes * ty.element.bytes());
         bytes.is_some_and(|bytes| [16, 32, 64].contains(&bytes) && bytes <= isa.vector_bytes())
     };
     // LLVM would give up on assembly that needs more registers than there are.
-    if sums.len() as i64 > isa.registers() - 2 || !sums.iter().all(is_one_register) {
+    if alive.len() as i64 >= isa.registers() || !alive.iter().all(is_one_register) {
         return;
     }
     let register = if isa == Isa::Neon { "w" } else { "v" };
-    Builder::before(last.next_in_block().expect("a terminator follows it"))
-        .op("llvm.inline_asm", sums)
+    Builder::before(run[run.len() - 1].next_in_block().expect("a terminator follows it"))
+        .op("llvm.inline_asm", &alive)
         .with("asm_string", attribute::string(""))
-        .with("constraints", attribute::string(&vec![register; sums.len()].join(",")))
+        .with("constraints", attribute::string(&vec![register; alive.len()].join(",")))
         .with("has_side_effects", attribute::unit())
         .finish();
 }

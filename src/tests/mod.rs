@@ -12,6 +12,8 @@ mod random_products;
 mod random_schedules;
 mod respelling;
 mod rounding;
+mod spills;
+mod timed_plans;
 mod tuner;
 mod verification;
 

@@ -124,8 +124,19 @@ impl Facts {
 
     /// The most iterations that `inner` runs when it stands here.
     pub fn max_trips(&self, inner: &Loop) -> Option<i64> {
-        let bounds = inner.spans().into_iter().filter_map(|span| self.range(&span).max);
-        bounds.min().map(|trips| trips.max(0))
+        let spans = inner.spans();
+        let most = spans.iter().filter_map(|span| self.range(span).max).min()?.max(0);
+        // Each of several bounds may be greatest only where another is small.
+        let reaches = |trips: i64| self.allows(&Vec::from_iter(spans.iter().map(|it| it - trips)));
+        if spans.len() == 1 || most == 0 || reaches(most) {
+            return Some(most);
+        }
+        let (mut reached, mut missed) = (0, most);
+        while missed - reached > 1 {
+            let middle = reached + (missed - reached) / 2;
+            *(if reaches(middle) { &mut reached } else { &mut missed }) = middle;
+        }
+        Some(reached)
     }
 
     /// Whether at least one of the loops always runs when they stand here.

@@ -36,7 +36,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     let (inner, outer) = (resident as usize, resident.other() as usize);
     let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
     let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
-    let cut = |most: i64| match problem.product.k {
+    let cut = |most: i64| match problem.product.k.or(problem.request.up_to[2]) {
         Some(_) if k <= most => k,
         Some(_) if most > 4 * unit => even(k, most, unit),
         _ if most > unit => most / unit * unit,
@@ -53,7 +53,10 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     depths.sort_unstable();
     depths.dedup();
 
-    let beyond = room(problem, 2).max(l2.bytes).min(MAX_BLOCK_BYTES);
+    // The other block may fill what is usable of L3, which saves packing the first one again.
+    let beyond = [1, 2].map(|times| (times * room(problem, 2)).max(l2.bytes).min(MAX_BLOCK_BYTES));
+    // The smaller block leaves room for the next one to be prefetched beside it.
+    let within = [room(problem, 1), room(problem, 1) * 2 / 3];
     let mut found = Vec::new();
     for kc in depths {
         let side = |side: usize, room: i64| {
@@ -66,8 +69,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
             };
             [given.mc, given.nc][side].unwrap_or(chosen)
         };
-        // The smaller block leaves room for the next one to be prefetched beside it.
-        for room in [room(problem, 1), room(problem, 1) * 2 / 3] {
+        for (room, beyond) in within.into_iter().flat_map(|room| beyond.map(|it| (room, it))) {
             let mut blocks = [0; 2];
             (blocks[inner], blocks[outer]) = (side(inner, room), side(outer, beyond));
             let tiles = Tiles { mc: blocks[0], nc: blocks[1], kc, mr: tile[0], nr: tile[1], ku: 1 };

@@ -1,6 +1,7 @@
 //! Estimates the cycles that a plan takes.
 //!
-//! The prices are round numbers for a current out-of-order core. They only have to rank plans.
+//! The machine gives the price of a line from each cache. The weights here are round numbers for a
+//! current out-of-order core, fitted to the plans in `passes/plans`. They only have to rank plans.
 
 use super::blocks::room;
 use super::{Plan, Problem, ceil_div, registers};
@@ -8,24 +9,33 @@ use crate::ir::Packing;
 use crate::machine::{CACHE_LINE, Cache};
 use crate::product::{Axis, Major};
 
-// Cycles for each cache line.
-/// Read from L2 in sequence, where the hardware sees it coming.
-const STREAMED: f64 = 0.3;
-/// Read from L2 with a stride, where it does not.
-const STRIDED: f64 = 1.5;
-/// Stored by the tile that has just loaded it.
-const FUSED: f64 = 1.5;
-/// Copied by loops of its own: as it lies, transposed, or an element at a time.
-const COPIED: [f64; 3] = [4.5, 7.0, 16.0];
+/// The share of L2's price that a line costs when it is read in sequence, and seen coming.
+const STREAMED: f64 = 0.18;
 
-/// What it takes the hardware to pick up a new stream from L2, and from further away.
-const NEW_STREAM: [f64; 2] = [10.0, 30.0];
-/// What starting on a new row of distant data costs, in lines.
-const NEW_ROW: f64 = 3.5;
+// Cycles for each cache line.
+/// Read from L2 with a stride, where the hardware does not see it coming.
+const STRIDED: f64 = 1.5;
+/// Read beside more rows than the hardware follows, or than a set of L1 holds.
+const CROWDED: f64 = 3.0;
+/// Read from a page that has left the TLB since the line was prefetched.
+const LOST_PAGE: f64 = 10.0;
+/// Stored by the tile that has just loaded it: as vectors, or an element at a time.
+const FUSED: [f64; 2] = [1.2, 64.0];
+/// Copied by loops of its own: as it lies, transposed, or an element at a time.
+const COPIED: [f64; 3] = [7.0, 10.0, 16.0];
+
+/// The cycles that it takes the hardware to pick up a new stream from L2.
+const NEW_STREAM: f64 = 15.0;
+/// What starting on a new row of a distant input costs, in lines.
+const NEW_ROW: f64 = 3.0;
+/// The same for C: in cycles from L2, and in lines for what the price of its cache adds to L2's.
+const NEW_ROW_OF_C: [f64; 2] = [10.0, 36.0];
+/// The share of that which is left where tiles go down C, and each prefetches its own rows.
+const DOWN_C: f64 = 0.16;
 /// The streams that the hardware follows at once.
 const MAX_STREAMS: i64 = 8;
 /// The share of the time for distant data that prefetching fails to hide.
-const EXPOSED: f64 = 0.2;
+const EXPOSED: f64 = 0.45;
 /// The bytes of one operand whose pages the TLB holds beside the others'.
 const TLB_REACH: f64 = 3e6;
 /// Getting and freeing a buffer.
@@ -70,7 +80,7 @@ fn distance(problem: &Problem<'_>, bytes: f64) -> f64 {
 pub fn estimate(problem: &Problem<'_>, plan: &Plan) -> Cost {
     let tile = [plan.tiles.mr, plan.tiles.nr];
     let mut cost = Cost {
-        arithmetic: registers::cycles(problem, tile, plan.tiles.kc, plan.packing),
+        arithmetic: registers::cycles(problem, tile, plan.tiles.kc, plan.tiles.ku, plan.packing),
         ..Cost::default()
     };
     let (walk, mut from_l2) = (Walk::new(problem, plan), 0.0);
@@ -126,6 +136,16 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// The cycles for a line of a stream from L2.
+    fn streamed(&self) -> f64 {
+        STREAMED * self.problem.miss(0)
+    }
+
+    /// Distant data comes faster on several rows at once, up to a few.
+    fn lack_of_streams(&self, side: usize) -> f64 {
+        1.0 / self.tile[side].min(MAX_STREAMS / 2) as f64
+    }
+
     /// The runs of `count` rows of A or columns of B, through one block of k: how many, and how long.
     fn runs(&self, side: usize, count: i64) -> (i64, i64) {
         let bytes = self.problem.operand(side).element.bytes();
@@ -143,11 +163,11 @@ impl<'a> Walk<'a> {
         let lines = length as f64 / CACHE_LINE as f64;
         if pitch <= 2 * length.max(CACHE_LINE) && self.problem.operand(side).major != Major::Neither
         {
-            return runs as f64 * pitch as f64 / CACHE_LINE as f64 * STREAMED;
+            return runs as f64 * pitch as f64 / CACHE_LINE as f64 * self.streamed();
         }
         if self.problem.runs_along_k(side) {
             return runs as f64
-                * (lines * STREAMED + NEW_STREAM[0].min(lines.ceil() * 2.0 * STRIDED));
+                * (lines * self.streamed() + NEW_STREAM.min(lines.ceil() * 2.0 * STRIDED));
         }
         let is_aligned = length % CACHE_LINE == 0 && pitch % CACHE_LINE == 0;
         runs as f64 * (lines + if is_aligned { 0.0 } else { 0.6 }) * STRIDED
@@ -201,7 +221,7 @@ impl<'a> Walk<'a> {
     /// Returns the cycles spent waiting, and the lines that are read.
     fn reads_from_l2(&self, side: usize) -> (f64, f64) {
         let (problem, other, l1) = (self.problem, 1 - side, self.problem.machine.caches[0]);
-        if problem.operand_bytes().iter().sum::<f64>() <= l1.bytes as f64 {
+        if problem.fits_l1() {
             return (0.0, 0.0);
         }
         let passing = self.bytes(self.tile[other]) / l1.bytes as f64;
@@ -212,23 +232,26 @@ impl<'a> Walk<'a> {
         let passes = if is_kept { self.blocks[other] } else { self.tiles[other] };
         let ([source_lines, packed_lines], arrivals) = (self.lines(side), self.arrivals(side));
         let unpacked = self.tiles[side] * self.depth_blocks * self.unpacked_panel(side);
-        let first = if self.goes_on(side) { source_lines * STREAMED } else { unpacked };
+        let first = if self.goes_on(side) { source_lines * self.streamed() } else { unpacked };
         let pitch = Problem::pitch(problem.operand(side));
         let later = match self.packing[side] {
             Packing::Block | Packing::Once => {
-                return (passes * packed_lines * STREAMED, passes * packed_lines);
+                return (passes * packed_lines * self.streamed(), passes * packed_lines);
             }
-            Packing::Fused => packed_lines * STREAMED,
+            Packing::Fused => packed_lines * self.streamed(),
             Packing::Never if side == self.inner || !problem.runs_along_k(side) => unpacked,
             // Rows that were read just before are partly still there, unless they share their sets.
-            Packing::Never => unpacked * if pitch % l1.way_bytes() == 0 { 0.9 } else { 0.4 },
+            Packing::Never => unpacked * if pitch % l1.way_bytes() == 0 { 0.9 } else { 0.3 },
         };
         // Rows that are read side by side are not followed if they outnumber the streams, and evict
-        // each other if they outnumber the ways of a set.
+        // each other if they leave the other operand no way of their set.
         let rows = if problem.runs_along_k(side) { self.tile[side] } else { 1 };
-        let excess = (rows - MAX_STREAMS).max(0) as f64 / rows as f64;
-        let severity = if fits(l1, 1.0, rows, CACHE_LINE, pitch) { 2.0 } else { 8.0 };
-        let crowding = self.tiles[other] * source_lines * excess * severity * STRIDED;
+        let share_past = |most: i64| (rows - most).max(0) as f64 / rows as f64;
+        let each_line = match fits(l1, 0.5, rows, CACHE_LINE, pitch) {
+            true => CROWDED * share_past(MAX_STREAMS),
+            false => CROWDED * share_past(l1.ways / 2).powi(2),
+        };
+        let crowding = self.tiles[other] * source_lines * each_line;
         (arrivals * first + (passes - arrivals) * later + crowding, passes * source_lines)
     }
 
@@ -237,14 +260,8 @@ impl<'a> Walk<'a> {
         let each_line = match self.packing[side] {
             Packing::Never | Packing::Once => return 0.0,
             // A broadcast operand is stored an element at a time.
-            Packing::Fused if side == 0 && problem.axis == Axis::J => COPIED[2],
-            // A whole block is stored at once, and goes on to L2 while its first tiles still run.
-            Packing::Fused
-                if side == self.inner && !self.stays_in_l1(side, self.block[side], 1.0) =>
-            {
-                2.0 * FUSED
-            }
-            Packing::Fused => FUSED,
+            Packing::Fused if side == 0 && problem.axis == Axis::J => FUSED[1],
+            Packing::Fused => FUSED[0],
             Packing::Block if problem.operand(side).major == Major::Neither => COPIED[2],
             Packing::Block => {
                 COPIED[usize::from(problem.runs_along_k(side) != (problem.axis == Axis::K))]
@@ -263,6 +280,9 @@ impl<'a> Walk<'a> {
         let revisit =
             if is_inner { self.first_touch } else { distance(problem, block_bytes + room) };
         cost.distant += first_touch + (self.blocks[other] - 1.0) * source_lines * revisit;
+        if problem.runs_along_k(side) {
+            cost.distant += first_touch * 0.5 * self.lack_of_streams(side);
+        }
         if is_inner && block_bytes > 1.25 * room {
             cost.distant += self.tiles[other] * packed_lines * problem.miss(1);
         }
@@ -280,11 +300,11 @@ impl<'a> Walk<'a> {
             // The first tile takes all of a stream that the others reuse, and a prefetcher runs only
             // so far ahead.
             cost.stalls +=
-                0.5 * first_touch * (block_bytes / problem.machine.caches[0].bytes as f64).min(1.0);
+                0.9 * first_touch * (block_bytes / problem.machine.caches[0].bytes as f64).min(1.0);
         }
         // While one block is used, the next is prefetched into the same cache.
         if is_inner && block_bytes > 0.7 * room {
-            cost.stalls += 0.5 * first_touch * self.blocks[other];
+            cost.stalls += first_touch * self.blocks[other];
         }
         // Rows that come back from far away, each on a page of its own, are never all there in time.
         if !is_inner && packing != Packing::Block && problem.operand_bytes()[side] > TLB_REACH {
@@ -297,7 +317,7 @@ impl<'a> Walk<'a> {
             && !problem.runs_along_k(side)
             && (self.blocks[other] > 1.0 || self.bytes(self.block[other]) > 0.55 * room)
         {
-            cost.stalls += self.blocks[other] * source_lines * NEW_STREAM[0];
+            cost.stalls += self.blocks[other] * source_lines * LOST_PAGE;
         }
         // Nothing prefetches for the outer operand's copy.
         if !is_inner && packing == Packing::Block {
@@ -313,8 +333,8 @@ impl<'a> Walk<'a> {
         }
         let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
         let revisit = distance(problem, bytes * 2.0);
-        // Each line is read and written back, which goes faster on several rows at once.
-        let rate = 2.0 + 1.0 / self.tile[0].min(MAX_STREAMS) as f64;
+        // Each line is read and written back.
+        let rate = 2.0 + self.lack_of_streams(0);
         cost.distant += rate * lines * (self.first_touch + (self.depth_blocks - 1.0) * revisit);
         if bytes > problem.machine.caches[0].bytes as f64 / 2.0 {
             // The inner tile loop runs along C's rows, or down them and starts on new ones each time.
@@ -324,11 +344,11 @@ impl<'a> Walk<'a> {
             let starts = if self.inner == along || are_few {
                 self.blocks[along]
             } else {
-                self.tiles[along] * 0.2
+                self.tiles[along] * DOWN_C
             };
-            let start = NEW_STREAM[usize::from(revisit > 0.0)];
+            let start = NEW_ROW_OF_C[0] + NEW_ROW_OF_C[1] * (revisit - problem.miss(0)).max(0.0);
             cost.stalls += self.depth_blocks
-                * (lines * 2.0 * STREAMED
+                * (lines * 2.0 * self.streamed()
                     + rows
                         * starts
                         * start

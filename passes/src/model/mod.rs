@@ -103,13 +103,13 @@ fn candidates(product: &Product, request: &Request, machine: &Machine) -> Vec<Pl
 /// that being a tenth slower counts the same under any of them.
 fn priced(problems: &[Problem<'_>]) -> Vec<Plan> {
     let (problem, request) = (&problems[0], problems[0].request);
-    let [for_a, for_b] = [0, 1].map(|side| {
-        request.packing[side].map_or_else(|| problem.packings(side), |given| vec![given])
-    });
-    let packings: Vec<[Packing; 2]> =
-        for_a.iter().flat_map(|a| for_b.iter().map(|b| [*a, *b])).collect();
     let mut plans = Vec::new();
     for tile in registers::candidates(problem) {
+        let [for_a, for_b] = [0, 1].map(|side| {
+            request.packing[side].map_or_else(|| problem.packings(side, tile), |given| vec![given])
+        });
+        let packings: Vec<[Packing; 2]> =
+            for_a.iter().flat_map(|a| for_b.iter().map(|b| [*a, *b])).collect();
         for resident in request.resident.map_or(vec![Resident::B, Resident::A], |given| vec![given])
         {
             let mut blocks = Vec::new();

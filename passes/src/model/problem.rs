@@ -100,15 +100,24 @@ impl<'a> Problem<'a> {
         }
     }
 
-    pub fn packings(&self, side: usize) -> Vec<Packing> {
+    pub fn packings(&self, side: usize, tile: [i64; 2]) -> Vec<Packing> {
         match self.is_loadable(side) {
             false => vec![Packing::Block],
+            // One tile would read the copy.
+            true if self.sizes[1 - side] <= tile[1 - side] => vec![Packing::Never],
+            true if self.fits_l1() && self.operand(side).element == self.product.c.element => {
+                vec![Packing::Never]
+            }
             // Fusing doubles the tile's versions, of which dynamic sizes have many already.
             true if self.is_dynamic(0) || self.is_dynamic(1) => {
                 vec![Packing::Never, Packing::Block]
             }
             true => vec![Packing::Never, Packing::Fused, Packing::Block],
         }
+    }
+
+    pub fn fits_l1(&self) -> bool {
+        self.operand_bytes().iter().sum::<f64>() <= self.usable(0)
     }
 
     /// The bytes from one contiguous run of a matrix to the next.

@@ -12,9 +12,29 @@ const MAX_DYNAMIC_ROWS: i64 = 8;
 /// With vectors along k, each count of columns does too.
 const MAX_DYNAMIC_DOTS: [i64; 2] = [4, 1];
 /// How many tiles go on to be priced with blocks and packing.
-const FINALISTS: usize = 10;
-/// A sum is unrolled fully while all the tile's versions have no more FMAs than this.
-const MAX_UNROLLED_FMAS: i64 = 640;
+const FINALISTS: usize = 14;
+/// A sum is unrolled fully only while all the tile's versions have no more instructions than this.
+const MAX_UNROLLED: i64 = 1000;
+
+// Cycles in each step along k, beside those of the busiest unit.
+const LOAD: f64 = 0.06;
+/// Shared among the steps that are unrolled, of which more than [`ENOUGH_STEPS`] gain nothing.
+const LOOP: f64 = 0.6;
+const ENOUGH_STEPS: i64 = 4;
+
+// Shares of the FMAs' time.
+/// For an unrolled run of twice [`longest_run`] or more.
+const LONG_RUN: f64 = 0.25;
+/// For a tile that leaves no register free.
+const NO_SPARE: f64 = 0.02;
+
+// Cycles at the ends of a tile's k loop.
+/// For a long sum, which starts from zero, and for a short one, which starts from C.
+const EACH_SUM: [f64; 2] = [1.6, 1.8];
+/// More for each sum past those whose loads and stores the core hides behind the next tile.
+const UNHIDDEN_SUM: f64 = 3.6;
+const EACH_ROW: f64 = 2.0;
+const EACH_TILE: f64 = 3.0;
 
 /// The vectors of accumulators along each side of a tile of this many cells.
 pub fn vectors(problem: &Problem<'_>, [rows, columns]: [i64; 2]) -> [i64; 2] {
@@ -26,6 +46,17 @@ pub fn needed(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
     let [rows, columns] = vectors(problem, tile);
     // Without FMA, each product needs a register on its way to the sum.
     rows * columns + rows.min(columns) + 1 + i64::from(problem.machine.isa == Isa::Sse2)
+}
+
+/// The FMAs and loads in one step along k.
+fn instructions(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
+    let [rows, columns] = vectors(problem, tile);
+    rows * columns + rows + columns
+}
+
+/// The longest unrolled run that a core fetches at full speed. AVX-512's encodings are long.
+fn longest_run(isa: Isa) -> i64 {
+    if isa == Isa::Avx512 { 160 } else { 560 }
 }
 
 /// The tile of this width with the most rows that a dynamic size allows.
@@ -50,11 +81,22 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     let mut tiles: Vec<[i64; 2]> =
         rows.iter().flat_map(|mr| columns.iter().map(|nr| [*mr, *nr])).collect();
     let smallest = tiles[0];
-    // LLVM loads ahead where it believes that it has room, and with 32 registers it takes two more.
-    let registers = problem.machine.isa.registers().min(30);
-    tiles.retain(|tile| *tile == smallest || needed(problem, *tile) <= registers);
-    let price = |tile: &[i64; 2]| cycles(problem, *tile, problem.k.min(256), [Packing::Block; 2]);
-    tiles.sort_by(|a, b| price(a).total_cmp(&price(b)));
+    // A masked edge needs registers of its own where there are none for masks.
+    let isa = problem.machine.isa;
+    let is_ragged =
+        problem.axis == Axis::J && problem.product.n.is_some_and(|n| n % problem.lanes != 0);
+    let fits = |tile: &[i64; 2]| {
+        let edge = pieces(problem, *tile, 1).last().map(|(columns, _)| [tile[0], columns]);
+        let masked = edge.filter(|_| is_ragged && !isa.has_mask_registers());
+        // With 32 registers, LLVM takes two more.
+        needed(problem, *tile) <= isa.registers().min(30)
+            && masked.is_none_or(|edge| needed(problem, edge) + 1 <= isa.registers())
+    };
+    tiles.retain(|tile| *tile == smallest || fits(tile));
+    let depth = problem.k.min(if problem.axis == Axis::K { 1024 } else { 256 });
+    let price = |tile: &[i64; 2]| cycles(problem, *tile, depth, ENOUGH_STEPS, [Packing::Block; 2]);
+    // The bits of a positive float are in its order.
+    tiles.sort_by_cached_key(|tile| price(tile).to_bits());
     tiles.truncate(FINALISTS);
     tiles
 }
@@ -70,7 +112,13 @@ fn pieces(
 }
 
 /// The cycles that all tiles take, with their operands in L1.
-pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing; 2]) -> f64 {
+pub fn cycles(
+    problem: &Problem<'_>,
+    tile: [i64; 2],
+    kc: i64,
+    ku: i64,
+    packing: [Packing; 2],
+) -> f64 {
     let (machine, along_k) = (problem.machine, problem.axis == Axis::K);
     let blocks = ceil_div(problem.k, kc) as f64;
     let steps = if along_k {
@@ -78,7 +126,7 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
     } else {
         problem.k as f64
     };
-    let is_short = kc <= MAX_SHORT_SUM;
+    let (is_short, depth) = (kc <= MAX_SHORT_SUM, kc.min(problem.k));
     let one = |cells: [i64; 2]| {
         let counts = vectors(problem, cells).map(|count| count as f64);
         let (fmas, loads) = (counts[0] * counts[1], counts[0] + counts[1]);
@@ -103,30 +151,40 @@ pub fn cycles(problem: &Problem<'_>, tile: [i64; 2], kc: i64, packing: [Packing;
         let is_masked = !along_k
             && (cells[1] % problem.lanes != 0 || problem.is_dynamic(1) && cells[1] < tile[1]);
         let masks = if is_masked && !machine.isa.has_mask_registers() { 1.0 } else { 0.0 };
-        let spills =
-            (needed(problem, cells) + masks as i64 - machine.isa.registers()).max(0) as f64;
+        // A mask takes a register, and so does what fills its idle lanes.
+        let spare = machine.isa.registers() - needed(problem, cells) - 2 * masks as i64;
+        let spills = (-spare).max(0) as f64;
         let busy = (fmas + widenings) / machine.fma_ports as f64;
-        // With barely enough sums in flight, any late operand leaves the FMA units idle.
-        let slack = (fmas / machine.fma_ports as f64 - machine.fma_latency as f64).abs();
         // Sums are split in whole numbers, and only when they are long.
         let chains =
             fmas * ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0);
         let latency = if is_short { 0.0 } else { machine.fma_latency as f64 * fmas / chains };
+        let run = (instructions(problem, cells) * ku.min(depth)) as f64;
+        let excess = (run / longest_run(machine.isa) as f64 - 1.0).clamp(0.0, 1.0);
+        // Of two plans that are otherwise equal, the shorter code wins.
+        let looping =
+            if ku < depth { LOOP / ku.min(ENOUGH_STEPS) as f64 + 1e-4 * ku as f64 } else { 0.0 };
         let step =
             busy.max(latency).max((loads + masks + spills) / 2.0).max((fmas + loads + 1.0) / 4.0)
-                + 0.06 * loads
-                + 0.03 * counts[0] * masks
-                + 0.2 / (1.0 + slack)
+                + LOAD * loads
+                + LONG_RUN * excess * busy
+                + NO_SPARE * busy * f64::from(spare < 1)
+                + looping
                 + spills;
         let each_cell = if along_k {
             4.0 + 0.5 * problem.lanes as f64
         } else if is_short {
-            0.9
+            EACH_SUM[1]
         } else {
-            0.6
+            EACH_SUM[0]
         };
-        let drain = if is_short { 6.0 } else { 2.0 * machine.fma_latency as f64 + 4.0 };
-        steps * step + blocks * (fmas * each_cell + masks * counts[0] + drain)
+        let unhidden = (fmas - machine.isa.registers() as f64 / 2.0).max(0.0);
+        steps * step
+            + blocks
+                * (fmas * each_cell
+                    + UNHIDDEN_SUM * unhidden
+                    + (masks + EACH_ROW) * counts[0]
+                    + EACH_TILE)
     };
     let across = |(rows, count): (i64, i64)| {
         count as f64
@@ -147,12 +205,19 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     }
     let versions = pieces(problem, tile, 0)
         .flat_map(|(rows, _)| pieces(problem, tile, 1).map(move |(columns, _)| [rows, columns]));
-    if tiles.kc <= 2 * MAX_SHORT_SUM
-        && tiles.kc * versions.map(fmas).sum::<i64>() <= MAX_UNROLLED_FMAS
-    {
-        return tiles.kc;
+    let depth = tiles.kc.min(problem.k);
+    let runs = Vec::from_iter(versions.map(|cells| depth * instructions(problem, cells)));
+    // Most of a short dynamic k would be left to the loop for the remainder.
+    if problem.product.k.is_none() && problem.k <= 2 * MAX_SHORT_SUM {
+        return 1;
     }
-    let least = chains.max(4);
+    if depth <= 2 * MAX_SHORT_SUM
+        && runs.iter().all(|run| *run <= longest_run(machine.isa))
+        && runs.iter().sum::<i64>() <= MAX_UNROLLED
+    {
+        return depth;
+    }
+    let least = chains.max(ENOUGH_STEPS);
     let leaves_no_rest = |ku: &i64| tiles.kc % ku == 0 && problem.k % ku == 0;
     [least, least + 1].into_iter().find(leaves_no_rest).unwrap_or(least)
 }

@@ -29,7 +29,12 @@ pub fn rivals(product: &Product, machine: &Machine) -> Vec<Plan> {
         first_of_each(&|plan| {
             [plan.resident as i64, plan.packing[0] as i64, plan.packing[1] as i64]
         }),
-        first_of_each(&|plan| [plan.resident as i64, plan.tiles.kc.pow(2).ilog2().into(), 0]),
+        first_of_each(&|plan| [plan.resident as i64, (plan.tiles.kc as f64).log(1.5) as i64, 0]),
+        first_of_each(&|plan| {
+            let Tiles { mc, kc, nc, .. } = plan.tiles;
+            let bytes = |side: i64| (side as f64 * kc as f64).log(1.5) as i64;
+            [plan.resident as i64, bytes(mc), bytes(nc)]
+        }),
         [2, 1, 4, 8].map(unrolled).into(),
     ];
     let turns = ways.iter().map(Vec::len).max().unwrap_or(0);

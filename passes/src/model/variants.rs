@@ -20,7 +20,7 @@ enum Way {
 /// the first kind that fits.
 const KINDS: [([Extent; 3], Way); 6] = [
     ([Some(16); 3], Way::Short),
-    ([None, None, Some(16)], Way::Direct),
+    ([None, None, Some(16)], Way::Special),
     ([None, Some(1), None], Way::Special),
     ([Some(128); 3], Way::Short),
     ([None, Some(16), None], Way::Direct),
@@ -93,12 +93,9 @@ pub fn variants(
         return Vec::new();
     }
     let direct = direct(product, machine);
-    // Copying a panel at a time goes down C in narrow strips, which is slow if it is wide.
-    let is_in_place = direct.packing == [Packing::Never; 2];
     let variant = |(kind, way): ([Extent; 3], Way)| {
         let up_to = bounds(product, kind)?;
         let plan = match way {
-            Way::Direct if !is_in_place && kind[1].is_none() => return None,
             Way::Short | Way::Direct => direct,
             Way::Special => {
                 bounded(product, &Request { up_to, ..Request::default() }, machine, threads)

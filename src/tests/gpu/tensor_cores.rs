@@ -85,3 +85,15 @@ fn a_tile_that_is_described_wrongly_is_found() {
     let shifted = outcome(|tile| tile.cell.index[0] = &tile.cell.index[0] + 2);
     assert!(matches!(shifted, Err(Fault::Misplaced(_))), "{shifted:?}");
 }
+
+#[test]
+fn only_a_sum_of_products_is_sketched_for_them() {
+    let uses_them = |formula: &str| {
+        let inputs = "input A: f16[64, 64]\ninput B: f16[64, 64]\n";
+        let dag: Dag = format!("{inputs}C[i: 64, j: 64] = {formula}").parse().unwrap();
+        gpu::sketches(&dag, &sm(90)).iter().any(|sketch| sketch.to_string().contains("tensorize"))
+    };
+    assert!(uses_them("sum[k: 64] A[i, k] * B[k, j]"));
+    assert!(!uses_them("min[k: 64] A[i, k] * B[k, j]"));
+    assert!(!uses_them("sum[k: 64] A[i, k] + B[k, j]"));
+}

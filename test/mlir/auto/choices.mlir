@@ -47,8 +47,10 @@ func.func @matrix_times_vector(%A: memref<3000x900xf32>, %B: memref<900x1xf32>, 
 }
 
 // CHECK-LABEL: @dynamic
-// CHECK: hopt.variants = [{{.*}}max_M = {{.*}}max_N =
-// WHY: and for calls with M <=
+// CHECK: hopt.variants = [{{.*}}fallback, hopt.pack_a = "never", hopt.pack_b = "never"{{.*}}max_M = {{.*}}max_N =
+// WHY: and for calls with M <= 16 and N <= 16 and K <= 16, or with K <= 16{{.*}}, or when memory runs out
+// WHY: and for calls with N <= 1
+// WHY: and for calls with M <= 4
 func.func @dynamic(%A: memref<?x?xf32>, %B: memref<?x?xf32>, %C: memref<?x?xf32>) {
   hop.matmul %A, %B, %C
     : (memref<?x?xf32>, memref<?x?xf32>, memref<?x?xf32>)

@@ -3,9 +3,9 @@
 use super::Draft;
 use crate::gpu::Instruction;
 use crate::gpu::finish::VECTOR_BYTES;
-use crate::ir::MatrixUnit;
+use crate::ir::{Binary, MatrixUnit, Reduction};
 use crate::space::{NONE, moves};
-use crate::te::{Tensor, TensorId};
+use crate::te::{Compute, Expr, Tensor, TensorId};
 
 /// A side or a depth under this leaves too little to reuse.
 const MIN_SIDE: i64 = 4;
@@ -55,6 +55,12 @@ impl Contraction {
     }
 }
 
+/// A matrix instruction knows no other reduction, and no other term.
+fn sums_products(tensor: &Tensor) -> bool {
+    let multiplies = |compute: &Compute| matches!(compute.body, Expr::Binary(Binary::Mul, _));
+    tensor.reduction() == Some(Reduction::Add) && tensor.compute().is_some_and(multiplies)
+}
+
 /// The names of a product's loops, once each group of its axes is fused.
 struct Loops {
     stage: String,
@@ -86,7 +92,8 @@ impl Draft<'_> {
         let loops = Loops { stage: self.name(id), batch, i, j, k };
         let types = operands.map(|operand| self.state.dag[operand].element);
         let is_narrow = types[0] == types[1] && Instruction::OPERANDS.contains(&types[0]);
-        let instruction = self.approach.instruction.filter(|_| is_narrow);
+        let is_suited = is_narrow && sums_products(&self.state.dag[id]);
+        let instruction = self.approach.instruction.filter(|_| is_suited);
         match instruction {
             Some(instruction) => self.tile_for_tensor_cores(id, &loops, instruction),
             None => self.tile_for_registers(id, &loops),

@@ -6,6 +6,7 @@ import numpy as np
 
 random = np.random.default_rng(1)
 shapes = [(64, 63, 61), (65, 2, 300), (3, 150, 290), (131, 13, 270), (70, 530, 601)]
+shapes += [(15, 16, 13), (150, 4200, 9), (4200, 7, 600)]
 for (m, n, k), kind, turn_a, turn_b in itertools.product(shapes, "fd", "CF", "CF"):
     a, b = (
         random.integers(-4, 5, (m + 3, k + 2)),
