@@ -48,7 +48,9 @@ def share(cpu: str, shape: str, element: str, hopt: str, mca: str) -> float:
         run(hopt, "build", *flags, "-o", str(path))
         assembly = path.read_text()
     triple = "aarch64" if "fmla" in assembly else "x86_64"
-    loops = [(list(filter(FMA.search, loop)), loop) for loop in innermost_loops(assembly)]
+    loops = [
+        (list(filter(FMA.search, loop)), loop) for loop in innermost_loops(assembly)
+    ]
     if not any(fmas for fmas, _ in loops):
         raise SystemExit(f"error: {shape} has no loop of FMAs on {cpu}")
     # Of the largest tiles, the one that also packs is the longer, and runs the least.
@@ -65,7 +67,10 @@ def main() -> None:
     flags = parser.parse_args()
     print("| CPU | f64 | f32 |\n| --- | ---: | ---: |")
     for cpu in flags.cpus:
-        shares = (share(cpu, flags.shape, kind, flags.hopt, flags.mca) for kind in ("f64", "f32"))
+        shares = (
+            share(cpu, flags.shape, kind, flags.hopt, flags.mca)
+            for kind in ("f64", "f32")
+        )
         print(f"| {cpu} |", " | ".join(f"{each:.0%}" for each in shares), "|")
 
 

@@ -110,7 +110,15 @@ fn explanation(
         let kinds: Vec<String> = all.iter().map(bounds).collect();
         let fallback = if variant.is_fallback { ", or when memory runs out" } else { "" };
         text += &format!("\nand for calls with {}{fallback}", kinds.join(", or with "));
-        text += &lines(&Request { up_to: all[all.len() - 1], ..variant });
+        let up_to = all[all.len() - 1];
+        text += &match matmul.variants.is_empty() {
+            false => lines(&Request { up_to, ..variant }),
+            true if model::is_direct(product, &variant, machine) => {
+                "\n  the direct plan, which allocates nothing: a copy would be read too few times"
+                    .into()
+            }
+            true => lines(&Request { up_to, ..Request::default() }),
+        };
     }
     text
 }

@@ -1,6 +1,6 @@
 //! A register tile stays in registers, on every CPU of the table.
 
-use hopt_passes::machine::{MACHINES, Machine};
+use hopt_passes::machine::{Isa, MACHINES, Machine};
 
 use super::seeds;
 use crate::pipeline::{self, Own, Step};
@@ -32,8 +32,10 @@ fn counts(assembly: &str) -> [usize; 2] {
 
 fn assert_few_spills(sizes: [i64; 3], element: &str, machine: Machine) {
     let [products, spills] = counts(&assembly(sizes, element, machine));
+    // Without FMA, each product passes through one more register.
+    let rarity = if machine.isa == Isa::Sse2 { 10 } else { 20 };
     assert!(
-        20 * spills < products,
+        rarity * spills < products,
         "{sizes:?} in {element} on {}: {spills} accesses to the stack for {products} products",
         machine.name
     );

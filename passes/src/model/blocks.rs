@@ -36,7 +36,8 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     let (inner, outer) = (resident as usize, resident.other() as usize);
     let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
     let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
-    let cut = |most: i64| match problem.product.k.or(problem.request.up_to[2]) {
+    let longest = problem.product.k.or(problem.request.up_to[2]);
+    let cut = |most: i64| match longest {
         Some(_) if k <= most => k,
         Some(_) if most > 4 * unit => even(k, most, unit),
         _ if most > unit => most / unit * unit,
@@ -44,10 +45,16 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     };
     // From a few rows that stream side by side, past Low's, to all that L2 holds of one panel.
     let deepest = room(problem, 1) / (tile[inner] * bytes);
+    let ceiling = MAX_BLOCK_BYTES / (tile[0].max(tile[1]) * bytes);
     let depths = std::iter::successors(Some(l1.ways.min(8)), |depth| Some(depth * 2))
         .take_while(|depth| *depth < deepest);
     let mut depths: Vec<i64> = given.kc.map_or_else(
-        || depths.chain([low, low * 3 / 2, deepest.max(1)]).map(cut).collect(),
+        || {
+            depths
+                .chain([low, low * 3 / 2, deepest])
+                .map(|it| cut(it.min(ceiling).max(1)))
+                .collect()
+        },
         |kc| vec![kc],
     );
     depths.sort_unstable();
@@ -60,7 +67,7 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     let mut found = Vec::new();
     for kc in depths {
         let side = |side: usize, room: i64| {
-            let most = room / (kc.min(k) * bytes);
+            let most = room / (longest.map_or(kc, |_| kc.min(k)) * bytes);
             let is_unbounded = problem.is_dynamic(side) && problem.request.up_to[side].is_none();
             let chosen = if is_unbounded {
                 (most / tile[side]).max(1) * tile[side]

@@ -26,7 +26,7 @@ pub use explain::explain;
 pub use problem::ASSUMED_SIZE;
 pub use rivals::rivals;
 pub use sharing::for_threads;
-pub use variants::{MAX_STACK_BYTES, bounded, variants};
+pub use variants::{MAX_STACK_BYTES, bounded, is_direct, variants};
 
 /// Every choice that turns a product into loops.
 #[derive(Clone, Copy, Debug, PartialEq)]

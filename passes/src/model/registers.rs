@@ -4,13 +4,17 @@ use super::{Problem, ceil_div};
 use crate::ir::Packing;
 use crate::machine::{CACHE_LINE, Isa};
 use crate::pass::scalrep::MAX_SHORT_SUM;
-use crate::product::{Axis, Tiles};
+use crate::product::{Axis, Major, Tiles};
 
 const MAX_SIDE: i64 = 16;
 /// Each row count of a dynamic size gets a version of the tile, which takes time to compile.
 const MAX_DYNAMIC_ROWS: i64 = 8;
 /// With vectors along k, each count of columns does too.
 const MAX_DYNAMIC_DOTS: [i64; 2] = [4, 1];
+/// Each version loads and stores a strided C a lane at a time, so it gets fewer still.
+const MAX_DYNAMIC_STRIDED: [i64; 2] = [6, 2];
+/// Without mask registers, a mask takes a vector register, and so does what fills its idle lanes.
+const MASK_REGISTERS: i64 = 2;
 /// How many tiles go on to be priced with blocks and packing.
 const FINALISTS: usize = 14;
 /// A sum is unrolled fully only while all the tile's versions have no more instructions than this.
@@ -73,6 +77,7 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
         let most = match problem.axis {
             _ if !problem.is_dynamic(side) => MAX_SIDE,
             Axis::K => MAX_DYNAMIC_DOTS[side],
+            _ if problem.product.c.major == Major::Neither => MAX_DYNAMIC_STRIDED[side],
             _ => MAX_DYNAMIC_ROWS,
         };
         let counts = 1..=most.min(ceil_div(problem.sizes[side], unit));
@@ -81,16 +86,16 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     let mut tiles: Vec<[i64; 2]> =
         rows.iter().flat_map(|mr| columns.iter().map(|nr| [*mr, *nr])).collect();
     let smallest = tiles[0];
-    // A masked edge needs registers of its own where there are none for masks.
+    // A masked edge has to fit too, unless it is a small part of the work.
     let isa = problem.machine.isa;
-    let is_ragged =
-        problem.axis == Axis::J && problem.product.n.is_some_and(|n| n % problem.lanes != 0);
+    let is_ragged = problem.axis == Axis::J
+        && problem.product.n.is_some_and(|n| n % problem.lanes != 0 && n <= 32 * problem.lanes);
     let fits = |tile: &[i64; 2]| {
         let edge = pieces(problem, *tile, 1).last().map(|(columns, _)| [tile[0], columns]);
         let masked = edge.filter(|_| is_ragged && !isa.has_mask_registers());
         // With 32 registers, LLVM takes two more.
         needed(problem, *tile) <= isa.registers().min(30)
-            && masked.is_none_or(|edge| needed(problem, edge) + 1 <= isa.registers())
+            && masked.is_none_or(|edge| needed(problem, edge) + MASK_REGISTERS <= isa.registers())
     };
     tiles.retain(|tile| *tile == smallest || fits(tile));
     let depth = problem.k.min(if problem.axis == Axis::K { 1024 } else { 256 });
@@ -151,8 +156,8 @@ pub fn cycles(
         let is_masked = !along_k
             && (cells[1] % problem.lanes != 0 || problem.is_dynamic(1) && cells[1] < tile[1]);
         let masks = if is_masked && !machine.isa.has_mask_registers() { 1.0 } else { 0.0 };
-        // A mask takes a register, and so does what fills its idle lanes.
-        let spare = machine.isa.registers() - needed(problem, cells) - 2 * masks as i64;
+        let spare =
+            machine.isa.registers() - needed(problem, cells) - MASK_REGISTERS * masks as i64;
         let spills = (-spare).max(0) as f64;
         let busy = (fmas + widenings) / machine.fma_ports as f64;
         // Sums are split in whole numbers, and only when they are long.

@@ -71,6 +71,12 @@ fn direct(product: &Product, machine: &Machine) -> Plan {
     }
 }
 
+/// Whether a variant asks for that plan.
+pub fn is_direct(product: &Product, variant: &Request, machine: &Machine) -> bool {
+    let Request { up_to, is_fallback, .. } = *variant;
+    *variant == Request { up_to, is_fallback, ..direct(product, machine).request() }
+}
+
 /// The bounds of a kind on the dynamic sizes. `None` if no call of the product is of that kind, or all are.
 fn bounds(product: &Product, kind: [Extent; 3]) -> Option<[Extent; 3]> {
     let sizes = [product.m, product.n, product.k];
@@ -87,9 +93,8 @@ pub fn variants(
     machine: &Machine,
     threads: i64,
 ) -> Vec<Request> {
-    if *request != Request::default()
-        || [product.m, product.n, product.k].iter().all(Option::is_some)
-    {
+    // Each tile of a C without contiguous rows is stored a cell at a time, which is too much code.
+    if *request != Request::default() || product.c.major == Major::Neither {
         return Vec::new();
     }
     let direct = direct(product, machine);

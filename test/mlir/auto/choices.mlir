@@ -48,7 +48,9 @@ func.func @matrix_times_vector(%A: memref<3000x900xf32>, %B: memref<900x1xf32>, 
 
 // CHECK-LABEL: @dynamic
 // CHECK: hopt.variants = [{{.*}}fallback, hopt.pack_a = "never", hopt.pack_b = "never"{{.*}}max_M = {{.*}}max_N =
-// WHY: and for calls with M <= 16 and N <= 16 and K <= 16, or with K <= 16{{.*}}, or when memory runs out
+// WHY: and for calls with M <= 16 and N <= 16 and K <= 16, or with {{.*}}, or when memory runs out
+// WHY-NEXT: the direct plan
+// WHY: and for calls with K <= 16
 // WHY: and for calls with N <= 1
 // WHY: and for calls with M <= 4
 func.func @dynamic(%A: memref<?x?xf32>, %B: memref<?x?xf32>, %C: memref<?x?xf32>) {
