@@ -107,7 +107,7 @@ impl Needs {
                     || format == Format::Shared
                         && name.starts_with("__")
                         && !declared.contains(&symbol);
-                if name.starts_with("__kmpc_") {
+                if name.starts_with("__kmpc_") || name == "omp_get_max_threads" {
                     needs.has_threads = true;
                 } else if !is_linked && !jit::is_in_c_library(&symbol) {
                     needs.foreign.push(name.into());

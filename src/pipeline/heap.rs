@@ -8,7 +8,7 @@ use hopt_passes::machine::CACHE_LINE;
 use super::{stack, support};
 use crate::kernel::FALLBACK;
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, ops, raw};
+use crate::mlir::{Builder, Op, OpExt, Value, ValueLike, arguments, attribute, ops, raw};
 
 /// A `memref.alloc`, and its bytes as whole cache lines.
 type Buffer = (Op, i64);
@@ -23,7 +23,7 @@ fn sized(allocation: Op) -> Option<Buffer> {
     (bytes < 1 << 50).then(|| (allocation, (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE))
 }
 
-pub fn place_buffers(module: &Module, kernel: Op) {
+pub fn place_buffers(kernel: Op) {
     let top = kernel.entry(0).into_iter().flat_map(ops);
     let mut buffers: Vec<Buffer> =
         top.filter(|op| op.is("memref.alloc")).filter_map(sized).collect();
@@ -36,7 +36,7 @@ pub fn place_buffers(module: &Module, kernel: Op) {
     let bytes = buffers.iter().map(|(_, bytes)| bytes).sum();
     match fallback {
         Some(fallback) if !buffers.is_empty() => {
-            support::copy_routines(module, vec!["malloc".into(), "free".into()]);
+            support::copy_routines_beside(kernel, &["malloc", "free"]);
             carve(allocate_or_call(kernel, bytes, &fallback), &buffers);
         }
         _ if buffers.len() > 1 => carve(allocate(kernel, bytes), &buffers),

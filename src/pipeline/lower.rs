@@ -71,7 +71,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let kernels = kernel::all(module);
     let products = Vec::from_iter(kernels.iter().copied().filter(|it| is_finished_product(*it)));
     kernels.iter().copied().for_each(single_trips::inline);
-    kernels.iter().for_each(|function| heap::place_buffers(module, *function));
+    kernels.iter().copied().for_each(heap::place_buffers);
     kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
     let finished: HashSet<_> =
         products.iter().map(|function| function.string("sym_name")).collect();
@@ -102,7 +102,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             }
             run_upstream(module, pass, false)?;
             if *pass == OPENMP {
-                kernel::all(module).into_iter().for_each(|each| threads::size_teams(module, each));
+                kernel::all(module).into_iter().for_each(threads::size_teams);
             }
             present = kinds(module);
         }

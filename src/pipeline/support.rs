@@ -1,9 +1,13 @@
 //! The routines of `runtime/support.mlir` and `runtime/halves.mlir`. They are copied into each module
 //! that calls them, so lowered code needs libc alone.
 
+use std::collections::HashSet;
+
 use hopt_passes::ir::Scalar;
 
-use crate::mlir::{Builder, Draft, Module, Op, OpExt, Value, ValueLike, attribute, raw, types};
+use crate::mlir::{
+    Builder, Draft, Module, Op, OpExt, OperationLike, Value, ValueLike, attribute, ops, raw, types,
+};
 
 const SUPPORT: &str =
     concat!(include_str!("../../runtime/support.mlir"), include_str!("../../runtime/halves.mlir"));
@@ -79,19 +83,31 @@ pub fn link_conversions(module: &Module) {
 }
 
 /// Copies these symbols, and those that they refer to, unless the module has them.
-pub fn copy_routines(module: &Module, mut wanted: Vec<String>) {
+pub fn copy_routines(module: &Module, wanted: Vec<String>) {
+    copy_routines_into(module.root(), wanted);
+}
+
+/// The same for the module that holds `function`, which may be a nested one.
+pub fn copy_routines_beside(function: Op, wanted: &[&str]) {
+    let module = function.parent_operation().expect("a function is in a module");
+    copy_routines_into(module, wanted.iter().map(ToString::to_string).collect());
+}
+
+fn copy_routines_into(module: Op, mut wanted: Vec<String>) {
     let support = Module::parse(SUPPORT).expect("the support routines parse");
-    let (routines, mut present) = (support.symbols(), module.symbols());
+    let routines = support.symbols();
+    let members = module.entry(0).into_iter().flat_map(ops);
+    let mut present: HashSet<String> = members.filter_map(|op| op.string("sym_name")).collect();
     while let Some(name) = wanted.pop() {
-        let Some(routine) = routines.get(&name).filter(|_| !present.contains_key(&name)) else {
+        let Some(routine) = routines.get(&name).filter(|_| !present.contains(&name)) else {
             continue;
         };
-        let copy = Builder::inside(module.root(), 0).insert(raw::duplicate(*routine));
+        let copy = Builder::inside(module, 0).insert(raw::duplicate(*routine));
         wanted.extend(
             copy.descendants()
                 .into_iter()
                 .filter_map(|op| op.string("callee").or(op.string("global_name"))),
         );
-        present.insert(name, copy);
+        present.insert(name);
     }
 }

@@ -3,8 +3,7 @@
 use super::support;
 use crate::kernel::Description;
 use crate::mlir::{
-    Builder, Module, Op, OpExt, Value, ValueLike, arguments, attribute, constant_integer, raw,
-    types,
+    Builder, Op, OpExt, Value, ValueLike, arguments, attribute, constant_integer, raw, types,
 };
 
 /// With fewer multiplications than this, a product of dynamic size stays on its caller's thread.
@@ -14,7 +13,7 @@ const MIN_SHARED_PRODUCT: i64 = 1 << 21;
 const MOST_THREADS: &str = "omp_get_max_threads";
 
 /// Asks for one thread for each iteration, or for as many as OpenMP is told to use if that is fewer.
-pub fn size_teams(module: &Module, function: Op) {
+pub fn size_teams(function: Op) {
     for team in
         function.find_all("omp.parallel").into_iter().filter(|team| team.inputs().is_empty())
     {
@@ -25,7 +24,7 @@ pub fn size_teams(module: &Module, function: Op) {
         let at = Builder::before(team);
         let condition = Vec::from_iter(is_large(at, function));
         let int = types::integer(32);
-        support::copy_routines(module, vec![MOST_THREADS.into()]);
+        support::copy_routines_beside(function, &[MOST_THREADS]);
         let limits =
             [support::call(at, MOST_THREADS, &[]).value(int), at.constant(int, threads as f64)];
         raw::set_operands(

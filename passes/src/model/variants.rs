@@ -109,5 +109,11 @@ pub fn variants(
         let is_fallback = way == Way::Short || way == Way::Direct && threads == 1;
         Some(Request { up_to, is_fallback, ..plan.request() })
     };
-    KINDS.into_iter().filter_map(variant).collect()
+    let mut found: Vec<Request> = KINDS.into_iter().filter_map(variant).collect();
+    if !found.is_empty() && !found.iter().any(|variant| variant.is_fallback) {
+        // The static sizes allow no short call, so the bounds are only a formality.
+        let up_to = [product.m, product.n, product.k].map(|size| size.is_none().then_some(1));
+        found.push(Request { up_to, is_fallback: true, ..direct.request() });
+    }
+    found
 }
