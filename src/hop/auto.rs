@@ -3,7 +3,7 @@
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
-use hopt_passes::product::{Extent, Request};
+use hopt_passes::product::{Extent, Request, Tiles};
 
 use super::{Matmul, attributes, dispatch, weights};
 use crate::diagnostic::{Failed, Severity, report_at};
@@ -117,7 +117,10 @@ fn explanation(
                 "\n  the direct plan, which allocates nothing: a copy would be read too few times"
                     .into()
             }
-            true => lines(&Request { up_to, ..Request::default() }),
+            true => {
+                let tiles = Tiles { kc: variant.tiles.kc, ..Tiles::default() };
+                lines(&Request { up_to, tiles, ..Request::default() })
+            }
         };
     }
     text

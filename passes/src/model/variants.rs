@@ -14,17 +14,21 @@ enum Way {
     Direct,
     /// By a plan of its own.
     Special,
+    /// By one that streams B, a few rows at a time. At its bound the model would not always choose
+    /// that, but one row of A is the usual case, and has no time for anything else.
+    Streaming,
 }
 
 /// The kinds of call that the general plan serves badly, by their greatest M, N and K. A call is of
 /// the first kind that fits.
-const KINDS: [([Extent; 3], Way); 6] = [
+const KINDS: [([Extent; 3], Way); 7] = [
     ([Some(16); 3], Way::Short),
     ([None, None, Some(16)], Way::Special),
     ([None, Some(1), None], Way::Special),
     ([Some(128); 3], Way::Short),
     ([None, Some(16), None], Way::Direct),
-    ([Some(4), None, None], Way::Special),
+    ([Some(4), None, None], Way::Streaming),
+    ([Some(16), None, None], Way::Special),
 ];
 
 /// How much of a kernel's buffers may live on the stack, where they cost nothing to get.
@@ -33,6 +37,9 @@ pub const MAX_STACK_BYTES: i64 = 16 << 10;
 /// The blocks of the direct plan, along k and across it.
 const DIRECT_DEPTH: i64 = 256;
 const DIRECT_SPAN: i64 = 4096;
+
+/// The hardware follows this many rows of B at once.
+const STREAMED_ROWS: i64 = 8;
 
 /// The plan for the calls that [`Request::up_to`] admits. A small matrix is taken to be dense.
 pub fn bounded(product: &Product, request: &Request, machine: &Machine, threads: i64) -> Plan {
@@ -102,8 +109,10 @@ pub fn variants(
         let up_to = bounds(product, kind)?;
         let plan = match way {
             Way::Short | Way::Direct => direct,
-            Way::Special => {
-                bounded(product, &Request { up_to, ..Request::default() }, machine, threads)
+            Way::Special | Way::Streaming => {
+                let streams = way == Way::Streaming && product.b.major == Major::Row;
+                let tiles = Tiles { kc: streams.then_some(STREAMED_ROWS), ..Tiles::default() };
+                bounded(product, &Request { up_to, tiles, ..Request::default() }, machine, threads)
             }
         };
         let is_fallback = way == Way::Short || way == Way::Direct && threads == 1;
