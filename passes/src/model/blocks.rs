@@ -7,6 +7,10 @@ use crate::product::{Axis, Resident, Tiles};
 /// glibc reuses a buffer up to this size without new page faults.
 const MAX_BLOCK_BYTES: i64 = 8 << 20;
 
+/// A block is at least this wide where the other operand passes it from beyond L2. A narrower one
+/// lives on the bandwidth of L3, which other cores share.
+const MIN_REUSE: i64 = 48;
+
 /// The size of the fewest blocks that cover `size`, made as even as multiples of `unit` allow.
 fn even(size: i64, most: i64, unit: i64) -> i64 {
     let blocks = ceil_div(size, (most / unit).max(1) * unit);
@@ -43,8 +47,10 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
         _ if most > unit => most / unit * unit,
         _ => most,
     };
-    // From a few rows that stream side by side, past Low's, to all that L2 holds of one panel.
-    let deepest = room(problem, 1) / (tile[inner] * bytes);
+    // From a few rows that stream side by side, past Low's, to all that L2 holds of the narrowest block.
+    let is_distant = sizes[outer] > 4 * MIN_REUSE;
+    let least = if is_distant { sizes[inner].min(MIN_REUSE).max(tile[inner]) } else { tile[inner] };
+    let deepest = room(problem, 1) / (least * bytes);
     let ceiling = MAX_BLOCK_BYTES / (tile[0].max(tile[1]) * bytes);
     let depths = std::iter::successors(Some(l1.ways.min(8)), |depth| Some(depth * 2))
         .take_while(|depth| *depth < deepest);
