@@ -24,9 +24,8 @@ fn sized(allocation: Op) -> Option<Buffer> {
 }
 
 pub fn place_buffers(kernel: Op) {
-    let top = kernel.entry(0).into_iter().flat_map(ops);
     let mut buffers: Vec<Buffer> =
-        top.filter(|op| op.is("memref.alloc")).filter_map(sized).collect();
+        body(kernel).into_iter().filter(|op| op.is("memref.alloc")).filter_map(sized).collect();
     let (small, fallback) = (stack::buffers_that_fit(buffers.clone()), kernel.string(FALLBACK));
     // A fallback needs the stack for itself.
     if fallback.is_none() || small.len() == buffers.len() {
@@ -92,11 +91,8 @@ fn allocate_or_call(kernel: Op, bytes: i64, fallback: &str) -> Value {
 fn carve(block: Value, buffers: &[Buffer]) {
     let mut offset = 0;
     for (allocation, bytes) in buffers {
-        let (old, at) = (allocation.outputs()[0], Builder::before(*allocation));
-        raw::users(old).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
-        let part = at.op("memref.view", &[block, at.index(offset)]).value(old.r#type());
-        raw::replace_uses(old, part);
-        raw::erase(*allocation);
+        let at = Builder::before(*allocation);
+        stack::replace_allocation(*allocation, at.op("memref.view", &[block, at.index(offset)]));
         offset += bytes;
     }
 }

@@ -3,7 +3,7 @@
 use hopt_passes::machine::CACHE_LINE;
 use hopt_passes::model::MAX_STACK_BYTES;
 
-use crate::mlir::{Builder, Op, OpExt, ValueLike, attribute, raw};
+use crate::mlir::{Builder, Draft, Op, OpExt, ValueLike, attribute, raw};
 
 /// With its spills. The rest of 32 KiB is for the caller, the thread's own data, libc and OpenMP.
 pub const MAX_FRAME_BYTES: i64 = 20 << 10;
@@ -35,13 +35,18 @@ pub fn take(kernel: Op, small: Vec<(Op, i64)>) {
         raw::set(kernel, LARGE_FRAME, attribute::unit());
     }
     for (allocation, _) in small {
-        let heap = allocation.outputs()[0];
-        raw::users(heap).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
         let stack = Builder::before(allocation)
             .op("memref.alloca", &[])
             .segments(&[0, 0])
             .with("alignment", attribute::integer(CACHE_LINE));
-        raw::replace_uses(heap, stack.value(heap.r#type()));
-        raw::erase(allocation);
+        replace_allocation(allocation, stack);
     }
+}
+
+/// Puts `memory`, which needs no freeing, in the place of a `memref.alloc`.
+pub fn replace_allocation(allocation: Op, memory: Draft) {
+    let old = allocation.outputs()[0];
+    raw::users(old).into_iter().filter(|user| user.is("memref.dealloc")).for_each(raw::erase);
+    raw::replace_uses(old, memory.value(old.r#type()));
+    raw::erase(allocation);
 }

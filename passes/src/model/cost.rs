@@ -33,7 +33,7 @@ const NEW_ROW_OF_C: [f64; 2] = [10.0, 36.0];
 /// The share of that which is left where tiles go down C, and each prefetches its own rows.
 const DOWN_C: f64 = 0.16;
 /// The streams that the hardware follows at once.
-const MAX_STREAMS: i64 = 8;
+pub const MAX_STREAMS: i64 = 8;
 /// The share of the time for distant data that prefetching fails to hide.
 const EXPOSED: f64 = 0.45;
 /// The bytes of one operand whose pages the TLB holds beside the others'.

@@ -1,5 +1,6 @@
 //! The few plans among which a kernel with dynamic sizes chooses when it is called.
 
+use super::cost::MAX_STREAMS;
 use super::{Plan, Problem, for_threads, plan, registers};
 use crate::ir::Packing;
 use crate::machine::Machine;
@@ -37,9 +38,6 @@ pub const MAX_STACK_BYTES: i64 = 16 << 10;
 /// The blocks of the direct plan, along k and across it.
 const DIRECT_DEPTH: i64 = 256;
 const DIRECT_SPAN: i64 = 4096;
-
-/// The hardware follows this many rows of B at once.
-const STREAMED_ROWS: i64 = 8;
 
 /// The plan for the calls that [`Request::up_to`] admits. A small matrix is taken to be dense.
 pub fn bounded(product: &Product, request: &Request, machine: &Machine, threads: i64) -> Plan {
@@ -111,7 +109,7 @@ pub fn variants(
             Way::Short | Way::Direct => direct,
             Way::Special | Way::Streaming => {
                 let streams = way == Way::Streaming && product.b.major == Major::Row;
-                let tiles = Tiles { kc: streams.then_some(STREAMED_ROWS), ..Tiles::default() };
+                let tiles = Tiles { kc: streams.then_some(MAX_STREAMS), ..Tiles::default() };
                 bounded(product, &Request { up_to, tiles, ..Request::default() }, machine, threads)
             }
         };
