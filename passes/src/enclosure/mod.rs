@@ -1,4 +1,4 @@
-//! Judges the results of a tensor expression cell by cell, by interval arithmetic.
+//! Judges the results of a tensor expression or a product cell by cell, by interval arithmetic.
 //!
 //! One tolerance for a whole tensor lets a huge cell hide the others, and says nothing near an
 //! infinity or a branch. So each cell gets the range of all results that `docs/expressions.md`
@@ -6,8 +6,12 @@
 //!
 //! It has its own arithmetic, which neither the compiler nor [`crate::te::evaluate`] uses.
 
+mod contraction;
+mod product;
 mod range;
 mod reduce;
+
+use std::borrow::Cow;
 
 use range::{Format, Range};
 use reduce::Total;
@@ -34,7 +38,7 @@ pub enum Processor {
 
 /// What each tensor of an expression may hold, for some inputs.
 pub struct Enclosure<'a> {
-    dag: &'a Dag,
+    dag: Cow<'a, Dag>,
     processor: Processor,
     tensors: Vec<Values>,
 }
@@ -42,7 +46,8 @@ pub struct Enclosure<'a> {
 impl<'a> Enclosure<'a> {
     /// `dag` must be valid.
     pub fn new(dag: &'a Dag, inputs: &[&Data], processor: Processor) -> Self {
-        let (mut this, mut inputs) = (Enclosure { dag, processor, tensors: vec![] }, inputs.iter());
+        let mut this = Enclosure { dag: Cow::Borrowed(dag), processor, tensors: Vec::new() };
+        let mut inputs = inputs.iter();
         for (tensor, is_needed) in dag.tensors.iter().zip(dag.needed()) {
             let values = match tensor.compute() {
                 None => this.given(inputs.next().expect("each input is given")),
@@ -121,6 +126,9 @@ impl<'a> Enclosure<'a> {
 
     /// Each row of the result takes all its terms before the next begins.
     fn computed(&self, tensor: &Tensor, body: &Expr) -> Values {
+        if let Some(values) = self.contracted(tensor, body) {
+            return values;
+        }
         let (mut extents, rank) = (tensor.extents(), tensor.shape.len());
         let last = rank.checked_sub(1).filter(|last| extents[*last] >= 16);
         let along = last.or((0..extents.len()).max_by_key(|axis| extents[*axis]));
@@ -332,7 +340,7 @@ impl Row<'_> {
 
     /// `element` is the type that constants take.
     fn value(&self, expr: &Expr, element: Scalar) -> Values {
-        let (dag, format) = (self.known.dag, self.known.format(element));
+        let (dag, format) = (&*self.known.dag, self.known.format(element));
         let same = |operand: &Expr| self.value(operand, element);
         let own = |all: &[Expr], at: usize| {
             self.value(&all[at], Expr::common_element(all, dag).unwrap_or(Scalar::F64))

@@ -70,17 +70,47 @@ pub struct Sum {
     is_inexact: bool,
     /// The exponent of the greatest power of two, up to 1, that divides every term.
     unit: i32,
+    /// What it has been multiplied by, which magnifies what its terms lost to underflow.
+    gain: f64,
 }
 
 /// The exponent of the lowest bit that is set, or a lower one for a subnormal.
-fn lowest_bit(value: f64) -> i32 {
+pub fn lowest_bit(value: f64) -> i32 {
     let bits = value.abs().to_bits();
     (bits >> 52) as i32 - 1075 + (bits | 1 << 52).trailing_zeros() as i32
 }
 
 impl Sum {
+    /// Of finite terms that are taken unrounded: their total, the total of their sizes, and their unit.
+    pub fn of_totals(total: f64, size: f64, unit: i32) -> Sum {
+        let side =
+            |sign: f64| Side { size: (size + sign * total).max(0.0) / 2.0, has_infinity: false };
+        let (positive, negative) = (side(1.0), side(-1.0));
+        Sum { least: total, most: total, positive, negative, unit: unit.min(0), ..Sum::default() }
+    }
+
+    pub fn is_nan(&self) -> bool {
+        self.is_nan
+    }
+
+    /// `factor` is finite and not 0. It may be applied to the terms, or to any sums of them.
+    pub fn times(mut self, factor: f64, format: Format) -> Sum {
+        self.gain = factor.abs();
+        for side in [&mut self.positive, &mut self.negative] {
+            let overflows_first = self.gain < 1.0 && side.size >= format.largest() / 2.0;
+            side.size = if overflows_first { f64::INFINITY } else { side.size * self.gain };
+        }
+        [self.least, self.most] = [self.least * factor, self.most * factor];
+        if factor < 0.0 {
+            std::mem::swap(&mut self.least, &mut self.most);
+            std::mem::swap(&mut self.positive, &mut self.negative);
+        }
+        self.unit += lowest_bit(factor).min(0);
+        self
+    }
+
     #[inline]
-    fn add(&mut self, term: Range) {
+    pub fn add(&mut self, term: Range) {
         self.may_be_nan |= term.may_be_nan;
         self.is_nan |= !term.has_numbers();
         self.least += term.least;
@@ -104,7 +134,7 @@ impl Sum {
         let unit = f64::from(self.unit).exp2();
         let is_exact =
             !self.is_inexact && size * format.epsilon() <= unit && unit >= format.underflow();
-        let error = if is_exact { 0.0 } else { size * share + lost };
+        let error = if is_exact { 0.0 } else { size * share + lost * self.gain.max(1.0) };
         let end = |total: f64, is_unbounded: bool, side: &Side, sign: f64| match () {
             () if side.size > 0.0 && (is_unbounded || size.is_infinite()) => sign * f64::INFINITY,
             () if size.is_infinite() || total + sign * error == 0.0 => sign * 0.0,
