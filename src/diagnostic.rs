@@ -6,8 +6,6 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use crate::mlir::{Op, OperationLike, raw};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     Error,
@@ -80,15 +78,6 @@ pub fn take() -> Vec<Diagnostic> {
     PENDING.take()
 }
 
-pub fn report_at(op: Op, severity: Severity, message: impl Into<String>) {
-    report(Diagnostic::new(severity, raw::position(op.location()), message));
-}
-
-pub fn error_at(op: Op, message: impl Into<String>) -> Failed {
-    report_at(op, Severity::Error, message);
-    Failed
-}
-
 pub fn error(position: Option<Position>, message: impl Into<String>) -> Failed {
     report(Diagnostic::new(Severity::Error, position, message));
     Failed
@@ -105,4 +94,9 @@ pub fn capture<T>(work: impl FnOnce() -> Result<T, Failed>) -> anyhow::Result<T>
     result.map_err(|_| {
         anyhow::anyhow!(errors.map(|each| each.to_string()).collect::<Vec<_>>().join("\n"))
     })
+}
+
+/// A user's text, without what could break its line or steer a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }

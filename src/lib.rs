@@ -16,37 +16,21 @@
 
 mod api;
 mod bench;
-mod build;
 #[doc(hidden)]
 pub mod cli;
+mod codegen;
 mod diagnostic;
-mod gpu;
-mod hop;
-#[allow(unsafe_code)]
-mod jit;
-mod kernel;
+mod execute;
 mod mlir;
 mod npy;
 mod onnx;
-mod operator;
-mod pipeline;
-mod run;
-mod source;
-mod target;
+mod system;
 #[cfg(test)]
 mod tests;
 pub mod tune;
 
 pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Operator, Output};
+pub use codegen::target::host;
 pub use hopt_passes::ir::{Reduction, Scalar, Unary};
 pub use hopt_passes::machine::Machine;
 pub use hopt_passes::{schedule, space, te};
-pub use target::host;
-
-/// Where hopt keeps what can be made again.
-fn cache_directory() -> Option<std::path::PathBuf> {
-    let given = std::env::var_os("XDG_CACHE_HOME")
-        .filter(|path| !path.is_empty())
-        .map(std::path::PathBuf::from);
-    Some(given.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("hopt"))
-}

@@ -4,9 +4,9 @@ use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::te::{Dag, Data};
 
 use super::{Error, compiling};
-use crate::operator::{self, Compiled};
-use crate::run::memory::Placement;
-use crate::target;
+use crate::codegen::{expression, target};
+use crate::execute::Compiled;
+use crate::execute::memory::Placement;
 
 /// Machine code for a tensor expression. Like a [`crate::Kernel`], it is `Send` and `Sync`.
 ///
@@ -44,7 +44,7 @@ impl Operator {
             schedule,
             &Target::new(
                 target::host(),
-                threads.clamp(1, crate::pipeline::MAX_THREADS as usize) as i64,
+                threads.clamp(1, crate::codegen::MAX_THREADS as usize) as i64,
             ),
         )
     }
@@ -78,9 +78,9 @@ impl Operator {
         dag.check().map_err(Error::Compile)?;
         compiling(|| {
             let (schedule, lowered) = match schedule {
-                Some(given) => (given.clone(), operator::lower(dag, given, target)?),
+                Some(given) => (given.clone(), expression::lower(dag, given, target)?),
                 None => {
-                    let (schedule, lowered) = operator::by_default(dag, target)?;
+                    let (schedule, lowered) = expression::by_default(dag, target)?;
                     (schedule.for_cpu()?, lowered)
                 }
             };

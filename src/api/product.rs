@@ -8,9 +8,11 @@ use ndarray::{ArrayBase, Ix2, RawData};
 
 use super::matrix::Expected;
 use super::{Element, Error, Input, Layout, Output, compiling};
-use crate::jit::Program;
-use crate::pipeline::{self, Own};
-use crate::{hop, run, target};
+use crate::codegen::pipeline::Own;
+use crate::codegen::{self, target};
+use crate::execute;
+use crate::execute::jit::Program;
+use crate::mlir::hop;
 
 /// Describes `C = alpha A B + beta C`, where A is M x K, B is K x N and C is M x N.
 ///
@@ -100,14 +102,14 @@ impl<T: Element> Matmul<T> {
         };
         let size = |size: usize| within("a size", size, 0, hop::MAX_SIZE);
         let sizes = [self.m.map(size).transpose()?, Some(size(self.n)?), Some(size(self.k)?)];
-        let threads = within("the number of threads", self.threads, 1, pipeline::MAX_THREADS)?;
+        let threads = within("the number of threads", self.threads, 1, codegen::MAX_THREADS)?;
         let layouts = self.layouts.map(|layout| layout == Layout::ColumnMajor);
         let [alpha, beta] = self.factors.map(Factor::Constant);
         let product = Product { alpha, beta, ..Product::with_layouts(T::SCALAR, sizes, layouts) };
         let text = hop::text::function(&product, &self.attributes);
         let program = compiling(|| {
-            let options = pipeline::Options::new(target::host(), threads);
-            run::compile(&text, "product", &[Own::All], &options, Vec::new())
+            let options = codegen::Options::new(target::host(), threads);
+            execute::compile(&text, "product", &[Own::All], &options, Vec::new())
         })?;
         Ok(Kernel { description: self.clone(), program })
     }

@@ -7,10 +7,10 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::machine::{CACHE_LINE, Machine, Price, Prices};
 
 use super::peak;
-use crate::pipeline::Options;
-use crate::run::memory::{Array, Call, Placement};
-use crate::run::{self, quantile};
-use crate::target::file::{MISS, USABLE};
+use crate::codegen::Options;
+use crate::codegen::target::file::{MISS, USABLE};
+use crate::execute::memory::{Array, Call, Placement};
+use crate::execute::{self, quantile};
 
 /// The largest working set, however large L3 claims to be.
 const MAX_BYTES: i64 = 512 << 20;
@@ -26,7 +26,7 @@ type Point = (i64, f64);
 pub fn measure(machine: Machine) -> Result<Machine> {
     let (options, lanes) = (Options::new(machine, 1), machine.lanes(Scalar::F64));
     let clock = peak::measure(&options, Scalar::F64)? / (2 * lanes * machine.fma_ports) as f64;
-    let program = run::compile(&stream(&machine), "stream", &[], &options, Vec::new())?;
+    let program = execute::compile(&stream(&machine), "stream", &[], &options, Vec::new())?;
 
     let largest = (4 * machine.caches[2].bytes.max(machine.caches[1].bytes)).min(MAX_BYTES);
     let cells = [Array::dense(Scalar::F64, &[largest / 8], Placement::Start)?];

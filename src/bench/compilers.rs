@@ -8,7 +8,7 @@ use hopt_passes::ir::Scalar;
 use super::operands::Operands;
 use super::race::{Contender, Kind};
 use super::{Bench, peers};
-use crate::cli::temporary;
+use crate::system::temporary;
 
 /// Each compiler, and the commands that it may go by.
 const COMPILERS: [(&str, &[&str]); 2] = [("gcc", &["gcc"]), ("clang", &["clang-22", "clang"])];
@@ -29,7 +29,7 @@ pub fn contenders<'a>(bench: &Bench<'_>, operands: &'a Operands) -> Result<Vec<C
     let directory = temporary::folder()?;
     std::fs::write(directory.path().join("loops.c"), source(operands))?;
     let machine = bench.machine();
-    let cpu = if machine == crate::target::host() { "native" } else { machine.name };
+    let cpu = if machine == crate::codegen::target::host() { "native" } else { machine.name };
     let mut found = Vec::new();
     for (name, commands) in COMPILERS {
         let library = directory.path().join(format!("{name}.so"));

@@ -8,9 +8,9 @@ use anyhow::Result;
 use super::Bench;
 use super::operands::Operands;
 use super::race::{Contender, Kind};
-use crate::diagnostic;
-use crate::pipeline::Own;
-use crate::run::{self, memory::Call};
+use crate::codegen::pipeline::Own;
+use crate::execute::memory::Call;
+use crate::{diagnostic, execute};
 
 /// How a product is written and compiled.
 #[derive(Clone, Copy)]
@@ -73,8 +73,13 @@ impl Recipe<'_> {
         ));
         let weights = vec![("weights".into(), operands.arrays[1].view.start() as usize)];
         let started = Instant::now();
-        let program =
-            run::compile(&self.source(operands), "product", self.passes, &bench.options, weights)?;
+        let program = execute::compile(
+            &self.source(operands),
+            "product",
+            self.passes,
+            &bench.options,
+            weights,
+        )?;
         let remarks = diagnostic::take()
             .into_iter()
             .filter(|remark| bench.options.is_explaining && !remark.message.starts_with("-hopt"));

@@ -22,12 +22,12 @@ pub mod table;
 
 use hopt_passes::machine::Machine;
 
-use crate::pipeline;
+use crate::codegen;
 use peers::Peers;
 
 /// What all the races of one run share.
 pub struct Bench<'a> {
-    pub options: pipeline::Options,
+    pub options: codegen::Options,
     pub peers: Peers,
     /// The least number of rounds for a contender that is not slow.
     pub rounds: usize,

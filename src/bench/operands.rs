@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use hopt_passes::ir::Scalar;
 
 use super::shape::Shape;
-use crate::run::memory::{Array, Placement};
+use crate::execute::memory::{Array, Placement};
 
 pub struct Operands {
     pub element: Scalar,

@@ -9,7 +9,7 @@ use super::race::{Kind, Race};
 use super::report::Report;
 use super::shape::Shape;
 use super::{Bench, compilers};
-use crate::pipeline::Own::{self, Auto, Blis, Copy, Hopt, Scalrep, Unroll, Vect};
+use crate::codegen::pipeline::Own::{self, Auto, Blis, Copy, Hopt, Scalrep, Unroll, Vect};
 
 pub const SHAPE: Shape = Shape::new(2088, 2048, 2048);
 

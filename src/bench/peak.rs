@@ -5,8 +5,9 @@ use std::time::Instant;
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
 
-use crate::pipeline::Options;
-use crate::run::{self, memory::Call};
+use crate::codegen::Options;
+use crate::execute;
+use crate::execute::memory::Call;
 
 const STEPS: u64 = 200_000;
 
@@ -41,9 +42,12 @@ pub fn measure(options: &Options, element: Scalar) -> Result<f64> {
             "affine.vector_store %last#{at}, %cells[{at}, 0] : {cells}, {vector}"
         )),
     );
-    let program = run::compile(&source, "peak", &[], options, Vec::new())?;
-    let cells =
-        [run::memory::Array::dense(element, &[chains + 1, lanes], run::memory::Placement::Start)?];
+    let program = execute::compile(&source, "peak", &[], options, Vec::new())?;
+    let cells = [execute::memory::Array::dense(
+        element,
+        &[chains + 1, lanes],
+        execute::memory::Placement::Start,
+    )?];
     cells[0].view.fill(|| 0.3);
     let call = Call::new(&program, &cells, &[])?;
     let time = |_| {

@@ -42,7 +42,7 @@ pub struct Peers {
 
 /// Where `scripts/peers.sh` installs.
 pub fn default_directory() -> Option<PathBuf> {
-    Some(crate::cache_directory()?.join("peers"))
+    Some(crate::system::cache_directory()?.join("peers"))
 }
 
 /// What makes each library use its best kernels for the target, and no others. Left to itself,
@@ -68,7 +68,7 @@ fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
     );
     if let Some((mkl, openblas, blis)) = kernels {
         settings.extend([("OPENBLAS_CORETYPE", openblas.into()), (BLIS_KERNELS, blis.into())]);
-        if machine.isa != crate::target::host().isa {
+        if machine.isa != crate::codegen::target::host().isa {
             let xsmm = if machine.isa == Isa::Avx2 { "hsw" } else { "wsm" };
             settings
                 .extend([("MKL_ENABLE_INSTRUCTIONS", mkl.into()), ("LIBXSMM_TARGET", xsmm.into())]);

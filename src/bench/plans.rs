@@ -16,7 +16,7 @@ use super::operands::Operands;
 use super::race::{Kind, Race};
 use super::report::{Report, Spread};
 use super::shape::Shape;
-use crate::source::Source;
+use crate::mlir::source::Source;
 
 pub type Case = (Shape, Scalar);
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::race::{Kind, Race, Rates};
 use super::{Bench, peak};
-use crate::run::{median, quantile};
+use crate::execute::{median, quantile};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -82,7 +82,7 @@ impl Report {
     pub(super) fn new(bench: &Bench<'_>) -> Report {
         let peers = bench.peers.blas.iter().chain(&bench.peers.xsmm);
         Report {
-            processor: processor().unwrap_or_else(|| crate::target::host().name.into()),
+            processor: processor().unwrap_or_else(|| crate::codegen::target::host().name.into()),
             cpu: bench.machine().name,
             threads: bench.options.threads,
             libraries: peers.map(|peer| (peer.name, peer.version.clone())).collect(),

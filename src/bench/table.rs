@@ -30,7 +30,7 @@ fn markdown(rows: &[Vec<String>], labels: usize) -> String {
 
 /// A user's attributes may name a row.
 fn label(name: &str) -> String {
-    crate::cli::output::one_line(name).replace('|', "\\|")
+    crate::diagnostic::one_line(name).replace('|', "\\|")
 }
 
 fn ratio(spread: Option<Spread>) -> String {

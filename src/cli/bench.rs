@@ -13,8 +13,10 @@ use crate::bench::peers::{self, Peers};
 use crate::bench::shape::Shape;
 use crate::bench::suite::{self, Group, Variants};
 use crate::bench::{Bench, chart, paper, plans, table};
-use crate::source::Source;
-use crate::target;
+use crate::codegen::target;
+use crate::diagnostic;
+use crate::mlir::source::Source;
+use crate::system::files;
 
 /// Races hopt's kernels against the BLAS libraries on this machine, and checks every result
 #[derive(clap::Args)]
@@ -105,7 +107,7 @@ struct Progress(RefCell<String>);
 impl Progress {
     fn show(&self, step: &str) {
         if std::io::stderr().is_terminal() {
-            return output::note(&format!("\r\x1b[K{:.78}", output::one_line(step)));
+            return output::note(&format!("\r\x1b[K{:.78}", diagnostic::one_line(step)));
         }
         let race = step.split(':').next().unwrap_or(step);
         if !step.is_empty()
@@ -139,8 +141,8 @@ pub fn run(flags: &Flags) -> Result<()> {
     }
     // A run takes minutes, which a mistyped folder should not cost.
     let outputs = || flags.json.iter().chain(&flags.svg).chain(&flags.plans);
-    outputs().try_for_each(|path| output::check_writable(path))?;
-    output::check_distinct(outputs())?;
+    outputs().try_for_each(|path| files::check_writable(path))?;
+    files::check_distinct(outputs())?;
 
     let options = flags.target.options();
     let machine = options.cpu_or_host();

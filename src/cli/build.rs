@@ -12,10 +12,13 @@ use hopt_passes::product::{Extent, Factor, Product};
 
 use super::input::{Input, ScheduleFlags};
 use super::{FloatFlags, output};
-use crate::build::{self, Code, Format, Linker, interface};
-use crate::gpu::function::Function;
-use crate::gpu::library::Export;
-use crate::{gpu, hop, onnx, pipeline, target};
+use crate::codegen::export::{self, Code, Format, Linker, interface};
+use crate::codegen::gpu::function::Function;
+use crate::codegen::gpu::library::Export;
+use crate::codegen::{self, gpu, target};
+use crate::mlir::hop;
+use crate::onnx;
+use crate::system::files;
 
 /// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
 #[derive(clap::Args)]
@@ -52,7 +55,7 @@ pub struct Flags {
     #[arg(conflicts_with_all = ["blas", "cpu", "target", "threads", "flush_subnormals"])]
     gpu: Option<Gpu>,
     /// The threads to share large products among, through OpenMP
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i64).range(1..=codegen::MAX_THREADS))]
     threads: i64,
     /// The C compiler that links a shared library [default: cc, or the target's gcc]
     #[arg(long, value_name = "PROGRAM", env = "HOPT_LINKER")]
@@ -150,7 +153,7 @@ fn check_replaceable(header: &Path) -> Result<()> {
         "'{}' was not written by hopt, so it is not replaced; name another header with --header",
         header.display()
     );
-    output::check_writable(header)
+    files::check_writable(header)
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
@@ -164,9 +167,9 @@ pub fn run(flags: &Flags) -> Result<()> {
     }
     ensure!(format != Format::Ptx || flags.header.is_none(), "a .ptx has no header");
     let header = flags.header(format);
-    output::check_writable(&flags.output)?;
+    files::check_writable(&flags.output)?;
     let written = Vec::from_iter(header.iter().chain([&flags.output]));
-    output::check_distinct(
+    files::check_distinct(
         written.iter().copied().chain(&flags.schedules.log).chain(&flags.schedules.schedule),
     )?;
     header.iter().try_for_each(|header| check_replaceable(header))?;
@@ -183,12 +186,12 @@ pub fn run(flags: &Flags) -> Result<()> {
         output::note(&format!("warning: the program that links this must define {symbols}\n"));
     }
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
-    output::write_together(
+    files::write_together(
         &[&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat(),
     )
 }
 
-fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build::Artifact> {
+fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<export::Artifact> {
     let mut machines = flags.machines()?;
     if let Some(Input::Module(source)) = input.filter(|_| machines.is_empty())
         && source.text.contains("hopt.cpu")
@@ -198,9 +201,9 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
     machines.extend(machines.is_empty().then(target::host));
     let name = &flags.name();
     let mut compile = |machine| {
-        let options = pipeline::Options {
+        let options = codegen::Options {
             is_explaining: flags.explain,
-            ..pipeline::Options::new(machine, flags.threads)
+            ..codegen::Options::new(machine, flags.threads)
         };
         let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
         match (input, flags.product.product()) {
@@ -208,12 +211,12 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
             (Some(Input::Model(model)), _) => {
                 onnx::library::compile((**model).clone(), name, format, &options)
             }
-            (Some(Input::Expression(dag)), _) => build::expression::compile(dag, name, &options),
-            (None, Some(product)) => build::product::compile(&product, name, &options),
-            (None, None) => build::blas::compile(&options),
+            (Some(Input::Expression(dag)), _) => export::expression::compile(dag, name, &options),
+            (None, Some(product)) => export::product::compile(&product, name, &options),
+            (None, None) => export::blas::compile(&options),
         }
     };
-    build::run(
+    export::run(
         &machines,
         &mut compile,
         format,
@@ -223,7 +226,7 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<build
 
 fn gpu_exports(flags: &Flags, gpu: &Gpu, input: Option<&Input>) -> Result<Vec<Export>> {
     let options =
-        pipeline::Options { gpu: Some(*gpu), is_explaining: flags.explain, ..Default::default() };
+        codegen::Options { gpu: Some(*gpu), is_explaining: flags.explain, ..Default::default() };
     let options = flags.schedules.apply_to(options)?;
     let plan = match input {
         Some(Input::Module(source)) => return gpu::function::exports(source, gpu, &options),
@@ -244,15 +247,15 @@ fn compile_for_gpu(
     gpu: &Gpu,
     input: Option<&Input>,
     format: Format,
-) -> Result<build::Artifact> {
+) -> Result<export::Artifact> {
     let exports = gpu_exports(flags, gpu, input)?;
     if format == Format::Ptx {
         let bytes = gpu::library::ptx(&exports)?.into();
-        return Ok(build::Artifact { bytes, header: String::new(), foreign_symbols: Vec::new() });
+        return Ok(export::Artifact { bytes, header: String::new(), foreign_symbols: Vec::new() });
     }
     let machine = target::baseline(target::host().isa);
     let linker = Linker::new(flags.linker.clone(), machine.isa, &flags.output);
-    build::run(
+    export::run(
         &[machine],
         &mut |machine| gpu::library::compile(&exports, gpu, machine),
         format,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::gpu::{Device, Queue};
+use crate::execute::device::{Device, Queue};
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct DeviceFlags {

@@ -8,10 +8,11 @@ use anyhow::{Result, bail, ensure};
 use super::device::DeviceFlags;
 use super::input::{self, Input, ScheduleFlags};
 use super::{FloatFlags, TargetFlags, output};
-use crate::gpu::Queue;
-use crate::pipeline::Options;
-use crate::run::callable::{Arrays, Callable, Expression, Function};
-use crate::{npy, onnx, run, target};
+use crate::codegen::{Options, target};
+use crate::execute::callable::{Arrays, Callable, Expression, Function};
+use crate::execute::device::Queue;
+use crate::system::files;
+use crate::{execute, npy, onnx};
 
 /// Compiles an ONNX model, a tensor expression (.te) or an MLIR function, and runs it
 #[derive(clap::Args)]
@@ -66,9 +67,9 @@ struct Times {
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
-    flags.output.iter().try_for_each(|path| output::check_writable(path))?;
+    flags.output.iter().try_for_each(|path| files::check_writable(path))?;
     for path in flags.schedules.log.iter().chain(&flags.schedules.schedule) {
-        output::check_distinct(flags.output.iter().chain([path]))?;
+        files::check_distinct(flags.output.iter().chain([path]))?;
     }
     let queue = flags.device.open()?;
     let options = Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..flags.target.options() };
@@ -77,7 +78,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     let started = Instant::now();
     let mut callable = compile(flags, queue.as_ref(), &options)?;
     let compile_ms = 1e3 * started.elapsed().as_secs_f64();
-    crate::jit::process::report_crashes();
+    crate::system::process::report_crashes();
     let first = timed(callable.as_mut())?;
     let outputs = callable.outputs();
     if flags.verify {
@@ -97,15 +98,15 @@ pub fn run(flags: &Flags) -> Result<()> {
                 "a .npy file holds one array, but there are {} outputs",
                 outputs.len()
             );
-            output::write_together(&[(path, &outputs[0].1.to_npy()?)])?;
+            files::write_together(&[(path, &outputs[0].1.to_npy()?)])?;
         }
-        Some(path) => output::write_together(&[(path, &npy::to_npz(&outputs)?)])?,
+        Some(path) => files::write_together(&[(path, &npy::to_npz(&outputs)?)])?,
         None if flags.json || flags.reps.is_some() || flags.verify || flags.profile => {}
         None => output::print(&outputs.iter().map(glimpse).collect::<String>())?,
     }
 
     let (median_ms, best_ms) =
-        (run::median(&times), times.iter().copied().fold(f64::INFINITY, f64::min));
+        (execute::median(&times), times.iter().copied().fold(f64::INFINITY, f64::min));
     let gflops = callable.operations().map(|operations| operations / median_ms / 1e6);
     if flags.json {
         output::print(

@@ -9,8 +9,10 @@ use hopt_passes::machine::Cache;
 use super::output;
 use crate::bench::caches;
 use crate::bench::peers::{self, Peers};
-use crate::gpu::{Device, Queue};
-use crate::{jit, target};
+use crate::codegen::{llvm, target};
+use crate::diagnostic;
+use crate::execute::device::{Device, Queue};
+use crate::system::files;
 
 /// Prints the versions, the CPU as the machine model sees it, the GPUs, and the libraries that `hopt bench` finds
 #[derive(clap::Args)]
@@ -38,7 +40,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     }
     if flags.measure {
         let path = flags.output.clone().unwrap_or("-".into());
-        output::check_writable(&path)?;
+        files::check_writable(&path)?;
         return output::write(&path, &target::file::text(&caches::measure(target::host())?));
     }
     let (host, isa) = (target::host(), target::host().isa);
@@ -51,9 +53,9 @@ pub fn run(flags: &Flags) -> Result<()> {
     };
     let mut rows = vec![
         ("hopt", env!("CARGO_PKG_VERSION").into()),
-        ("LLVM, MLIR", jit::llvm_version()),
+        ("LLVM, MLIR", llvm::llvm_version()),
         ("ISL", hopt_passes::isl::version()),
-        ("CPU", format!("{}, which reports itself as {}", host.name, jit::host_cpu_name())),
+        ("CPU", format!("{}, which reports itself as {}", host.name, llvm::host_cpu_name())),
         (
             "vectors",
             format!(
@@ -74,7 +76,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     for kind in [Device::Cuda, Device::OpenCl] {
         let opened = (0..).map(kind).map_while(|device| Some((device, Queue::open(device).ok()?)));
         rows.extend(opened.map(|(device, Queue { name, gpu, .. })| {
-            ("device", format!("{device}: {}, as {}", output::one_line(&name), gpu.name()))
+            ("device", format!("{device}: {}, as {}", diagnostic::one_line(&name), gpu.name()))
         }));
     }
     let found =

@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 use hopt_passes::te::Dag;
 
 use super::output;
+use crate::codegen::log::Damage;
+use crate::codegen::{Given, Options, Printing, expression};
 use crate::diagnostic;
+use crate::mlir::source::Source;
 use crate::npy::Array;
 use crate::onnx::{self, Model};
-use crate::operator::{self, Given, Printing};
-use crate::pipeline::Options;
-use crate::source::Source;
-use crate::tune::{Damage, Log};
+use crate::system::files;
+use crate::tune::Log;
 
 /// What a file holds, by its extension.
 pub enum Input {
@@ -27,7 +28,7 @@ impl Input {
     pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
         flags.check()?;
         for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
-            output::check_distinct(written.iter().copied().chain([read]))?;
+            files::check_distinct(written.iter().copied().chain([read]))?;
         }
         let has = |wanted: &str| {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
@@ -38,7 +39,7 @@ impl Input {
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
         let source = Source::read(path)?;
         Ok(if has("te") {
-            Input::Expression(quoting(&source, operator::parse(&source))?)
+            Input::Expression(quoting(&source, expression::parse(&source))?)
         } else {
             Input::Module(source)
         })
@@ -60,7 +61,7 @@ pub(crate) fn warn_of_damage(path: &Path, damage: &[Damage]) {
         output::note(&format!(
             "{}:{line}:{column}: warning: {}; it is skipped\n",
             path.display(),
-            output::one_line(reason)
+            diagnostic::one_line(reason)
         ));
     }
 }

@@ -9,8 +9,8 @@ mod info;
 pub mod input;
 mod opt;
 pub mod output;
+mod plot;
 mod run;
-pub(crate) mod temporary;
 mod tune;
 
 use std::ffi::OsString;
@@ -24,9 +24,9 @@ use hopt_passes::machine::Machine;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::codegen::{self, target};
 use crate::diagnostic::{self, Failed};
-use crate::jit::process;
-use crate::{pipeline, target};
+use crate::system::{process, temporary};
 
 /// The status for a fault in hopt itself, as in `sysexits.h`.
 const INTERNAL_ERROR: u8 = 70;
@@ -38,7 +38,7 @@ pub struct TargetFlags {
     #[arg(long, value_name = "NAME|FILE", value_parser = target::from_flag)]
     pub cpu: Option<Machine>,
     /// The threads to share large work among, through OpenMP [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=pipeline::MAX_THREADS))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..=codegen::MAX_THREADS))]
     pub threads: Option<i64>,
     /// Print each choice of the model, and its reason, on standard error
     #[arg(long)]
@@ -46,12 +46,12 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn options(&self) -> pipeline::Options {
-        pipeline::Options {
+    pub fn options(&self) -> codegen::Options {
+        codegen::Options {
             cpu: self.cpu,
             threads: self.threads.unwrap_or(1),
             is_explaining: self.explain,
-            ..pipeline::Options::default()
+            ..codegen::Options::default()
         }
     }
 }
@@ -65,8 +65,8 @@ pub struct FloatFlags {
 }
 
 impl FloatFlags {
-    pub fn apply_to(&self, options: pipeline::Options) -> pipeline::Options {
-        pipeline::Options { flushes_subnormals: self.flush_subnormals, ..options }
+    pub fn apply_to(&self, options: codegen::Options) -> codegen::Options {
+        codegen::Options { flushes_subnormals: self.flush_subnormals, ..options }
     }
 }
 

@@ -8,10 +8,11 @@ use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
 use super::{FloatFlags, TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats};
+use crate::codegen;
+use crate::codegen::pipeline::{self, Own, Step};
 use crate::diagnostic::{self, Failed};
+use crate::mlir::source::{SPLIT_MARKER, Source, expectations};
 use crate::mlir::{Module, context};
-use crate::pipeline::{self, Own, Step};
-use crate::source::{SPLIT_MARKER, Source, expectations};
 
 /// Runs hopt's passes, and MLIR's, on a module. Flags take one dash or two.
 #[derive(Parser)]
@@ -134,7 +135,7 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
 
 struct Driver {
     flags: Flags,
-    options: pipeline::Options,
+    options: codegen::Options,
     steps: Vec<Step>,
     /// Seconds for parsing, for each step, and for printing.
     times: Vec<f64>,

@@ -7,14 +7,16 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use super::{FloatFlags, TargetFlags, llvm_style_arguments, output, parse_with_repeats};
+use crate::codegen::llvm::{self, Returned};
+use crate::codegen::{pipeline, target};
 use crate::diagnostic::{self, Severity};
-use crate::jit::{self, Program, Returned, process};
+use crate::execute::jit::Program;
+use crate::execute::memory::{Array, Call, Placement};
+use crate::execute::{self, median, watch};
+use crate::mlir::source::Source;
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Module, Op, OpExt, Type, arguments, raw};
-use crate::run::memory::{Array, Call, Placement};
-use crate::run::{self, median, watch};
-use crate::source::Source;
-use crate::{pipeline, target};
+use crate::system::process;
 
 /// Compiles a module and runs it, lowering whatever is not yet lowered. Flags take one dash or two.
 #[derive(Parser)]
@@ -75,15 +77,15 @@ fn compile_and_run(flags: &Flags, source: &Source) -> Result<()> {
     if let Some(recorded) = target::recorded(&module)?.filter(|_| is_lowered) {
         options.cpu = Some(recorded);
     }
-    run::lower(&mut module, &options)?;
+    execute::lower(&mut module, &options)?;
     output::note(&source.render(&diagnostic::take()));
-    let mut jit = jit::Options {
+    let mut jit = llvm::Options {
         level: flags.level,
         libraries: flags.shared_libs.clone(),
-        ..jit::Options::new(options.machine(&module)?)
+        ..llvm::Options::new(options.machine(&module)?)
     };
     if flags.print_asm {
-        return output::print(&jit::assembly(&module, &jit)?);
+        return output::print(&llvm::assembly(&module, &jit)?);
     }
     let inputs = entry_inputs(&module, &flags.entry)?;
     jit.hooks = (flags.verify || flags.reps.is_some()).then(|| watch::hooks(&module));

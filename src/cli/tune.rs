@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use hopt_passes::space::Template;
 
-use super::TargetFlags;
 use super::device::DeviceFlags;
 use super::input::{self, Input};
 use super::output::{self, StatusLine};
-use crate::build::exports::Public;
-use crate::hop::{self, Matmul};
-use crate::pipeline::Options;
-use crate::source::Source;
+use super::{TargetFlags, plot};
+use crate::codegen::export::exports::Public;
+use crate::codegen::{self, Options, gpu, pipeline, target};
+use crate::mlir::hop::{self, Matmul};
+use crate::mlir::source::Source;
+use crate::system::files;
 use crate::tune::{
     self, Budget, LogFile, Processor, Progress, Request, Settings, Status, Strategy, Summary,
     WorkerProcess, Workload,
 };
-use crate::{gpu, onnx, operator, pipeline, target};
+use crate::{diagnostic, onnx};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
@@ -84,13 +85,13 @@ fn duration(text: &str) -> Result<Duration, String> {
 fn module_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
     let mut module = source.parse()?;
     pipeline::prepare_linalg(&mut module)?;
-    let runs = operator::linalg::runs(&module, false);
+    let runs = codegen::linalg::runs(&module, false);
     let mut found: Vec<(String, Workload)> = runs
         .iter()
         .zip(0..)
         .map(|(run, at)| (format!("operator {at}"), Workload::Expression(run.dag.clone())))
         .collect();
-    runs.into_iter().for_each(operator::linalg::Run::erase);
+    runs.into_iter().for_each(codegen::linalg::Run::erase);
     hop::raise::run(&module);
     for matmul in Matmul::read_all(&module)? {
         let [m, n, k] =
@@ -116,7 +117,7 @@ fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Ve
     let read = |source: Source| {
         input::quoting(
             &source,
-            source.text.parse::<Template>().map_err(|error| operator::report(&source, error)),
+            source.text.parse::<Template>().map_err(|error| source.error(error)),
         )
     };
     let template =
@@ -191,7 +192,7 @@ pub fn run(flags: &Flags) -> Result<()> {
             let template = |template: &Template| {
                 format!(
                     "# {}, {:.3e} configurations\n{template}\n",
-                    output::one_line(&request.name),
+                    diagnostic::one_line(&request.name),
                     template.size()
                 )
             };
@@ -200,14 +201,14 @@ pub fn run(flags: &Flags) -> Result<()> {
         return output::print(&requests.iter().map(each).collect::<String>());
     };
     target::check_runnable(&machine)?;
-    flags.plot.iter().try_for_each(|plot| output::check_writable(plot))?;
-    output::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
+    flags.plot.iter().try_for_each(|plot| files::check_writable(plot))?;
+    files::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
     input::warn_of_damage(path, &log.damage);
 
     let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
     std::os::unix::process::CommandExt::arg0(&mut command, "hopt").arg("worker");
-    crate::jit::process::ignore_closed_pipes();
+    crate::system::process::ignore_closed_pipes();
     let (mut status, keys) = (
         StatusLine::default(),
         Vec::from_iter(requests.iter().map(|request| request.workload.key())),
@@ -226,7 +227,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         let points: Vec<Option<f64>> = own.map(|record| record.speedup).collect();
         output::write(
             plot,
-            &tune::plot(
+            &plot::plot(
                 &flags.files[0].file_name().unwrap_or_default().to_string_lossy(),
                 &summary.curve,
                 &points,
@@ -258,7 +259,7 @@ fn report(summary: &Summary) -> String {
         "workload", "trials", "default ms", "best ms", "speedup", "GFLOPS"
     );
     for (name, operations, default, speedup, trials) in &summary.workloads {
-        let (name, best) = (output::one_line(name), default / speedup);
+        let (name, best) = (diagnostic::one_line(name), default / speedup);
         if *trials == 0 {
             text += &format!("{name:<40.40} {trials:>6}\n");
             continue;

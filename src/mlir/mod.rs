@@ -5,9 +5,12 @@
 
 pub mod affine;
 pub mod attribute;
-mod build;
+mod builder;
+pub mod hop;
+pub mod loops;
 #[allow(unsafe_code)]
 pub mod raw;
+pub mod source;
 pub mod types;
 
 pub use melior::ir::attribute::AttributeLike;
@@ -15,7 +18,9 @@ pub use melior::ir::operation::OperationLike;
 pub use melior::ir::{BlockLike, RegionLike, TypeLike, ValueLike};
 use melior::ir::{BlockRef, OperationRef};
 
-pub use build::{Builder, Draft};
+use crate::diagnostic::{Diagnostic, Failed, Severity, report};
+
+pub use builder::{Builder, Draft};
 pub use raw::{Module, context};
 
 /// MLIR recurses on nested input. This is many times what the deepest allowed input takes.
@@ -27,6 +32,15 @@ pub type Value = melior::ir::Value<'static, 'static>;
 pub type Type = melior::ir::Type<'static>;
 pub type Attribute = melior::ir::Attribute<'static>;
 pub type Location = melior::ir::Location<'static>;
+
+pub fn report_at(op: Op, severity: Severity, message: impl Into<String>) {
+    report(Diagnostic::new(severity, raw::position(op.location()), message));
+}
+
+pub fn error_at(op: Op, message: impl Into<String>) -> Failed {
+    report_at(op, Severity::Error, message);
+    Failed
+}
 
 pub fn ops(block: Block) -> impl Iterator<Item = Op> {
     std::iter::successors(block.first_operation(), |op| op.next_in_block())

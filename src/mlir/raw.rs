@@ -19,6 +19,18 @@ use crate::diagnostic::{self, Diagnostic, Position, Severity};
 const BUILT_DIALECTS: [&str; 9] =
     ["affine", "arith", "cf", "func", "llvm", "math", "memref", "scf", "vector"];
 
+/// IRDL checks only the number of operands. `Matmul::read` checks the rest, with better messages.
+const HOP_DIALECT: &str = "
+irdl.dialect @hop {
+  irdl.operation @matmul {
+    %a = irdl.any
+    %b = irdl.any
+    %c = irdl.any
+    %factor = irdl.any
+    irdl.operands(a: %a, b: %b, c: %c, factors: variadic %factor)
+  }
+}";
+
 thread_local! {
     static CONTEXT: Context = new_context();
 }
@@ -32,8 +44,8 @@ fn new_context() -> Context {
     for name in BUILT_DIALECTS {
         context.get_or_load_dialect(name);
     }
-    let definition = melior::ir::Module::parse(&context, crate::hop::DIALECT)
-        .expect("the dialect's IRDL parses");
+    let definition =
+        melior::ir::Module::parse(&context, HOP_DIALECT).expect("the dialect's IRDL parses");
     assert!(utility::load_irdl_dialects(&definition), "the dialect's IRDL loads");
     unsafe {
         mlirContextAttachDiagnosticHandler(

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::kernels::Kernel;
-use crate::tune::digest;
+use crate::system::digest;
 
 /// Past this many entries, the older half goes.
 const MAX_ENTRIES: usize = 4096;
@@ -18,7 +18,7 @@ impl Cache {
     pub fn open() -> Option<Cache> {
         let program = std::env::current_exe().and_then(std::fs::metadata).ok()?;
         let cache = Cache {
-            folder: crate::cache_directory()?.join("kernels"),
+            folder: crate::system::cache_directory()?.join("kernels"),
             compiler: format!("{} {:?}", program.len(), program.modified().ok()?),
         };
         std::fs::create_dir_all(&cache.folder).ok()?;
@@ -53,7 +53,7 @@ impl Cache {
         let rest =
             [serde_json::to_vec(kernel).unwrap_or_default(), b"\n".into(), kernel.code.clone()]
                 .concat();
-        _ = crate::cli::output::write_together(&[(
+        _ = crate::system::files::write_together(&[(
             &self.path(key),
             &[digest(&rest).as_bytes(), &rest].concat(),
         )]);

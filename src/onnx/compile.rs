@@ -15,8 +15,9 @@ use super::passes::memory::Plan;
 use super::passes::{self, Pass};
 use super::{proto, subnormals, tensors};
 use crate::cli::{input, output};
+use crate::codegen::Options;
 use crate::npy::Array;
-use crate::pipeline::Options;
+use crate::system::files;
 use crate::tune::Workload;
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -154,7 +155,7 @@ impl Model {
     pub fn read(path: &Path, flags: &Flags, written: &[&PathBuf]) -> Result<Model> {
         let (arrays, source) = (input::read_arrays(&flags.inputs)?, proto::read(path)?);
         for file in tensors::external_files(&source, path) {
-            output::check_distinct(written.iter().copied().chain([&file]))?;
+            files::check_distinct(written.iter().copied().chain([&file]))?;
         }
         let graph = import::run(&source, path, Bindings { arrays: &arrays, shapes: &flags.shapes });
         Ok(Model {

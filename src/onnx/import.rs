@@ -10,8 +10,8 @@ use hopt_passes::te::{Compute, Dag, Data, axes};
 use super::context::Context;
 use super::graph::{Graph, Node, ValueId};
 use super::{ops, order, proto, tensors};
+use crate::execute::callable::check_names;
 use crate::npy::{Array, Kind};
-use crate::run::callable::check_names;
 
 const MAX_NODES: usize = 100_000;
 const MAX_PORTS: usize = 200;

@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use crate::cli::output::StatusLine;
-use crate::gpu::{self, Entry, Routine};
-use crate::jit::Output;
-use crate::pipeline::{Options, stack};
-use crate::tune::digest;
-use crate::{diagnostic, operator};
+use crate::codegen::gpu::{self, Entry, Routine};
+use crate::codegen::llvm::Output;
+use crate::codegen::pipeline::stack;
+use crate::codegen::{Options, export, expression};
+use crate::diagnostic;
+use crate::system::digest;
 
 /// It takes an array of pointers: to its inputs, its outputs and its scratch buffers.
 #[derive(Serialize, Deserialize)]
@@ -51,7 +52,7 @@ pub struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn compile_for_gpu(&self, dag: &Dag, target: &Gpu) -> Result<Kernel> {
-        let tuned = operator::tuned_for(dag, target, self.options).map(|record| &record.schedule);
+        let tuned = expression::tuned_for(dag, target, self.options).map(|record| &record.schedule);
         let key = digest(format!("{target:?} {tuned:?} {dag}"));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
@@ -68,13 +69,13 @@ impl Compiler<'_> {
             return self.compile_for_gpu(dag, target);
         }
         let (machine, threads) = (&self.machine, self.options.threads);
-        let tuned = operator::tuned(dag, machine, self.options).map(|record| &record.schedule);
+        let tuned = expression::tuned(dag, machine, self.options).map(|record| &record.schedule);
         let switches = [self.is_bitcode, self.options.flushes_subnormals];
         let key = digest(format!("{machine:?} {threads} {switches:?} {tuned:?} {dag}"));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
         }
-        let lowered = diagnostic::capture(|| operator::choose(dag, machine, self.options))?;
+        let lowered = diagnostic::capture(|| expression::choose(dag, machine, self.options))?;
         let (mut kernel, mut scratch) = (lowered.kernel, Vec::new());
         let used: std::collections::BTreeSet<BufferId> =
             sites(&kernel, &kernel.body, &Facts::default())
@@ -91,7 +92,7 @@ impl Compiler<'_> {
             scratch.push(bytes);
         }
         let symbol = format!("hopt.kernel.{key}");
-        let unit = operator::unit(
+        let unit = export::unit(
             &kernel,
             &symbol,
             &Options { cpu: Some(*machine), ..self.options.clone() },

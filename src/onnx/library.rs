@@ -5,13 +5,12 @@ use anyhow::Result;
 use super::compile::{Compiled, Model};
 use super::graph::{Graph, Place, ValueId};
 use super::passes::memory::Step;
-use crate::build::exports::c_element;
-use crate::build::interface::{self, Function, Interface, Parameter};
-use crate::build::{Code, Format};
-use crate::jit::{self, Unit};
+use crate::codegen::export::exports::c_element;
+use crate::codegen::export::interface::{self, Function, Interface, Parameter};
+use crate::codegen::export::{Code, Format};
+use crate::codegen::llvm::{self, Unit};
+use crate::codegen::{Options, expression, target};
 use crate::npy::Kind;
-use crate::pipeline::Options;
-use crate::{operator, target};
 
 const WRONG_CPU: i32 = -2;
 
@@ -156,8 +155,8 @@ pub fn compile(model: Model, name: &str, format: Format, options: &Options) -> R
     let machine = options.cpu_or_host();
     let compiled = model.compile(machine, options, !format.is_library())?;
     let unit = Unit::translate(
-        &operator::empty_module(),
-        &jit::Options::new(target::baseline(machine.isa)),
+        &expression::empty_module(),
+        &llvm::Options::new(target::baseline(machine.isa)),
     )?;
     unit.absorb(driver(&compiled).as_bytes())?;
     let Compiled { graph, kernels, plan } = compiled;

@@ -7,9 +7,10 @@ use super::compile::{Compiled, Model};
 use super::graph::{Graph, Place, ValueId};
 use super::passes::memory::Step;
 use super::{reference, runtime};
-use crate::gpu::{self, OnGpu, Plan, Port, Queue, Routine};
+use crate::codegen::Options;
+use crate::codegen::gpu::{self, Plan, Port, Routine};
+use crate::execute::device::{OnGpu, Queue};
 use crate::npy;
-use crate::pipeline::Options;
 
 fn plan_of(compiled: Compiled) -> (Plan, Graph) {
     let Compiled { graph, kernels, plan } = compiled;

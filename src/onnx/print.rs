@@ -2,7 +2,7 @@
 
 use super::graph::{Graph, Node, Place, ValueId};
 use super::passes::fuse;
-use crate::cli::output::one_line;
+use crate::diagnostic::one_line;
 
 impl Graph {
     fn ty(&self, value: ValueId) -> String {

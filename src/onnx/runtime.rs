@@ -11,12 +11,12 @@ use super::compile::{Compiled, Model};
 use super::graph::{Graph, Place};
 use super::passes::memory::Step;
 use super::reference;
-use crate::cli::output::one_line;
-use crate::jit::{self, Routines};
-use crate::pipeline::Options;
-use crate::run::callable::{Arrays, Callable};
-use crate::run::memory::{Array, Placement};
-use crate::{npy, run};
+use crate::codegen::{Options, llvm};
+use crate::diagnostic::one_line;
+use crate::execute::callable::{Arrays, Callable};
+use crate::execute::jit::Routines;
+use crate::execute::memory::{Array, Placement};
+use crate::{execute, npy};
 
 pub struct Session {
     graph: Graph,
@@ -41,7 +41,7 @@ pub(super) fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
         model.flags.shapes.iter().find(|(given, _)| given == name).with_context(|| {
             format!("the input '{name}' has no value; give it with --input {name}=FILE.npy")
         })?;
-        run::check_memory(16 * input.cells())?;
+        execute::check_memory(16 * input.cells())?;
         let cells = (0..input.cells())
             .map(|_| if element.is_float() { 2.0 * random.f64() - 1.0 } else { 1.0 });
         Ok(Data::new(element, &input.shape, Cells::Floats(cells.collect())))
@@ -65,10 +65,10 @@ impl Session {
         let Compiled { graph, kernels, plan } = model.compile(machine, options, false)?;
         let objects: Vec<(&str, &[u8])> =
             kernels.iter().map(|kernel| (kernel.symbol.as_str(), &kernel.code[..])).collect();
-        let code = Routines::load(&objects, &jit::Options::new(machine))?;
+        let code = Routines::load(&objects, &llvm::Options::new(machine))?;
 
         let results = || graph.outputs.iter().map(|(_, output)| &graph[*output]);
-        run::check_memory(
+        execute::check_memory(
             plan.weight_bytes
                 + plan.workspace_bytes
                 + 3 * results().map(|value| value.bytes()).sum::<i64>(),
@@ -153,7 +153,7 @@ impl Callable for Session {
                 times.push(started.elapsed().as_secs_f64().max(1e-9));
             }
         }
-        let times: Vec<f64> = times.iter().map(|times| run::median(times)).collect();
+        let times: Vec<f64> = times.iter().map(|times| execute::median(times)).collect();
         let (total, mut table) = (
             times.iter().sum::<f64>(),
             format!(

@@ -7,7 +7,6 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::te::Data;
 
 use super::graph::{Graph, ValueId};
-use crate::cli::output;
 use crate::diagnostic::{self, Diagnostic, Severity};
 
 /// An x86 CPU may take 150 cycles over a subnormal, so this share of them costs a few percent.
@@ -36,7 +35,7 @@ pub fn warn(graph: &Graph) {
         let message = format!(
             "{found} of the model's {all} weights are subnormal, the most of them in '{}'; many CPUs \
              are far slower on those, and --flush-subnormals treats them as zero",
-            output::one_line(&worst.name)
+            diagnostic::one_line(&worst.name)
         );
         WARNING.call_once(|| diagnostic::report(Diagnostic::new(Severity::Warning, None, message)));
     }

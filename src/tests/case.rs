@@ -4,12 +4,13 @@ use hopt_passes::ir::Scalar;
 
 use super::expressions::pick;
 use super::extremes;
-use crate::jit::{self, Program};
-use crate::pipeline::{self, Own, Step};
-use crate::run::memory::{Array, Call, Placement};
-use crate::run::{self, reference::Expected};
-use crate::source::Source;
-use crate::{diagnostic, target};
+use crate::codegen::pipeline::{self, Own, Step};
+use crate::codegen::{self, llvm, target};
+use crate::execute::jit::Program;
+use crate::execute::memory::{Array, Call, Placement};
+use crate::execute::reference::Expected;
+use crate::mlir::source::Source;
+use crate::{diagnostic, execute};
 
 /// What fills the cells between those of a view. It fits every type, and spoils any sum.
 const GAP: f64 = 111.0;
@@ -55,7 +56,7 @@ pub struct Case {
     pub passes: Vec<Own>,
     /// Whether the module is printed and parsed again after each pass.
     pub is_piped: bool,
-    pub options: pipeline::Options,
+    pub options: codegen::Options,
     pub level: u8,
 }
 
@@ -69,7 +70,7 @@ impl Case {
             attributes: Vec::new(),
             passes: vec![Own::All],
             is_piped: false,
-            options: pipeline::Options::default(),
+            options: codegen::Options::default(),
             level: 3,
         }
     }
@@ -166,13 +167,16 @@ impl Case {
                 .cpu
                 .filter(|cpu| target::check_runnable(cpu).is_ok())
                 .unwrap_or_else(target::host);
-            run::lower(&mut module, &pipeline::Options { cpu: Some(cpu), ..self.options.clone() })?;
+            execute::lower(
+                &mut module,
+                &codegen::Options { cpu: Some(cpu), ..self.options.clone() },
+            )?;
             Ok((module, cpu))
         })?;
         Program::compile(
             &module,
             "product",
-            &jit::Options { level: self.level, ..jit::Options::new(machine) },
+            &llvm::Options { level: self.level, ..llvm::Options::new(machine) },
         )
     }
 

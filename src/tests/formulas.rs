@@ -5,7 +5,8 @@ use hopt_passes::machine::{MACHINES, Machine};
 use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::te::{Cells, Dag, Data};
 
-use crate::{Operator, target};
+use crate::Operator;
+use crate::codegen::target;
 
 pub fn runnable_machines() -> Vec<Machine> {
     let mut machines: Vec<Machine> = Vec::new();

@@ -4,7 +4,7 @@
 use hopt_passes::ir::Scalar::{F32, F64};
 
 use super::case::{Case, Factor, Layout};
-use crate::pipeline::Own::{self, All, Auto, Blis, Copy, Hopt, Scalrep, Unroll, Vect};
+use crate::codegen::pipeline::Own::{self, All, Auto, Blis, Copy, Hopt, Scalrep, Unroll, Vect};
 
 const SMALL_TILES: &str = "M_C = 10, K_C = 7, N_C = 24, M_R = 3, N_R = 16, K_U = 4";
 

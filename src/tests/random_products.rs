@@ -5,7 +5,8 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::machine::MACHINES;
 
 use super::case::{Case, Factor, Layout};
-use crate::pipeline::{self, Own};
+use crate::codegen;
+use crate::codegen::pipeline::Own;
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
@@ -168,8 +169,9 @@ fn case(random: &mut Rng) -> Case {
         if at < operands { Factor::Operand(value) } else { Factor::Attribute(value) }
     });
     let passes = passes(random);
-    let is_usable =
-        |cpu: &_| !passes.contains(&Own::Blis) || crate::target::check_runnable(cpu).is_ok();
+    let is_usable = |cpu: &_| {
+        !passes.contains(&Own::Blis) || crate::codegen::target::check_runnable(cpu).is_ok()
+    };
     let cpu = Some(pick(random, MACHINES)).filter(is_usable).filter(|_| random.bool());
     let calls = calls(random);
     let is_b_static = calls.len() == 1 && layouts[1].hidden_sizes == [false; 3];
@@ -181,10 +183,10 @@ fn case(random: &mut Rng) -> Case {
         attributes: attributes(random, !passes.contains(&Own::Blis), is_b_static),
         passes,
         is_piped: one_in(random, 4),
-        options: pipeline::Options {
+        options: codegen::Options {
             cpu,
             threads: pick(random, &[1, 1, 2, 3]),
-            ..pipeline::Options::default()
+            ..codegen::Options::default()
         },
         level: pick(random, &[0, 0, 1, 3]),
     }

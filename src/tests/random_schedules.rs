@@ -17,8 +17,8 @@ use super::expressions::{pick, random_text};
 use super::formulas::runnable_machines;
 use super::{extremes, seeds};
 use crate::api::compiling;
-use crate::operator::{Compiled, random_inputs};
-use crate::run::memory::Placement;
+use crate::execute::memory::Placement;
+use crate::execute::{Compiled, random_inputs};
 
 fn random_step(random: &mut Rng, state: &State) -> String {
     let [id, other] = [(); 2].map(|()| pick(random, &state.order));

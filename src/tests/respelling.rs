@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use crate::diagnostic::{self, Severity};
-use crate::source::Source;
-use crate::source::respell::respell;
+use crate::mlir::source::Source;
+use crate::mlir::source::respell::respell;
 
 const VALID: &str = r#"// hop.matmul %A, "in a comment" – привет
 #tiled = affine_map<(i, j, k) -> (i floordiv 2, j, k, i)>

@@ -3,9 +3,10 @@
 use hopt_passes::machine::{Isa, MACHINES, Machine};
 
 use super::seeds;
-use crate::pipeline::{self, Own, Step};
-use crate::source::Source;
-use crate::{jit, run};
+use crate::codegen::pipeline::{self, Own, Step};
+use crate::codegen::{self, llvm};
+use crate::execute;
+use crate::mlir::source::Source;
 
 fn assembly([m, n, k]: [i64; 3], element: &str, machine: Machine) -> String {
     let [a, b, c] = [[m, k], [k, n], [m, n]].map(|[x, y]| format!("memref<{x}x{y}x{element}>"));
@@ -15,11 +16,11 @@ fn assembly([m, n, k]: [i64; 3], element: &str, machine: Machine) -> String {
            return
          }}"
     );
-    let options = pipeline::Options::new(machine, 1);
+    let options = codegen::Options::new(machine, 1);
     let mut module = Source { name: "tiny".into(), text }.parse().unwrap();
     pipeline::run(&mut module, &Step::Own(Own::All), &options).unwrap();
-    run::lower(&mut module, &options).unwrap();
-    jit::assembly(&module, &jit::Options::new(machine)).unwrap()
+    execute::lower(&mut module, &options).unwrap();
+    llvm::assembly(&module, &llvm::Options::new(machine)).unwrap()
 }
 
 /// The multiplications, and the vector accesses that LLVM says are spills or reloads.

@@ -5,7 +5,7 @@ use std::path::Path;
 use hopt_passes::machine::{MACHINES, Machine};
 
 use crate::bench::plans;
-use crate::source::Source;
+use crate::mlir::source::Source;
 
 fn each_file() -> Vec<(Machine, Vec<plans::Timed>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("passes/plans");

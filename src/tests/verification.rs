@@ -4,8 +4,8 @@ use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Dag, Data};
 
-use crate::run::memory::{Array, Placement};
-use crate::run::reference::Expected;
+use crate::execute::memory::{Array, Placement};
+use crate::execute::reference::Expected;
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;

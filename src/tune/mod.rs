@@ -4,9 +4,7 @@
 //! estimates as measurements arrive. Candidates are timed by a [`Runner`], and recorded in a [`Log`].
 
 mod cost_model;
-mod log;
 mod on_gpu;
-mod plot;
 mod processor;
 mod runner;
 mod scheduler;
@@ -16,16 +14,13 @@ mod task;
 pub(crate) mod worker;
 mod workload;
 
-pub(crate) use log::Damage;
-pub use log::{Log, LogFile, Record, Status};
-pub(crate) use plot::plot;
+pub use crate::codegen::log::{Log, LogFile, Record, Status};
 pub(crate) use processor::Processor;
 pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;
 pub(crate) use session::tune_on;
 pub use session::{Budget, Progress, Settings, Summary, tune};
 pub use workload::Workload;
-pub(crate) use workload::digest;
 
 /// A workload to tune.
 pub struct Request {

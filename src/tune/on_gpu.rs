@@ -6,8 +6,10 @@ use anyhow::Result;
 use hopt_passes::gpu::Schedule;
 use hopt_passes::te::{self, Dag, Data};
 
-use crate::gpu::{self, Arguments, Device, Plan, Queue, Session};
-use crate::operator;
+use crate::codegen::expression;
+use crate::codegen::gpu::{self, Plan};
+use crate::execute;
+use crate::execute::device::{Arguments, Device, Queue, Session};
 
 /// The evaluator takes about a second for this many points. A larger expression's reference is its
 /// plainest schedule, which shares and unrolls nothing.
@@ -22,7 +24,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn new(device: Device, dag: Dag) -> Result<Bench> {
-        let (queue, inputs) = (Queue::open(device)?, operator::random_inputs(&dag, 1));
+        let (queue, inputs) = (Queue::open(device)?, execute::random_inputs(&dag, 1));
         let arguments = Rc::new(Arguments::new(&queue, &Plan::ports_of(&dag), &inputs)?);
         let mut bench = Bench { queue, dag, arguments, expected: Vec::new() };
         let computed = bench.dag.tensors.iter().filter(|tensor| tensor.compute().is_some());
@@ -35,7 +37,8 @@ impl Bench {
 
     pub fn load(&self, schedule: Schedule) -> Result<Session> {
         let gpu = &self.queue.gpu;
-        let routine = gpu::generate(&operator::lower(&self.dag, schedule, gpu)?, gpu, "candidate")?;
+        let routine =
+            gpu::generate(&expression::lower(&self.dag, schedule, gpu)?, gpu, "candidate")?;
         Session::new(&self.queue, Plan::of_expression(&self.dag, routine), self.arguments.clone())
     }
 

@@ -7,8 +7,8 @@ use hopt_passes::space::{self, Estimate, Template};
 use hopt_passes::te::{Dag, TextError};
 
 use super::Workload;
-use crate::gpu::Device;
-use crate::{operator, target};
+use crate::codegen::{expression, target};
+use crate::execute::device::Device;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Processor {
@@ -54,7 +54,7 @@ impl Processor {
         match self {
             Processor::Cpu(machine, threads) => workload.default_candidate(machine, *threads),
             Processor::Gpu(gpu, _) => {
-                Ok(operator::by_default(expression(workload)?, gpu)?.0.to_string())
+                Ok(expression::by_default(expression(workload)?, gpu)?.0.to_string())
             }
         }
     }

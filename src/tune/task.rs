@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 
 use super::cost_model::CostModel;
-use super::log::{self, CONFIRMING_ROUNDS, VERSION};
 use super::search::{Candidate, Search};
 use super::{Job, Measurement, Processor, Record, Request, Runner, Settings, Status, Workload};
+use crate::codegen::log::{self, CONFIRMING_ROUNDS, VERSION};
 
 /// The rounds of a first race, against the best so far.
 const FIRST_ROUNDS: u32 = 3;

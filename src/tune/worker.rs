@@ -13,14 +13,14 @@ use super::on_gpu::Bench;
 use super::runner::Reply;
 use super::{Job, Measurement, Status};
 use crate::cli::output;
-use crate::hop::{self, Matmul};
-use crate::operator::{self, Compiled};
-use crate::pipeline::{Options, Own};
-use crate::run::memory::{Array, Call, Placement};
-use crate::run::reference::Expected;
-use crate::run::{self, median};
-use crate::source::Source;
-use crate::{diagnostic, target};
+use crate::codegen::pipeline::Own;
+use crate::codegen::{Options, expression, target};
+use crate::diagnostic;
+use crate::execute::memory::{Array, Call, Placement};
+use crate::execute::reference::Expected;
+use crate::execute::{self, Compiled, median};
+use crate::mlir::hop::{self, Matmul};
+use crate::mlir::source::Source;
 
 /// One sample repeats a call until it has taken this long.
 const SAMPLE_SECONDS: f64 = 0.001;
@@ -86,7 +86,7 @@ impl Subject {
             return Ok(Subject::Product(Box::new((product, Options::new(machine, job.threads)))));
         }
         let dag: Dag = job.workload.parse()?;
-        let inputs = operator::random_inputs(&dag, 1);
+        let inputs = execute::random_inputs(&dag, 1);
         let expected = te::evaluate(&dag, &inputs.iter().collect::<Vec<_>>());
         Ok(Subject::Expression { dag, inputs, expected, target: Target::new(machine, job.threads) })
     }
@@ -95,7 +95,7 @@ impl Subject {
         let schedule = || candidate.parse::<Schedule>().map_err(invalid);
         let repeat: Repeat = match self {
             Subject::Expression { dag, inputs, expected, target } => {
-                let lowered = operator::lower(dag, schedule()?, target).map_err(invalid)?;
+                let lowered = expression::lower(dag, schedule()?, target).map_err(invalid)?;
                 let code = Compiled::new(dag, &lowered, &target.machine).map_err(invalid)?;
                 let mut bound = code
                     .bind(&inputs.iter().collect::<Vec<_>>(), Placement::staggered)
@@ -121,7 +121,7 @@ fn product_contender(
     attributes: &str,
     options: &Options,
 ) -> Result<Repeat, Failure> {
-    let program = run::compile(
+    let program = execute::compile(
         &hop::text::function(product, attributes),
         "product",
         &[Own::All],
@@ -176,7 +176,7 @@ fn race(contenders: &mut [Contender], most_rounds: u32) -> Result<Measurement> {
             times[at].push(contenders[at].sample()?);
         }
         let bound = if round == 0 { 2.0 * HOPELESS } else { HOPELESS };
-        if most_rounds < super::log::CONFIRMING_ROUNDS
+        if most_rounds < crate::codegen::log::CONFIRMING_ROUNDS
             && ratios(&times).first().is_some_and(|ratio| ratio * bound < 1.0)
         {
             break;

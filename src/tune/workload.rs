@@ -1,17 +1,18 @@
 //! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
 
 use anyhow::Result;
-use hopt_passes::ir::{Binary, Packing, Scalar};
+use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
-use hopt_passes::product::{Factor, Major, Product, Request, Resident};
+use hopt_passes::product::{Product, Request, Resident};
 use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::space::{self, Estimate, Rule, Template};
-use hopt_passes::te::{Dag, Expr};
-use sha2::{Digest, Sha256};
+use hopt_passes::te::Dag;
 
-use crate::hop::{self, Matmul, attributes};
-use crate::operator;
+use crate::codegen::expression;
+use crate::codegen::log::key;
+use crate::mlir::hop::{self, Matmul, attributes};
+use crate::system::digest;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Workload {
@@ -19,64 +20,9 @@ pub enum Workload {
     Product(Product),
 }
 
-/// 128 bits of the text's SHA-256, in hexadecimal.
-pub fn digest(text: impl AsRef<[u8]>) -> String {
-    Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// ONNX's Gelu is now `gate * 0.5 * max(x, lowest)`. It was `gate * x * 0.5`, which overflowed.
-fn released_gelu(formula: &Expr) -> Option<Expr> {
-    let [halved, bounded] = sides(formula, Binary::Mul)?;
-    let ([gate, half], [x, lowest]) = (sides(halved, Binary::Mul)?, sides(bounded, Binary::Max)?);
-    (*half == 0.5.into() && *lowest == f64::from(f32::MIN).into())
-        .then(|| gate.clone() * x.clone() * 0.5)
-}
-
-/// `math.fma` now goes through `f64`. It was `a * b + c`, which no longer fuses.
-fn released_fma(formula: &Expr) -> Option<Expr> {
-    let uncast = |expr: &Expr, wanted| match expr {
-        Expr::Cast(target, operand) if *target == wanted => Some((**operand).clone()),
-        _ => None,
-    };
-    let narrow = |expr| uncast(expr, Scalar::F64);
-    let sum = uncast(formula, Scalar::F32)?;
-    let [product, c] = sides(&sum, Binary::Add)?;
-    let product = narrow(product)?;
-    let [a, b] = sides(&product, Binary::Mul)?;
-    Some(narrow(a)? * narrow(b)? + narrow(c)?)
-}
-
-fn sides(formula: &Expr, wanted: Binary) -> Option<&[Expr; 2]> {
-    match formula {
-        Expr::Binary(kind, sides) if *kind == wanted => Some(sides),
-        _ => None,
-    }
-}
-
-/// The DAG as release 0.1.0 wrote it. Schedules for that suit today's, so the two have one key.
-fn as_released(dag: &Dag) -> Dag {
-    let mut dag = dag.clone();
-    for compute in dag.tensors.iter_mut().filter_map(|tensor| tensor.compute_mut()) {
-        compute.body.rewrite(&mut |part| {
-            if let Some(released) = released_gelu(part).or_else(|| released_fma(part)) {
-                *part = released;
-            }
-        });
-    }
-    dag
-}
-
 impl Workload {
-    /// `None` unless all about the product is static, and its attributes leave every choice open.
     pub(crate) fn of_product(matmul: &Matmul) -> Option<Workload> {
-        let product = &matmul.product;
-        let is_plain = [product.a, product.b, product.c]
-            .iter()
-            .all(|operand| operand.major != Major::Neither && operand.leading > Some(0));
-        let is_static = product.operations() > Some(0)
-            && ![product.alpha, product.beta].contains(&Factor::RunTime);
-        let is_open = matmul.request == Request::default() && matmul.variants.is_empty();
-        (is_plain && is_static && is_open).then(|| Workload::Product(product.clone()))
+        key::is_tunable(matmul).then(|| Workload::Product(matmul.product.clone()))
     }
 
     /// All that a worker needs to know of it.
@@ -87,11 +33,11 @@ impl Workload {
         }
     }
 
-    /// What a log knows it by. Logs outlive releases, so the texts behind this must not change.
+    /// What a log knows it by.
     pub fn key(&self) -> String {
         match self {
-            Workload::Expression(dag) => digest(as_released(dag).to_string()),
-            Workload::Product(_) => digest(self.text()),
+            Workload::Expression(dag) => key::of_expression(dag),
+            Workload::Product(product) => key::of_product(product),
         }
     }
 
@@ -114,7 +60,7 @@ impl Workload {
     pub(super) fn default_candidate(&self, machine: &Machine, threads: i64) -> Result<String> {
         Ok(match self {
             Workload::Expression(dag) => {
-                operator::by_default(dag, &Target::new(*machine, threads))?.0.to_string()
+                expression::by_default(dag, &Target::new(*machine, threads))?.0.to_string()
             }
             Workload::Product(_) => String::new(),
         })

@@ -7,7 +7,7 @@ use hopt_passes::te::Dag;
 
 use crate::tests::expressions::pick;
 
-/// All its arithmetic is exact on [`crate::operator::random_inputs`].
+/// All its arithmetic is exact on [`crate::execute::random_inputs`].
 pub fn exact_text(random: &mut Rng) -> String {
     let element = pick(random, &["f32", "f32", "f16", "f16", "bf16", "f64", "i32"]);
     let [m, n, k] = [(); 3].map(|()| pick(random, &[5, 16, 19, 24, 33, 40, 64, 72, 75]));

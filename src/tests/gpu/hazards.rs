@@ -6,7 +6,7 @@ use hopt_passes::ir::{Affine, Block, Branch, IntrinsicKind, Op, Stmt, count, vis
 use hopt_passes::te::{self, Dag};
 
 use super::{interpret, sm};
-use crate::operator::random_inputs;
+use crate::execute::random_inputs;
 
 const PRODUCT: &str = "input A: f32[13, 44]\ninput B: f32[44, 12]
     C[i: 13, j: 12] = sum[k: 44] A[i, k] * B[k, j]";

@@ -15,7 +15,8 @@ use hopt_passes::gpu::{Gpu, Program};
 use hopt_passes::interpret::{self, Argument, Array, Fault};
 use hopt_passes::te::{Cells, Dag, Data};
 
-use crate::gpu::{self, Arguments, Plan, Queue, Session};
+use crate::codegen::gpu::{self, Plan};
+use crate::execute::device::{Arguments, Queue, Session};
 
 fn queue() -> Queue {
     let device = std::env::var("HOPT_TEST_DEVICE").unwrap_or("opencl".into());

@@ -12,10 +12,9 @@ use hopt_passes::te::{self, Dag, Data};
 
 use super::cases::{exact_text, sampled, written};
 use super::{assemble, interpret, queue, run, sm};
-
 use crate::api::compiling;
-use crate::gpu::Queue;
-use crate::operator::random_inputs;
+use crate::execute::device::Queue;
+use crate::execute::random_inputs;
 use crate::tests::expressions::{pick, random_text};
 use crate::tests::{extremes, seeds};
 

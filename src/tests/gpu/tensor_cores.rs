@@ -8,7 +8,7 @@ use hopt_passes::te::{self, Dag};
 
 use super::{assemble, interpret, queue, run, sm};
 use crate::api::compiling;
-use crate::operator::random_inputs;
+use crate::execute::random_inputs;
 
 /// No size is a multiple of its tile, and a row of each operand is whole vectors.
 fn product(element: &str, is_transposed: [bool; 2]) -> Dag {

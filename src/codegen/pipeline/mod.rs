@@ -1,0 +1,201 @@
+//! Runs a list of passes, hopt's and upstream's, on a module.
+
+mod auto;
+mod heap;
+mod idle_lanes;
+mod lower;
+pub mod math;
+pub mod narrow_floats;
+mod negative_strides;
+mod signature;
+mod single_trips;
+pub mod stack;
+mod steps;
+mod subnormals;
+mod support;
+mod tensors;
+mod threads;
+mod tile_order;
+
+use hopt_passes::Refusal;
+use hopt_passes::ir::Kernel;
+use hopt_passes::machine::Machine;
+
+use hopt_passes::pass::{self, Remarks};
+
+use super::{Options, linalg, target};
+use crate::diagnostic::{Failed, Severity};
+use crate::mlir::{Module, Op, OpExt, OperationLike, error_at, hop, loops, raw, report_at};
+use crate::system::deadline;
+
+pub use signature::signature;
+pub use steps::{Own, Step};
+pub use tensors::{LEAKS, free_results};
+
+pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
+    if options.flushes_subnormals {
+        subnormals::record(module);
+    }
+    match step {
+        Step::Upstream(pipeline) => upstream(module, pipeline),
+        Step::Own(own) => {
+            run_own(module, *own, options)?;
+            if module.root().verify() { Ok(()) } else { Err(Failed) }
+        }
+    }
+}
+
+pub fn upstream(module: &mut Module, pipeline: &str) -> Result<(), Failed> {
+    run_upstream(module, pipeline, true)
+}
+
+/// A step of one of hopt's passes need not be verified, since the whole pass is.
+fn run_upstream(module: &mut Module, pipeline: &str, verifies: bool) -> Result<(), Failed> {
+    let passes =
+        raw::pass_manager(pipeline).map_err(|complaint| error_at(module.root(), complaint))?;
+    passes.enable_verifier(verifies);
+    if module.run(&passes) { Ok(()) } else { Err(Failed) }
+}
+
+fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Failed> {
+    let machine = options.machine(module)?;
+    let each_kernel = |module: &Module, pass: pass::Pass| {
+        rewrite_kernels(module, own, |_, kernel| pass(kernel, &machine))
+    };
+    match own {
+        Own::Operators => {
+            prepare_linalg(module)?;
+            linalg::run(module, &machine, options)?;
+        }
+        Own::Raise => raise(module)?,
+        Own::Auto => auto::run(module, &machine, options)?,
+        Own::Hopt => hop::outline::run(module, &machine, &|_, _, _| Ok(()))?,
+        Own::Copy => each_kernel(module, pass::copy::run)?,
+        Own::Vect => each_kernel(module, pass::vect::run)?,
+        Own::Unroll => each_kernel(module, pass::unroll::run)?,
+        Own::Scalrep => each_kernel(module, pass::scalrep::run)?,
+        Own::Prefetch => each_kernel(module, pass::prefetch::run)?,
+        Own::Parallel => {
+            rewrite_kernels(module, own, |function, kernel| match is_fallback(function) {
+                true => Ok(Remarks::new()),
+                false => pass::parallel::run(kernel, options.threads),
+            })?
+        }
+        Own::Blis => rewrite_kernels(module, own, |function, kernel| {
+            pass::blis::run(kernel, &machine, loops::given_tile(function))
+        })?,
+        Own::All => {
+            raise(module)?;
+            rewrite_each(module, own, |op, kernel| {
+                improve(op, kernel, is_fallback(op), &machine, options).map(|()| Remarks::new())
+            })?;
+            optimize_products(module, options)?;
+        }
+        Own::Lower => return lower::run(module, &machine),
+    }
+    if !loops::all(module).is_empty() || !module.root().find_all(hop::MATMUL).is_empty() {
+        target::record(module, &machine);
+        signature::record(module);
+    }
+    Ok(())
+}
+
+/// Leaves no tensor in the module.
+pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
+    if tensors::occur_in(module.root()) { tensors::bufferize(module) } else { Ok(()) }
+}
+
+/// Gives every linalg op memrefs and, where it has any, its indexing maps and its body.
+pub fn prepare_linalg(module: &mut Module) -> Result<(), Failed> {
+    if module.root().descendants().iter().any(|op| op.kind().starts_with("linalg.")) {
+        bufferize(module)?;
+        upstream(module, "linalg-generalize-named-ops")?;
+    }
+    Ok(())
+}
+
+fn raise(module: &mut Module) -> Result<(), Failed> {
+    if hop::raise::has_tensor_products(module) {
+        tensors::bufferize(module)?;
+    }
+    hop::raise::run(module);
+    Ok(())
+}
+
+fn is_fallback(function: Op) -> bool {
+    function.get(loops::IS_FALLBACK).is_some()
+}
+
+/// The model turns off what a product has no use for, so remarks would say nothing new.
+fn improve(
+    op: Op,
+    kernel: &mut Kernel,
+    is_fallback: bool,
+    machine: &Machine,
+    options: &Options,
+) -> Result<(), Refusal> {
+    pass::ALL.into_iter().try_for_each(|pass| pass(kernel, machine).map(drop))?;
+    if is_fallback {
+        return Ok(());
+    }
+    let remarks = pass::parallel::run(kernel, options.threads)?;
+    if options.is_explaining && options.threads > 1 {
+        remarks
+            .into_iter()
+            .chain(pass::parallel::describe(kernel))
+            .for_each(|remark| report_at(op, Severity::Remark, remark));
+    }
+    Ok(())
+}
+
+/// What `-hopt-all` does to each `hop.matmul`.
+pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Failed> {
+    let machine = options.machine(module)?;
+    auto::run(module, &machine, options)?;
+    hop::outline::run(module, &machine, &|op, kernel, is_fallback| {
+        improve(op, kernel, is_fallback, &machine, options)
+    })
+}
+
+fn rewrite_kernels(
+    module: &Module,
+    own: Own,
+    rewrite: impl Fn(Op, &mut Kernel) -> Result<Remarks, Refusal>,
+) -> Result<(), Failed> {
+    for op in module.root().find_all(hop::MATMUL) {
+        report_at(
+            op,
+            Severity::Remark,
+            format!("-{}: the product has no loops yet; run -hopt first", own.flag()),
+        );
+    }
+    rewrite_each(module, own, rewrite)
+}
+
+/// Lifts each kernel, rewrites it and, if that changed it, emits it again.
+fn rewrite_each(
+    module: &Module,
+    own: Own,
+    rewrite: impl Fn(Op, &mut Kernel) -> Result<Remarks, Refusal>,
+) -> Result<(), Failed> {
+    let flag = own.flag();
+    let each = |function: Op| {
+        let remarks = match loops::lift(function) {
+            Err(reason) => vec![format!("the kernel is left alone: {reason}")],
+            Ok(mut kernel) => {
+                let before = kernel.body.clone();
+                let remarks = deadline::within(|| rewrite(function, &mut kernel))
+                    .map_err(|refusal| error_at(function, format!("-{flag}: {refusal}")))?;
+                if kernel.body != before {
+                    loops::emit(function, &kernel);
+                }
+                remarks
+            }
+        };
+        remarks
+            .into_iter()
+            .for_each(|remark| report_at(function, Severity::Remark, format!("-{flag}: {remark}")));
+        Ok(())
+    };
+    loops::all(module).into_iter().map(each).collect::<Vec<_>>().into_iter().collect()
+}

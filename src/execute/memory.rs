@@ -1,0 +1,306 @@
+//! Memory for a program's arguments, and strided views of memory.
+
+use std::ptr::null_mut;
+
+use anyhow::{Result, ensure};
+use half::{bf16, f16};
+use hopt_passes::ir::Scalar;
+use hopt_passes::machine::CACHE_LINE;
+
+use hopt_passes::te::Data;
+
+use crate::execute::jit::Program;
+
+/// A memref's fields. Its cells must be readable and writable for as long as it is used.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub element: Scalar,
+    base: *mut u8,
+    offset: i64,
+    pub sizes: Vec<i64>,
+    pub strides: Vec<i64>,
+}
+
+impl View {
+    /// Reads the fields as a kernel gets them.
+    ///
+    /// # Safety
+    ///
+    /// The words must describe memory that outlives the view.
+    pub unsafe fn from_words(element: Scalar, words: &[u64]) -> View {
+        let extents: Vec<i64> = words[3..].iter().map(|word| *word as i64).collect();
+        let (sizes, strides) = extents.split_at(extents.len() / 2);
+        View {
+            element,
+            base: words[1] as *mut u8,
+            offset: words[2] as i64,
+            sizes: sizes.into(),
+            strides: strides.into(),
+        }
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = u64> + '_ {
+        let extents = self.sizes.iter().chain(&self.strides).map(|extent| *extent as u64);
+        [self.base as u64, self.base as u64, self.offset as u64].into_iter().chain(extents)
+    }
+
+    /// The address of the first cell.
+    pub fn start(&self) -> *mut u8 {
+        self.base.wrapping_offset((self.offset * self.element.bytes()) as isize)
+    }
+
+    /// The view with its last two axes swapped.
+    pub fn transposed(mut self) -> View {
+        let rank = self.sizes.len();
+        self.sizes.swap(rank - 2, rank - 1);
+        self.strides.swap(rank - 2, rank - 1);
+        self
+    }
+
+    /// Calls `action` on the address of each cell, in row-major order.
+    fn each_cell(&self, axis: usize, cell: *mut u8, action: &mut impl FnMut(*mut u8)) {
+        let Some(size) = self.sizes.get(axis) else { return action(cell) };
+        for at in 0..*size {
+            self.each_cell(
+                axis + 1,
+                cell.wrapping_offset((at * self.strides[axis] * self.element.bytes()) as isize),
+                action,
+            );
+        }
+    }
+
+    /// The cells, in row-major order.
+    pub fn read(&self) -> Vec<f64> {
+        let mut cells = Vec::new();
+        self.each_cell(0, self.start(), &mut |cell| {
+            cells.push(unsafe {
+                match self.element {
+                    Scalar::F16 => cell.cast::<f16>().read_unaligned().into(),
+                    Scalar::BF16 => cell.cast::<bf16>().read_unaligned().into(),
+                    Scalar::F32 => cell.cast::<f32>().read_unaligned().into(),
+                    Scalar::F64 => cell.cast::<f64>().read_unaligned(),
+                    Scalar::I8 => cell.cast::<i8>().read_unaligned().into(),
+                    Scalar::I16 => cell.cast::<i16>().read_unaligned().into(),
+                    Scalar::I32 => cell.cast::<i32>().read_unaligned().into(),
+                    Scalar::I64 => cell.cast::<i64>().read_unaligned() as f64,
+                }
+            });
+        });
+        cells
+    }
+
+    /// Sets the cells, in row-major order.
+    pub fn fill(&self, mut next: impl FnMut() -> f64) {
+        self.each_cell(0, self.start(), &mut |cell| unsafe {
+            match self.element {
+                Scalar::F16 => cell.cast::<f16>().write_unaligned(f16::from_f64(next())),
+                Scalar::BF16 => cell.cast::<bf16>().write_unaligned(bf16::from_f64(next())),
+                Scalar::F32 => cell.cast::<f32>().write_unaligned(next() as f32),
+                Scalar::F64 => cell.cast::<f64>().write_unaligned(next()),
+                Scalar::I8 => cell.cast::<i8>().write_unaligned(next() as i8),
+                Scalar::I16 => cell.cast::<i16>().write_unaligned(next() as i16),
+                Scalar::I32 => cell.cast::<i32>().write_unaligned(next() as i32),
+                Scalar::I64 => cell.cast::<i64>().write_unaligned(next() as i64),
+            }
+        });
+    }
+
+    /// Fills the cells with numbers on which a wrong product cannot hide in rounding: the narrow
+    /// floats get sixteenths, whose sums of products are exact in f32.
+    pub fn randomize(&self, random: &mut fastrand::Rng) {
+        self.fill(|| match self.element {
+            Scalar::F64 => random.f64() * 2.0 - 1.0,
+            _ if !self.element.is_float() => random.i8(..).into(),
+            _ => f64::from(random.i8(-16..=16)) / 16.0,
+        });
+    }
+}
+
+/// Where an array lies between its two unreadable pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Its first cell is right after the first page.
+    Start,
+    /// Its last cell is right before the second page.
+    #[cfg(test)]
+    End,
+    /// Its base is this many cache lines after the first page.
+    Lines(usize),
+}
+
+impl Placement {
+    /// For array number `at` of a call, so that the arrays start on different sets of a cache.
+    pub fn staggered(at: usize) -> Placement {
+        Placement::Lines(at * 11 % 64)
+    }
+}
+
+/// A view that owns its memory, which starts as zeros. Pages that are never touched cost nothing.
+pub struct Array {
+    pub view: View,
+    mapping: (*mut u8, usize),
+    /// The lowest cell, and how many there are from it to the highest.
+    span: (*mut u8, i64),
+}
+
+// It owns the mapping.
+unsafe impl Send for Array {}
+
+impl Array {
+    pub fn dense(element: Scalar, sizes: &[i64], placement: Placement) -> Result<Array> {
+        let strides: Vec<i64> = (1..=sizes.len())
+            .map(|axis| sizes[axis..].iter().copied().fold(1, i64::saturating_mul))
+            .collect();
+        Array::strided(element, sizes, &strides, 0, placement)
+    }
+
+    pub fn strided(
+        element: Scalar,
+        sizes: &[i64],
+        strides: &[i64],
+        offset: i64,
+        placement: Placement,
+    ) -> Result<Array> {
+        let reaches = || {
+            sizes
+                .iter()
+                .zip(strides)
+                .map(|(size, stride)| i128::from((size - 1).max(0)) * i128::from(*stride))
+        };
+        let (below, above) = (
+            reaches().filter(|reach| *reach < 0).fold(0, i128::saturating_add),
+            reaches().filter(|reach| *reach > 0).fold(0, i128::saturating_add),
+        );
+        let cells =
+            if sizes.contains(&0) { 0 } else { above.saturating_sub(below).saturating_add(1) };
+        let bytes = cells.saturating_mul(element.bytes().into());
+        ensure!(bytes < 1 << 46, "out of memory: an argument takes {bytes} bytes");
+        let (bytes, page) = (bytes as usize, unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+        let padding = match placement {
+            Placement::Start => 0,
+            #[cfg(test)]
+            Placement::End => bytes.next_multiple_of(page) - bytes,
+            Placement::Lines(lines) => lines * CACHE_LINE as usize,
+        };
+        let usable = (padding + bytes).next_multiple_of(page);
+        // Only a sparse view may ask for more than the machine has.
+        let is_sparse =
+            sizes.iter().map(|size| i128::from(*size)).fold(2, i128::saturating_mul) < cells;
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | if is_sparse { libc::MAP_NORESERVE } else { 0 };
+        let mapping =
+            unsafe { libc::mmap(null_mut(), usable + 2 * page, libc::PROT_NONE, flags, -1, 0) };
+        ensure!(mapping != libc::MAP_FAILED, "out of memory: an argument takes {bytes} bytes");
+        let lowest = mapping.cast::<u8>().wrapping_add(page + padding);
+        let base = lowest.wrapping_offset(
+            (offset.wrapping_add(below as i64)).wrapping_mul(-element.bytes()) as isize,
+        );
+        let view = View { element, base, offset, sizes: sizes.into(), strides: strides.into() };
+        let array = Array {
+            view,
+            mapping: (mapping.cast(), usable + 2 * page),
+            span: (lowest, cells as i64),
+        };
+        let opened = unsafe {
+            libc::mprotect(
+                mapping.wrapping_byte_add(page),
+                usable,
+                libc::PROT_READ | libc::PROT_WRITE,
+            )
+        };
+        ensure!(opened == 0, "out of memory: an argument takes {bytes} bytes");
+        Ok(array)
+    }
+
+    /// A row-major array of these cells.
+    pub fn of(data: &Data, placement: Placement) -> Result<Array> {
+        let mut array = Array::dense(data.element, &data.shape, placement)?;
+        array.bytes_mut().copy_from_slice(&data.bytes);
+        Ok(array)
+    }
+
+    /// All from the lowest cell to the highest.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let (lowest, cells) = self.span;
+        unsafe {
+            std::slice::from_raw_parts_mut(lowest, (cells * self.view.element.bytes()) as usize)
+        }
+    }
+
+    /// The cells of a row-major array.
+    pub fn data(&mut self) -> Data {
+        Data {
+            element: self.view.element,
+            shape: self.view.sizes.clone(),
+            bytes: self.bytes_mut().into(),
+        }
+    }
+
+    /// Asks for huge pages, which spare the TLB on a large array that is read again and again.
+    pub fn prefer_huge_pages(&self) {
+        unsafe { libc::madvise(self.mapping.0.cast(), self.mapping.1, libc::MADV_HUGEPAGE) };
+    }
+
+    /// The view's cells and all those between them, in the order of their addresses.
+    #[cfg(test)]
+    pub fn span(&self) -> View {
+        let (base, cells) = self.span;
+        View { element: self.view.element, base, offset: 0, sizes: vec![cells], strides: vec![1] }
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        unsafe { libc::munmap(self.mapping.0.cast(), self.mapping.1) };
+    }
+}
+
+/// A call of a program on arrays that outlive it.
+pub struct Call<'a> {
+    program: &'a Program,
+    words: Vec<u64>,
+}
+
+impl<'a> Call<'a> {
+    /// The arrays must have the types that the entry declares. The bits of its scalars follow them.
+    pub fn new(program: &'a Program, arrays: &'a [Array], scalars: &[u64]) -> Result<Call<'a>> {
+        Call::of_words(
+            program,
+            arrays
+                .iter()
+                .flat_map(|array| array.view.words())
+                .chain(scalars.iter().copied())
+                .collect(),
+        )
+    }
+
+    /// The same for an entry that takes each array as a pointer or, if `is_memref`, as a memref of rank 0.
+    pub fn of_pointers(
+        program: &'a Program,
+        arrays: &'a [Array],
+        is_memref: bool,
+    ) -> Result<Call<'a>> {
+        let starts = arrays.iter().map(|array| array.view.start() as u64);
+        Call::of_words(
+            program,
+            starts
+                .flat_map(|start| [start, start, 0].into_iter().take(if is_memref { 3 } else { 1 }))
+                .collect(),
+        )
+    }
+
+    fn of_words(program: &'a Program, words: Vec<u64>) -> Result<Call<'a>> {
+        ensure!(
+            words.len() == program.parameters,
+            "the entry's parameters are not those of its recorded signature"
+        );
+        Ok(Call { program, words })
+    }
+
+    /// Returns the bits of a scalar result.
+    #[inline]
+    pub fn run(&self) -> u64 {
+        unsafe { self.program.call(&self.words) }
+    }
+}

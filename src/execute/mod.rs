@@ -1,0 +1,78 @@
+//! Runs compiled programs: data for their arguments, timing, and checks against a reference.
+
+pub mod callable;
+pub mod device;
+#[allow(unsafe_code)]
+mod expression;
+#[allow(unsafe_code)]
+pub mod jit;
+#[allow(unsafe_code)]
+pub mod memory;
+mod plain_softmax;
+pub mod reference;
+#[allow(unsafe_code)]
+pub mod watch;
+
+use anyhow::Result;
+
+use crate::codegen::pipeline::{self, Own, Step};
+use crate::codegen::{self, llvm};
+use crate::diagnostic::Failed;
+use crate::execute::jit::Program;
+use crate::mlir::Module;
+use crate::mlir::source::Source;
+
+pub use expression::{Bound, Compiled, random_inputs};
+
+/// Lowers whatever is not lowered yet. A `hop.matmul` gets the fastest pipeline.
+pub fn lower(module: &mut Module, options: &codegen::Options) -> Result<(), Failed> {
+    use crate::mlir::OpExt;
+    if !module.root().find_all(crate::mlir::hop::MATMUL).is_empty() {
+        pipeline::optimize_products(module, options)?;
+    }
+    pipeline::run(module, &Step::Own(Own::Lower), options)
+}
+
+/// Compiles the function `entry` in `text`, through `passes`. `data` is as in [`llvm::Options`].
+pub fn compile(
+    text: &str,
+    entry: &str,
+    passes: &[Own],
+    options: &codegen::Options,
+    data: Vec<(String, usize)>,
+) -> Result<Program> {
+    let (module, machine) = crate::diagnostic::capture(|| {
+        let mut module = Source { name: entry.into(), text: text.into() }.parse()?;
+        passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+        lower(&mut module, options)?;
+        let machine = options.machine(&module)?;
+        Ok((module, machine))
+    })?;
+    Program::compile(&module, entry, &llvm::Options { data, ..llvm::Options::new(machine) })
+}
+
+/// Refuses work that the machine's memory cannot hold, before the system ends the process for it.
+pub fn check_memory(bytes: i64) -> Result<()> {
+    let total = std::fs::read_to_string("/proc/meminfo")
+        .ok()
+        .and_then(|text| text.split_whitespace().nth(1)?.parse::<i64>().ok());
+    anyhow::ensure!(
+        total.is_none_or(|kib| bytes >> 10 <= kib),
+        "out of memory: this needs about {} MiB",
+        bytes >> 20
+    );
+    Ok(())
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    quantile(values, 0.5)
+}
+
+/// Interpolates between neighbours. There must be at least one value.
+pub fn quantile(values: &[f64], fraction: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let position = fraction * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
+    below + (above - below) * position.fract()
+}
