@@ -1,5 +1,5 @@
 /* The host's side of a library that `hopt build --gpu` makes. It opens NVIDIA's driver when it is
- * first called, and follows the steps that src/gpu/library.rs has written as numbers. */
+ * first called, and follows the steps that src/codegen/gpu/library.rs has written as numbers. */
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,10 +1,9 @@
-//! Errors, warnings and remarks, from MLIR and from hopt alike.
-//!
-//! They collect in one list for each thread, so that a driver can print them, check them against
-//! a test's expectations, or hand them to a caller.
+//! How the library speaks, without printing. Errors are returned, as a [`Failed`]. Warnings, remarks
+//! and progress go to a [`Reporter`] that the caller has given.
 
-use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -60,40 +59,88 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// A failure whose cause is among the diagnostics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the errors above were reported")]
-pub struct Failed;
+/// The errors that ended some work.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Failed(pub Vec<Diagnostic>);
 
-thread_local! {
-    static PENDING: RefCell<Vec<Diagnostic>> = RefCell::default();
+impl fmt::Display for Failed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&Vec::from_iter(self.0.iter().map(Diagnostic::to_string)).join("\n"))
+    }
 }
 
-pub fn report(diagnostic: Diagnostic) {
-    PENDING.with_borrow_mut(|pending| pending.push(diagnostic));
-}
-
-/// What has been reported since the last call.
-pub fn take() -> Vec<Diagnostic> {
-    PENDING.take()
-}
+impl std::error::Error for Failed {}
 
 pub fn error(position: Option<Position>, message: impl Into<String>) -> Failed {
-    report(Diagnostic::new(Severity::Error, position, message));
-    Failed
+    Failed(vec![Diagnostic::new(Severity::Error, position, message)])
 }
 
-/// Runs `work`, and turns the errors that it reports into one error value. Remarks are kept for
-/// [`take`].
-pub fn capture<T>(work: impl FnOnce() -> Result<T, Failed>) -> anyhow::Result<T> {
-    let result = work();
-    let (errors, others): (Vec<_>, Vec<_>) =
-        take().into_iter().partition(|each| each.severity == Severity::Error);
-    others.into_iter().for_each(report);
-    let errors = errors.into_iter();
-    result.map_err(|_| {
-        anyhow::anyhow!(errors.map(|each| each.to_string()).collect::<Vec<_>>().join("\n"))
-    })
+/// Goes on past a failure, so that every error is found and not only the first.
+pub fn all<T>(results: impl IntoIterator<Item = Result<T, Failed>>) -> Result<Vec<T>, Failed> {
+    let mut failure: Option<Failed> = None;
+    let mut values = Vec::new();
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(Failed(errors)) => failure.get_or_insert_default().0.extend(errors),
+        }
+    }
+    failure.map_or(Ok(values), Err)
+}
+
+/// What work has to say while it goes on.
+pub enum Event<'a> {
+    /// A warning or a remark.
+    Diagnostic(Diagnostic),
+    /// Whole lines that the caller has asked to see, such as a schedule.
+    Text(&'a str),
+    /// `done` of `total` parts are finished, and `message` says so in words.
+    Progress { done: usize, total: usize, message: &'a str },
+}
+
+type Listener = dyn Fn(Event<'_>) + Send + Sync;
+
+/// Takes events to a caller, from any thread. The default drops them.
+#[derive(Clone, Default)]
+pub struct Reporter {
+    listener: Option<Arc<Listener>>,
+    warned: Arc<Mutex<HashSet<String>>>,
+}
+
+impl Reporter {
+    pub fn new(listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Reporter {
+        Reporter { listener: Some(Arc::new(listener)), warned: Arc::default() }
+    }
+
+    pub fn send(&self, event: Event<'_>) {
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
+    }
+
+    pub fn report(&self, diagnostic: Diagnostic) {
+        self.send(Event::Diagnostic(diagnostic));
+    }
+
+    /// A warning that has no place in a file. Each is given once, though a library for several CPUs
+    /// is compiled for each.
+    pub fn warn(&self, message: impl Into<String>) {
+        let message = message.into();
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone()) {
+            self.report(Diagnostic::new(Severity::Warning, None, message));
+        }
+    }
+
+    pub fn show(&self, text: &str) {
+        self.send(Event::Text(text));
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Reporter").finish_non_exhaustive()
+    }
 }
 
 /// A user's text, without what could break its line or steer a terminal.

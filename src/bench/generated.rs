@@ -9,8 +9,8 @@ use super::Bench;
 use super::operands::Operands;
 use super::race::{Contender, Kind};
 use crate::codegen::pipeline::Own;
+use crate::execute;
 use crate::execute::memory::Call;
-use crate::{diagnostic, execute};
 
 /// How a product is written and compiled.
 #[derive(Clone, Copy)]
@@ -80,11 +80,7 @@ impl Recipe<'_> {
             &bench.options,
             weights,
         )?;
-        let remarks = diagnostic::take()
-            .into_iter()
-            .filter(|remark| bench.options.is_explaining && !remark.message.starts_with("-hopt"));
         let compile_seconds = Some(started.elapsed().as_secs_f64());
-        remarks.for_each(|remark| crate::cli::output::note(&format!("{}\n", remark.message)));
         let loaded_at = Cell::new(operands.fills.get());
         let repeat = move |calls| {
             if loaded_at.replace(operands.fills.get()) != operands.fills.get() {

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hopt_passes::ir::Scalar;
 
-use super::{TargetFlags, output};
+use super::{Console, TargetFlags, output};
 use crate::bench::peers::{self, Peers};
 use crate::bench::shape::Shape;
 use crate::bench::suite::{self, Group, Variants};
 use crate::bench::{Bench, chart, paper, plans, table};
 use crate::codegen::target;
-use crate::diagnostic;
+use crate::diagnostic::{self, Event, Reporter};
 use crate::mlir::source::Source;
 use crate::system::files;
 
@@ -132,7 +132,7 @@ fn time_plans(bench: &Bench<'_>, flags: &Flags, path: &Path) -> Result<String> {
     Ok(plans::table(&plans::losses(&all, &bench.options.cpu_or_host())))
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let is_one_shape = flags.paper || flags.layouts;
     ensure!(!is_one_shape || flags.shapes.len() <= 1, "--paper and --layouts take one shape");
     if let Some(directory) = &flags.peers {
@@ -144,7 +144,15 @@ pub fn run(flags: &Flags) -> Result<()> {
     outputs().try_for_each(|path| files::check_writable(path))?;
     files::check_distinct(outputs())?;
 
-    let options = flags.target.options();
+    let mut options = flags.target.options(console);
+    // The kernels' text is hopt's own, so only the model's reasons are of use, and without a place.
+    let (shown, is_explaining) = (console.reporter.clone(), options.is_explaining);
+    options.reporter = Reporter::new(move |event| match event {
+        Event::Diagnostic(remark) if is_explaining && !remark.message.starts_with("-hopt") => {
+            shown.show(&format!("{}\n", remark.message));
+        }
+        _ => {}
+    });
     let machine = options.cpu_or_host();
     target::check_runnable(&machine)?;
     let peers = Peers::find(

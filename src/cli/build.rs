@@ -11,7 +11,7 @@ use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
 
 use super::input::{Input, ScheduleFlags};
-use super::{FloatFlags, output};
+use super::{Console, FloatFlags};
 use crate::codegen::export::{self, Code, Format, Linker, interface};
 use crate::codegen::gpu::function::Function;
 use crate::codegen::gpu::library::Export;
@@ -156,7 +156,7 @@ fn check_replaceable(header: &Path) -> Result<()> {
     files::check_writable(header)
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let format = Format::of(&flags.output)?;
     match flags.gpu {
         Some(_) => ensure!(
@@ -173,36 +173,40 @@ pub fn run(flags: &Flags) -> Result<()> {
         written.iter().copied().chain(&flags.schedules.log).chain(&flags.schedules.schedule),
     )?;
     header.iter().try_for_each(|header| check_replaceable(header))?;
-    let input =
-        flags.file.as_ref().map(|path| Input::read(path, &flags.model, &written)).transpose()?;
-    let outcome = match &flags.gpu {
-        Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format),
-        None => compile(flags, input.as_ref(), format),
-    };
-    input.iter().for_each(|input| input.report(()));
-    let artifact = outcome?;
-    if !artifact.foreign_symbols.is_empty() {
-        let symbols = artifact.foreign_symbols.join(", ");
-        output::note(&format!("warning: the program that links this must define {symbols}\n"));
-    }
+    let input = flags
+        .file
+        .as_ref()
+        .map(|path| Input::read(path, &flags.model, &written, console))
+        .transpose()?;
+    let artifact = match &flags.gpu {
+        Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),
+        None => compile(flags, input.as_ref(), format, console),
+    }?;
+    artifact.warnings.iter().for_each(|warning| console.reporter.warn(warning));
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
     files::write_together(
         &[&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat(),
     )
 }
 
-fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<export::Artifact> {
+fn compile(
+    flags: &Flags,
+    input: Option<&Input>,
+    format: Format,
+    console: &Console,
+) -> Result<export::Artifact> {
     let mut machines = flags.machines()?;
     if let Some(Input::Module(source)) = input.filter(|_| machines.is_empty())
         && source.text.contains("hopt.cpu")
     {
-        machines.extend(target::recorded(&source.parse()?)?);
+        machines.extend(target::recorded(&source.parse(&Default::default())?)?);
     }
     machines.extend(machines.is_empty().then(target::host));
     let name = &flags.name();
     let mut compile = |machine| {
         let options = codegen::Options {
             is_explaining: flags.explain,
+            reporter: console.reporter.clone(),
             ..codegen::Options::new(machine, flags.threads)
         };
         let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
@@ -224,9 +228,18 @@ fn compile(flags: &Flags, input: Option<&Input>, format: Format) -> Result<expor
     )
 }
 
-fn gpu_exports(flags: &Flags, gpu: &Gpu, input: Option<&Input>) -> Result<Vec<Export>> {
-    let options =
-        codegen::Options { gpu: Some(*gpu), is_explaining: flags.explain, ..Default::default() };
+fn gpu_exports(
+    flags: &Flags,
+    gpu: &Gpu,
+    input: Option<&Input>,
+    console: &Console,
+) -> Result<Vec<Export>> {
+    let options = codegen::Options {
+        gpu: Some(*gpu),
+        is_explaining: flags.explain,
+        reporter: console.reporter.clone(),
+        ..Default::default()
+    };
     let options = flags.schedules.apply_to(options)?;
     let plan = match input {
         Some(Input::Module(source)) => return gpu::function::exports(source, gpu, &options),
@@ -247,11 +260,12 @@ fn compile_for_gpu(
     gpu: &Gpu,
     input: Option<&Input>,
     format: Format,
+    console: &Console,
 ) -> Result<export::Artifact> {
-    let exports = gpu_exports(flags, gpu, input)?;
+    let exports = gpu_exports(flags, gpu, input, console)?;
     if format == Format::Ptx {
         let bytes = gpu::library::ptx(&exports)?.into();
-        return Ok(export::Artifact { bytes, header: String::new(), foreign_symbols: Vec::new() });
+        return Ok(export::Artifact { bytes, header: String::new(), warnings: Vec::new() });
     }
     let machine = target::baseline(target::host().isa);
     let linker = Linker::new(flags.linker.clone(), machine.isa, &flags.output);

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::device::DeviceFlags;
 use super::input::{self, Input, ScheduleFlags};
-use super::{FloatFlags, TargetFlags, output};
+use super::{Console, FloatFlags, TargetFlags, output};
 use crate::codegen::{Options, target};
 use crate::execute::callable::{Arrays, Callable, Expression, Function};
 use crate::execute::device::Queue;
@@ -66,17 +66,18 @@ struct Times {
     gflops: Option<f64>,
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     flags.output.iter().try_for_each(|path| files::check_writable(path))?;
     for path in flags.schedules.log.iter().chain(&flags.schedules.schedule) {
         files::check_distinct(flags.output.iter().chain([path]))?;
     }
     let queue = flags.device.open()?;
-    let options = Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..flags.target.options() };
+    let options =
+        Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..flags.target.options(console) };
     let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
     let started = Instant::now();
-    let mut callable = compile(flags, queue.as_ref(), &options)?;
+    let mut callable = compile(flags, queue.as_ref(), &options, console)?;
     let compile_ms = 1e3 * started.elapsed().as_secs_f64();
     crate::system::process::report_crashes();
     let first = timed(callable.as_mut())?;
@@ -127,8 +128,13 @@ pub fn run(flags: &Flags) -> Result<()> {
     Ok(())
 }
 
-fn compile(flags: &Flags, queue: Option<&Queue>, options: &Options) -> Result<Box<dyn Callable>> {
-    let input = Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output))?;
+fn compile(
+    flags: &Flags,
+    queue: Option<&Queue>,
+    options: &Options,
+    console: &Console,
+) -> Result<Box<dyn Callable>> {
+    let input = Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
     let (seed, entry) = (flags.seed, flags.entry.as_deref());
     let given = || input::read_arrays(&flags.model.inputs);
     Ok(match (input, queue) {
@@ -139,12 +145,10 @@ fn compile(flags: &Flags, queue: Option<&Queue>, options: &Options) -> Result<Bo
             Box::new(Expression::on_gpu(queue, dag, given()?, seed, options)?)
         }
         (Input::Module(source), None) => {
-            let function = Function::new(&source, entry, given()?, seed, options);
-            Box::new(input::quoting(&source, function)?)
+            Box::new(Function::new(&source, entry, given()?, seed, options)?)
         }
         (Input::Module(source), Some(queue)) => {
-            let function = Function::on_gpu(queue, &source, entry, given()?, seed, options);
-            Box::new(input::quoting(&source, function)?)
+            Box::new(Function::on_gpu(queue, &source, entry, given()?, seed, options)?)
         }
     })
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use super::{bench, build, execute, info, output, tune};
+use super::{Console, bench, build, execute, info, output, tune};
 
 /// Compiles matrix products and other dense operators to library-speed code.
 #[derive(Parser)]
@@ -28,13 +28,13 @@ enum Command {
     },
 }
 
-pub fn main() -> Result<()> {
+pub fn main(console: &Console) -> Result<()> {
     match Command::try_parse()? {
-        Command::Build(flags) => build::run(&flags),
-        Command::Run(flags) => execute::run(&flags),
-        Command::Tune(flags) => tune::run(&flags),
+        Command::Build(flags) => build::run(&flags, console),
+        Command::Run(flags) => execute::run(&flags, console),
+        Command::Tune(flags) => tune::run(&flags, console),
         Command::Worker => crate::tune::worker::serve(),
-        Command::Bench(flags) => bench::run(&flags),
+        Command::Bench(flags) => bench::run(&flags, console),
         Command::Info(flags) => info::run(&flags),
         Command::Completions { shell, program } => {
             let mut command = match program.as_str() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use hopt_passes::te::Dag;
 
-use super::output;
+use super::{Console, output};
 use crate::codegen::log::Damage;
 use crate::codegen::{Given, Options, Printing, expression};
 use crate::diagnostic;
@@ -25,7 +25,12 @@ pub enum Input {
 
 impl Input {
     /// `written` are the files that the command will write, none of which may be read here.
-    pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
+    pub fn read(
+        path: &PathBuf,
+        flags: &onnx::Flags,
+        written: &[&PathBuf],
+        console: &Console,
+    ) -> Result<Input> {
         flags.check()?;
         for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
             files::check_distinct(written.iter().copied().chain([read]))?;
@@ -38,22 +43,13 @@ impl Input {
         }
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
         let source = Source::read(path)?;
+        console.quote(&source);
         Ok(if has("te") {
-            Input::Expression(quoting(&source, expression::parse(&source))?)
+            Input::Expression(expression::parse(&source)?)
         } else {
             Input::Module(source)
         })
     }
-
-    /// Prints what has been reported, with the lines of a module that it points at.
-    pub fn report<T>(&self, outcome: T) -> T {
-        if let Input::Module(source) = self { quoting(source, outcome) } else { outcome }
-    }
-}
-
-pub fn quoting<T>(source: &Source, outcome: T) -> T {
-    output::note(&source.render(&diagnostic::take()));
-    outcome
 }
 
 pub(crate) fn warn_of_damage(path: &Path, damage: &[Damage]) {
@@ -75,7 +71,21 @@ pub struct ScheduleFlags {
     #[arg(long, value_name = "FILE", conflicts_with = "log")]
     pub schedule: Option<PathBuf>,
     #[command(flatten)]
-    printing: Printing,
+    printing: PrintFlags,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Printing, on standard error")]
+struct PrintFlags {
+    /// Print each tensor expression
+    #[arg(long)]
+    print_expression: bool,
+    /// Print the schedule that each gets
+    #[arg(long)]
+    print_schedule: bool,
+    /// Print the affine IR after this many steps of it
+    #[arg(long, value_name = "STEPS")]
+    print_ir_after: Option<usize>,
 }
 
 impl ScheduleFlags {
@@ -100,7 +110,12 @@ impl ScheduleFlags {
             }
         }
         let schedule = self.schedule.as_deref().map(Given::read).transpose()?.map(Arc::new);
-        Ok(Options { log: Arc::new(log), schedule, printing: self.printing, ..options })
+        let printing = Printing {
+            expression: self.printing.print_expression,
+            schedule: self.printing.print_schedule,
+            ir_after: self.printing.print_ir_after,
+        };
+        Ok(Options { log: Arc::new(log), schedule, printing, ..options })
     }
 }
 

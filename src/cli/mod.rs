@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod console;
 mod device;
 mod execute;
 mod hopt;
@@ -25,8 +26,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::codegen::{self, target};
-use crate::diagnostic::{self, Failed};
+use crate::diagnostic::Failed;
 use crate::system::{process, temporary};
+
+use console::Console;
 
 /// The status for a fault in hopt itself, as in `sysexits.h`.
 const INTERNAL_ERROR: u8 = 70;
@@ -46,11 +49,12 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn options(&self) -> codegen::Options {
+    pub fn options(&self, console: &Console) -> codegen::Options {
         codegen::Options {
             cpu: self.cpu,
             threads: self.threads.unwrap_or(1),
             is_explaining: self.explain,
+            reporter: console.reporter.clone(),
             ..codegen::Options::default()
         }
     }
@@ -74,18 +78,15 @@ impl FloatFlags {
 /// exit status.
 pub fn main() -> ExitCode {
     let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let command: fn() -> Result<()> = match program.file_name().and_then(|name| name.to_str()) {
-        Some("hopt-opt") => opt::main,
-        Some("hopt-run") => run::main,
-        _ => hopt::main,
-    };
+    let command: fn(&Console) -> Result<()> =
+        match program.file_name().and_then(|name| name.to_str()) {
+            Some("hopt-opt") => opt::main,
+            Some("hopt-run") => run::main,
+            _ => hopt::main,
+        };
     process::exit_on_closed_pipe();
-    let work = move || {
-        let outcome = command();
-        diagnostic::take().iter().for_each(|each| output::note(&format!("{each}\n")));
-        outcome
-    };
-    let error = match interruptibly(work) {
+    let console = Console::new();
+    let error = match interruptibly(|| command(&console)) {
         Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => error,
         Ok(Err(_)) => return INTERNAL_ERROR.into(),
@@ -94,8 +95,12 @@ pub fn main() -> ExitCode {
     match error.downcast_ref::<clap::Error>() {
         Some(usage) if usage.print().is_ok() && !usage.use_stderr() => return ExitCode::SUCCESS,
         Some(_) => {}
-        None if error.is::<Failed>() => {}
-        None => output::note(&format!("error: {error:#}\n")),
+        None => match error.chain().next().and_then(|outermost| outermost.downcast_ref()) {
+            Some(Failed(errors)) => {
+                errors.iter().for_each(|it| console.reporter.report(it.clone()))
+            }
+            None => console.reporter.show(&format!("error: {error:#}\n")),
+        },
     }
     ExitCode::FAILURE
 }

@@ -1,16 +1,19 @@
 //! `hopt-opt`: runs passes on a module, in the manner of mlir-opt.
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
-use super::{FloatFlags, TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats};
+use super::{
+    Console, FloatFlags, TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats,
+};
 use crate::codegen;
 use crate::codegen::pipeline::{self, Own, Step};
-use crate::diagnostic::{self, Failed};
+use crate::diagnostic::{Event, Failed, Reporter};
 use crate::mlir::source::{SPLIT_MARKER, Source, expectations};
 use crate::mlir::{Module, context};
 
@@ -170,7 +173,7 @@ impl Driver {
     }
 
     fn transform(&mut self, source: &Source) -> Result<String, Failed> {
-        let mut module = self.timed(0, |_| source.parse())?;
+        let mut module = self.timed(0, |driver| source.parse(&driver.options.reporter))?;
         for at in 0..self.steps.len() {
             self.dump(self.flags.mlir_print_ir_before_all, "Before", at, &module);
             self.timed(1 + at, |driver| {
@@ -182,15 +185,26 @@ impl Driver {
     }
 
     /// Returns the output, and whether all went as it should.
-    fn process(&mut self, source: &Source) -> (String, bool) {
-        let result = self.transform(source);
-        let (mut reported, mut is_fine) = (diagnostic::take(), result.is_ok());
+    fn process(&mut self, source: &Source, console: &Console) -> (String, bool) {
+        let (keep, kept) = mpsc::channel();
         if self.flags.verify_diagnostics {
-            reported = expectations::mismatches(source, &reported);
-            is_fine = reported.is_empty();
+            let shown = console.reporter.clone();
+            self.options.reporter = Reporter::new(move |event| match event {
+                Event::Diagnostic(diagnostic) => _ = keep.send(diagnostic),
+                other => shown.send(other),
+            });
         }
-        output::note(&source.render(&reported));
-        (result.unwrap_or_default(), is_fine)
+        let (text, mut errors) = match self.transform(source) {
+            Ok(text) => (text, Vec::new()),
+            Err(Failed(errors)) => (String::new(), errors),
+        };
+        if self.flags.verify_diagnostics {
+            errors =
+                expectations::mismatches(source, &Vec::from_iter(kept.try_iter().chain(errors)));
+        }
+        let is_fine = errors.is_empty();
+        errors.into_iter().for_each(|error| console.reporter.report(error));
+        (text, is_fine)
     }
 
     fn timing_report(&self) -> String {
@@ -211,16 +225,17 @@ impl Driver {
     }
 }
 
-pub fn main() -> Result<()> {
+pub fn main(console: &Console) -> Result<()> {
     let (flags, steps) = parse_arguments()?;
     context().set_allow_unregistered_dialects(flags.allow_unregistered_dialect);
     let source = Source::read(&flags.input)?;
-    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options()))?;
+    console.quote(&source);
+    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options(console)))?;
     let mut driver = Driver { flags, options, times: vec![0.0; steps.len() + 2], steps };
     let (texts, outcomes): (Vec<String>, Vec<bool>) = if driver.flags.split_input_file {
-        source.split().map(|part| driver.process(&part)).unzip()
+        source.split().map(|part| driver.process(&part, console)).unzip()
     } else {
-        [driver.process(&source)].into_iter().unzip()
+        [driver.process(&source, console)].into_iter().unzip()
     };
     if driver.flags.mlir_timing {
         output::note(&driver.timing_report());
@@ -229,5 +244,5 @@ pub fn main() -> Result<()> {
     if is_fine || driver.flags.output == Path::new("-") {
         output::write(&driver.flags.output, &texts.join(&format!("{SPLIT_MARKER}\n")))?;
     }
-    if is_fine { Ok(()) } else { Err(Failed.into()) }
+    if is_fine { Ok(()) } else { Err(Failed::default().into()) }
 }

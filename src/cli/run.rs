@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use super::{FloatFlags, TargetFlags, llvm_style_arguments, output, parse_with_repeats};
+use super::{Console, FloatFlags, TargetFlags, llvm_style_arguments, output, parse_with_repeats};
 use crate::codegen::llvm::{self, Returned};
 use crate::codegen::{pipeline, target};
-use crate::diagnostic::{self, Severity};
+use crate::diagnostic::{self};
 use crate::execute::jit::Program;
 use crate::execute::memory::{Array, Call, Placement};
 use crate::execute::{self, median, watch};
@@ -60,25 +60,19 @@ pub fn command() -> clap::Command {
     Flags::command()
 }
 
-pub fn main() -> Result<()> {
+pub fn main(console: &Console) -> Result<()> {
     let flags: Flags = parse_with_repeats(&llvm_style_arguments())?;
     let source = Source::read(&flags.input)?;
-    let outcome = compile_and_run(&flags, &source);
-    output::note(&source.render(&diagnostic::take()));
-    outcome
-}
-
-fn compile_and_run(flags: &Flags, source: &Source) -> Result<()> {
+    console.quote(&source);
     ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);
     let started = Instant::now();
-    let mut module = source.parse()?;
-    let mut options = flags.floats.apply_to(flags.target.options());
+    let mut module = source.parse(&console.reporter)?;
+    let mut options = flags.floats.apply_to(flags.target.options(console));
     let is_lowered = module.root().find_all("func.func").is_empty();
     if let Some(recorded) = target::recorded(&module)?.filter(|_| is_lowered) {
         options.cpu = Some(recorded);
     }
     execute::lower(&mut module, &options)?;
-    output::note(&source.render(&diagnostic::take()));
     let mut jit = llvm::Options {
         level: flags.level,
         libraries: flags.shared_libs.clone(),
@@ -200,12 +194,7 @@ fn random_array(at: usize, ty: Type, random: &mut fastrand::Rng) -> Result<Array
 fn run_once(call: &Call<'_>, is_checking: bool) -> Result<u64> {
     let (result, record) = watch::during(is_checking, || call.run());
     if let Some((position, mismatch)) = record.mismatch {
-        diagnostic::report(diagnostic::Diagnostic::new(
-            Severity::Error,
-            position,
-            format!("verification failed: {mismatch}"),
-        ));
-        return Err(diagnostic::Failed.into());
+        return Err(diagnostic::error(position, format!("verification failed: {mismatch}")).into());
     }
     if is_checking {
         ensure!(

@@ -10,7 +10,7 @@ use hopt_passes::space::Template;
 use super::device::DeviceFlags;
 use super::input::{self, Input};
 use super::output::{self, StatusLine};
-use super::{TargetFlags, plot};
+use super::{Console, TargetFlags, plot};
 use crate::codegen::export::exports::Public;
 use crate::codegen::{self, Options, gpu, pipeline, target};
 use crate::mlir::hop::{self, Matmul};
@@ -82,8 +82,8 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// The runs of linalg ops, and the products that the model would plan.
-fn module_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
-    let mut module = source.parse()?;
+fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Workload)>> {
+    let mut module = source.parse(&options.reporter)?;
     pipeline::prepare_linalg(&mut module)?;
     let runs = codegen::linalg::runs(&module, false);
     let mut found: Vec<(String, Workload)> = runs
@@ -104,8 +104,8 @@ fn module_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
 }
 
 /// On a GPU, each public function is one expression.
-fn function_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
-    let (module, public) = gpu::function::prepare(source)?;
+fn function_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Workload)>> {
+    let (module, public) = gpu::function::prepare(source, options)?;
     let workload = |each: &Public| {
         let function = gpu::function::Function::lift(&module, each)?;
         Ok((each.name.clone(), Workload::Expression(function.dag().clone())))
@@ -113,12 +113,15 @@ fn function_workloads(source: &Source) -> Result<Vec<(String, Workload)>> {
     public.iter().map(workload).collect()
 }
 
-fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Vec<Request>> {
+fn requests(
+    flags: &Flags,
+    processor: Processor,
+    options: &Options,
+    console: &Console,
+) -> Result<Vec<Request>> {
     let read = |source: Source| {
-        input::quoting(
-            &source,
-            source.text.parse::<Template>().map_err(|error| source.error(error)),
-        )
+        console.quote(&source);
+        source.text.parse::<Template>().map_err(|error| source.error(error))
     };
     let template =
         flags.template.as_deref().map(Source::read).transpose()?.map(read).transpose()?;
@@ -129,6 +132,7 @@ fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Ve
             file,
             &flags.model,
             &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
+            console,
         )? {
             Input::Model(model) => model.workloads(options)?,
             Input::Expression(dag) => vec![(
@@ -139,7 +143,7 @@ fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Ve
             Input::Module(source) => {
                 let find =
                     if options.gpu.is_some() { function_workloads } else { module_workloads };
-                input::quoting(&source, find(&source))?.into_iter().map(once).collect()
+                find(&source, options)?.into_iter().map(once).collect()
             }
         };
         ensure!(
@@ -169,9 +173,9 @@ fn requests(flags: &Flags, processor: Processor, options: &Options) -> Result<Ve
     Ok(requests)
 }
 
-pub fn run(flags: &Flags) -> Result<()> {
+pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let (started, gpu) = (Instant::now(), flags.device.open()?.map(|queue| queue.gpu));
-    let options = Options { gpu, ..flags.target.options() };
+    let options = Options { gpu, ..flags.target.options(console) };
     let (machine, time) =
         (options.cpu_or_host(), flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)));
     let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
@@ -186,7 +190,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         Some((gpu, device)) => Processor::Gpu(gpu, device),
         None => Processor::Cpu(machine, options.threads),
     };
-    let requests = requests(flags, processor, &options)?;
+    let requests = requests(flags, processor, &options, console)?;
     let Some(path) = flags.log.as_ref().filter(|_| !flags.print_sketches) else {
         let each = |request: &Request| {
             let template = |template: &Template| {

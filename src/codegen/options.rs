@@ -9,7 +9,7 @@ use hopt_passes::machine::Machine;
 
 use super::log::Log;
 use super::target;
-use crate::diagnostic::Failed;
+use crate::diagnostic::{Failed, Reporter};
 use crate::mlir::Module;
 use crate::mlir::source::Source;
 
@@ -29,6 +29,7 @@ pub struct Options {
     /// The user's, for every tensor expression.
     pub schedule: Option<Arc<Given>>,
     pub printing: Printing,
+    pub reporter: Reporter,
     /// Whether calls treat subnormal numbers as zero, even if the module does not ask for that.
     pub flushes_subnormals: bool,
 }
@@ -43,6 +44,7 @@ impl Default for Options {
             log: Arc::default(),
             schedule: None,
             printing: Printing::default(),
+            reporter: Reporter::default(),
             flushes_subnormals: false,
         }
     }
@@ -80,18 +82,12 @@ impl Given {
     }
 }
 
-/// What to print on standard error for each tensor expression.
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Printing, on standard error")]
+/// What the reporter is shown of each tensor expression.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Printing {
-    /// Print each tensor expression
-    #[arg(long = "print-expression")]
     pub expression: bool,
-    /// Print the schedule that each gets
-    #[arg(id = "print_schedule", long = "print-schedule")]
     pub schedule: bool,
-    /// Print the affine IR after this many steps of it
-    #[arg(long = "print-ir-after", value_name = "STEPS")]
+    /// The affine IR after this many steps of the schedule.
     pub ir_after: Option<usize>,
 }
 

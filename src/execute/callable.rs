@@ -187,7 +187,7 @@ fn compile(
     build: Build,
     options: &Options,
 ) -> Result<(Program, Vec<Port>)> {
-    let mut module = source.parse()?;
+    let mut module = source.parse(&options.reporter)?;
     let public = [select(exports::survey(&module, source), entry)?];
     pipeline::bufferize(&mut module)?;
     match build {
@@ -278,7 +278,7 @@ impl Function {
         seed: u64,
         options: &Options,
     ) -> Result<OnGpu> {
-        let (module, public) = gpu::function::prepare(source)?;
+        let (module, public) = gpu::function::prepare(source, options)?;
         let function = gpu::function::Function::lift(&module, &select(public, entry)?)?;
         let operations = Some(function.dag().operations());
         let mut plan = function.plan(&queue.gpu, options)?;

@@ -41,13 +41,10 @@ pub fn compile(
     options: &codegen::Options,
     data: Vec<(String, usize)>,
 ) -> Result<Program> {
-    let (module, machine) = crate::diagnostic::capture(|| {
-        let mut module = Source { name: entry.into(), text: text.into() }.parse()?;
-        passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
-        lower(&mut module, options)?;
-        let machine = options.machine(&module)?;
-        Ok((module, machine))
-    })?;
+    let mut module = Source { name: entry.into(), text: text.into() }.parse(&options.reporter)?;
+    passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+    lower(&mut module, options)?;
+    let machine = options.machine(&module)?;
     Program::compile(&module, entry, &llvm::Options { data, ..llvm::Options::new(machine) })
 }
 

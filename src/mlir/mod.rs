@@ -18,7 +18,7 @@ pub use melior::ir::operation::OperationLike;
 pub use melior::ir::{BlockLike, RegionLike, TypeLike, ValueLike};
 use melior::ir::{BlockRef, OperationRef};
 
-use crate::diagnostic::{Diagnostic, Failed, Severity, report};
+use crate::diagnostic::{self, Diagnostic, Failed, Severity};
 
 pub use builder::{Builder, Draft};
 pub use raw::{Module, context};
@@ -33,13 +33,8 @@ pub type Type = melior::ir::Type<'static>;
 pub type Attribute = melior::ir::Attribute<'static>;
 pub type Location = melior::ir::Location<'static>;
 
-pub fn report_at(op: Op, severity: Severity, message: impl Into<String>) {
-    report(Diagnostic::new(severity, raw::position(op.location()), message));
-}
-
 pub fn error_at(op: Op, message: impl Into<String>) -> Failed {
-    report_at(op, Severity::Error, message);
-    Failed
+    diagnostic::error(raw::position(op.location()), message)
 }
 
 pub fn ops(block: Block) -> impl Iterator<Item = Op> {
@@ -47,6 +42,11 @@ pub fn ops(block: Block) -> impl Iterator<Item = Op> {
 }
 
 impl Module {
+    /// A warning or a remark on one of its ops.
+    pub fn report(&self, op: Op, severity: Severity, message: impl Into<String>) {
+        self.reporter.report(Diagnostic::new(severity, raw::position(op.location()), message));
+    }
+
     pub fn top_level(&self) -> impl Iterator<Item = Op> + use<> {
         self.root().entry(0).into_iter().flat_map(ops)
     }

@@ -13,7 +13,7 @@ use melior::{Context, utility};
 use mlir_sys::*;
 
 use super::{Attribute, AttributeLike, Block, Location, Op, Type, TypeLike, Value, ValueLike};
-use crate::diagnostic::{self, Diagnostic, Position, Severity};
+use crate::diagnostic::{Diagnostic, Failed, Position, Reporter, Severity};
 
 /// The dialects whose ops hopt builds. The parser and the passes load the others as they need them.
 const BUILT_DIALECTS: [&str; 9] =
@@ -47,10 +47,14 @@ fn new_context() -> Context {
     let definition =
         melior::ir::Module::parse(&context, HOP_DIALECT).expect("the dialect's IRDL parses");
     assert!(utility::load_irdl_dialects(&definition), "the dialect's IRDL loads");
+    // Without a handler, MLIR would print. Whoever wants to hear uses `listening`.
+    unsafe extern "C" fn ignore(_: MlirDiagnostic, _: *mut c_void) -> MlirLogicalResult {
+        MlirLogicalResult { value: 1 }
+    }
     unsafe {
         mlirContextAttachDiagnosticHandler(
             context.to_raw(),
-            Some(forward),
+            Some(ignore),
             std::ptr::null_mut(),
             None,
         )
@@ -64,9 +68,35 @@ pub fn context() -> &'static Context {
     CONTEXT.with(|context| unsafe { &*std::ptr::from_ref(context) })
 }
 
-unsafe extern "C" fn forward(raw: MlirDiagnostic, _: *mut c_void) -> MlirLogicalResult {
-    diagnostic::report(convert(raw));
-    MlirLogicalResult { value: 1 }
+/// Does `work`, and returns what MLIR reported meanwhile.
+fn listening<T>(work: impl FnOnce() -> T) -> (T, Vec<Diagnostic>) {
+    unsafe extern "C" fn keep(raw: MlirDiagnostic, heard: *mut c_void) -> MlirLogicalResult {
+        unsafe { (*heard.cast::<Vec<Diagnostic>>()).push(convert(raw)) };
+        MlirLogicalResult { value: 1 }
+    }
+    struct Handler(MlirDiagnosticHandlerID);
+    impl Drop for Handler {
+        fn drop(&mut self) {
+            unsafe { mlirContextDetachDiagnosticHandler(context().to_raw(), self.0) }
+        }
+    }
+    let mut heard = Vec::<Diagnostic>::new();
+    // The newest handler is asked first. It goes before `heard` does, even in a panic.
+    let handler = Handler(unsafe {
+        let heard = (&raw mut heard).cast();
+        mlirContextAttachDiagnosticHandler(context().to_raw(), Some(keep), heard, None)
+    });
+    let result = work();
+    drop(handler);
+    (result, heard)
+}
+
+/// Gives `reporter` the warnings and remarks, and keeps the errors for a failure.
+pub fn errors_among(heard: Vec<Diagnostic>, reporter: &Reporter) -> Failed {
+    let (errors, others): (_, Vec<_>) =
+        heard.into_iter().partition(|each| each.severity == Severity::Error);
+    others.into_iter().for_each(|each| reporter.report(each));
+    Failed(errors)
 }
 
 fn convert(raw: MlirDiagnostic) -> Diagnostic {
@@ -331,22 +361,48 @@ pub fn duplicate(op: Op) -> melior::ir::Operation<'static> {
 
 pub const PARSED_FILE: &str = "-";
 
-pub struct Module(melior::ir::Module<'static>);
+pub struct Module {
+    inner: melior::ir::Module<'static>,
+    /// Where its warnings and remarks go, MLIR's and hopt's alike.
+    pub reporter: Reporter,
+}
 
 impl Module {
-    /// Positions in the module, and in what is reported, have the file name [`PARSED_FILE`].
+    /// For text that hopt has written.
     pub fn parse(text: &str) -> Option<Module> {
-        // The lexer reads up to a terminator.
-        let terminated = CString::new(text).ok()?;
-        let source = MlirStringRef { data: terminated.as_ptr(), length: text.len() };
-        unsafe {
-            melior::ir::Module::from_option_raw(mlirModuleCreateParse(context().to_raw(), source))
-        }
-        .map(Module)
+        Module::parse_with_diagnostics(text).0
+    }
+
+    /// Positions in the module, and in what is reported, have the file name [`PARSED_FILE`].
+    pub fn parse_with_diagnostics(text: &str) -> (Option<Module>, Vec<Diagnostic>) {
+        listening(|| {
+            // The lexer reads up to a terminator.
+            let terminated = CString::new(text).ok()?;
+            let source = MlirStringRef { data: terminated.as_ptr(), length: text.len() };
+            let raw = unsafe { mlirModuleCreateParse(context().to_raw(), source) };
+            let inner = unsafe { melior::ir::Module::from_option_raw(raw) }?;
+            Some(Module { inner, reporter: Reporter::default() })
+        })
+    }
+
+    fn outcome<T>(&self, (result, heard): (Option<T>, Vec<Diagnostic>)) -> Result<T, Failed> {
+        let mut failed = errors_among(heard, &self.reporter);
+        result.ok_or_else(|| {
+            if failed.0.is_empty() {
+                failed = super::error_at(self.root(), "MLIR failed, and gave no reason");
+            }
+            failed
+        })
+    }
+
+    pub fn verify(&self) -> Result<(), Failed> {
+        self.outcome(listening(|| {
+            unsafe { mlirOperationVerify(self.root().to_raw()) }.then_some(())
+        }))
     }
 
     pub fn root(&self) -> Op {
-        unsafe { Op::from_raw(mlirModuleGetOperation(self.0.to_raw())) }
+        unsafe { Op::from_raw(mlirModuleGetOperation(self.inner.to_raw())) }
     }
 
     pub fn print(&self, is_generic: bool, with_locations: bool, without_aliases: bool) -> String {
@@ -363,17 +419,22 @@ impl Module {
         })
     }
 
-    pub fn run(&mut self, passes: &PassManager<'static>) -> bool {
-        passes.run(&mut self.0).is_ok()
+    pub fn run(&mut self, passes: &PassManager<'static>) -> Result<(), Failed> {
+        let ran = listening(|| passes.run(&mut self.inner).ok());
+        self.outcome(ran)
     }
 
-    /// A new `LLVMModuleRef` in `llvm_context`, or null.
+    /// A new `LLVMModuleRef` in `llvm_context`.
     ///
     /// # Safety
     ///
     /// `llvm_context` must be a live `LLVMContextRef`.
-    pub unsafe fn translate(&self, llvm_context: *mut c_void) -> *mut c_void {
-        unsafe { mlirTranslateModuleToLLVMIR(self.root().to_raw(), llvm_context.cast()).cast() }
+    pub unsafe fn translate(&self, llvm_context: *mut c_void) -> Result<*mut c_void, Failed> {
+        self.outcome(listening(|| {
+            let new =
+                unsafe { mlirTranslateModuleToLLVMIR(self.root().to_raw(), llvm_context.cast()) };
+            (!new.is_null()).then_some(new.cast())
+        }))
     }
 }
 

@@ -187,7 +187,7 @@ impl Model {
         );
         let mut graph = self.flags.optimize(self.graph, options)?;
         if !options.flushes_subnormals && options.gpu.is_none() {
-            subnormals::warn(&graph);
+            subnormals::warn(&graph, &options.reporter);
         }
         let cache = (!self.flags.no_cache && !options.printing.is_any() && !options.is_explaining)
             .then(Cache::open)

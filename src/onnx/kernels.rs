@@ -1,7 +1,6 @@
 //! Compiles the distinct kernels of a model, on all cores, through the cache.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use hopt_passes::analysis::{Digit, Facts, Layout, sites};
@@ -9,16 +8,19 @@ use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::{BufferId, Param, Storage};
 use hopt_passes::machine::Machine;
 use hopt_passes::te::{Dag, TensorId};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
-use crate::cli::output::StatusLine;
 use crate::codegen::gpu::{self, Entry, Routine};
 use crate::codegen::llvm::Output;
 use crate::codegen::pipeline::stack;
 use crate::codegen::{Options, export, expression};
-use crate::diagnostic;
+use crate::diagnostic::Event;
 use crate::system::digest;
+
+/// Each has a context of MLIR's, which takes time and memory.
+const MAX_THREADS: usize = 8;
 
 /// It takes an array of pointers: to its inputs, its outputs and its scratch buffers.
 #[derive(Serialize, Deserialize)]
@@ -57,8 +59,7 @@ impl Compiler<'_> {
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
         }
-        let Routine { code, entries, scratch } =
-            diagnostic::capture(|| Ok(gpu::compile(dag, target, self.options)))??;
+        let Routine { code, entries, scratch } = gpu::compile(dag, target, self.options)?;
         let compiled = Kernel { symbol: String::new(), packed: Vec::new(), scratch, entries, code };
         self.cache.inspect(|cache| cache.put(&key, &compiled));
         Ok(compiled)
@@ -75,7 +76,7 @@ impl Compiler<'_> {
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
         }
-        let lowered = diagnostic::capture(|| expression::choose(dag, machine, self.options))?;
+        let lowered = expression::choose(dag, machine, self.options)?;
         let (mut kernel, mut scratch) = (lowered.kernel, Vec::new());
         let used: std::collections::BTreeSet<BufferId> =
             sites(&kernel, &kernel.body, &Facts::default())
@@ -115,40 +116,27 @@ impl Compiler<'_> {
 
     /// Each DAG comes with what messages call it.
     pub fn compile_all(&self, dags: &[(String, &Dag)]) -> Result<Vec<Kernel>> {
-        let (next, done) = (AtomicUsize::new(0), Mutex::new((Vec::new(), StatusLine::delayed())));
-        let work = || {
-            while let Some((at, (name, dag))) =
-                Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|at| Some(at).zip(dags.get(at)))
-            {
-                let kernel = self.compile(dag).with_context(|| format!("cannot compile {name}"));
-                let (kernels, status) = &mut *done.lock().expect("no worker has panicked");
-                kernels.push((at, kernel));
-                diagnostic::take()
-                    .iter()
-                    .for_each(|warning| status.interrupt(&format!("{warning}\n")));
-                status.show(&format!(
-                    "compiled {} of {} kernels: {name}",
-                    kernels.len(),
-                    dags.len()
-                ));
-            }
+        let done = Mutex::new(0);
+        let compile = |(name, dag): &(String, &Dag)| {
+            let kernel = self.compile(dag).with_context(|| format!("cannot compile {name}"));
+            let (mut done, total) = (done.lock().expect("no worker has panicked"), dags.len());
+            *done += 1;
+            let message = &format!("compiled {done} of {total} kernels: {name}");
+            self.options.reporter.send(Event::Progress { done: *done, total, message });
+            kernel
         };
-        let cores = if self.options.printing.is_any() || self.options.is_explaining {
-            1
-        } else {
-            std::thread::available_parallelism().map_or(1, usize::from)
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = cores.min(dags.len()).min(MAX_THREADS);
+        let keeps_order = self.options.printing.is_any() || self.options.is_explaining;
+        let in_pool = || {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);
+            let work = || dags.par_iter().with_max_len(1).map(compile).collect();
+            pool.stack_size(crate::mlir::STACK_BYTES)
+                .build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(work))
+                .ok()
         };
-        std::thread::scope(|scope| {
-            // If no thread starts, this one does it all.
-            (1..cores.min(dags.len()).min(8)).for_each(|_| {
-                _ = std::thread::Builder::new()
-                    .stack_size(crate::mlir::STACK_BYTES)
-                    .spawn_scoped(scope, work)
-            });
-            work();
-        });
-        let (mut kernels, _) = done.into_inner().expect("no worker has panicked");
-        kernels.sort_by_key(|(at, _)| *at);
-        kernels.into_iter().map(|(_, kernel)| kernel).collect()
+        // If no thread starts, this one does it all.
+        let kernels: Option<Vec<_>> = (threads > 1 && !keeps_order).then(in_pool).flatten();
+        kernels.unwrap_or_else(|| dags.iter().map(compile).collect()).into_iter().collect()
     }
 }

@@ -1,20 +1,17 @@
 //! Warns of weights that `--flush-subnormals` would make faster.
 
 use std::collections::BTreeSet;
-use std::sync::Once;
 
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::Data;
 
 use super::graph::{Graph, ValueId};
-use crate::diagnostic::{self, Diagnostic, Severity};
+use crate::diagnostic::{self, Reporter};
 
 /// An x86 CPU may take 150 cycles over a subnormal, so this share of them costs a few percent.
 const HARMFUL_SHARE: f64 = 1e-5;
 
-pub fn warn(graph: &Graph) {
-    // A library for several CPUs compiles the model for each.
-    static WARNING: Once = Once::new();
+pub fn warn(graph: &Graph, reporter: &Reporter) {
     // The exponent's bits. An f16 is widened to a normal f32.
     let count = |data: &Data| match data.element {
         Scalar::BF16 => subnormals::<2>(&data.bytes, 0xff << 7),
@@ -37,7 +34,7 @@ pub fn warn(graph: &Graph) {
              are far slower on those, and --flush-subnormals treats them as zero",
             diagnostic::one_line(&worst.name)
         );
-        WARNING.call_once(|| diagnostic::report(Diagnostic::new(Severity::Warning, None, message)));
+        reporter.warn(message);
     }
 }
 

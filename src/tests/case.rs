@@ -6,11 +6,11 @@ use super::expressions::pick;
 use super::extremes;
 use crate::codegen::pipeline::{self, Own, Step};
 use crate::codegen::{self, llvm, target};
+use crate::execute;
 use crate::execute::jit::Program;
 use crate::execute::memory::{Array, Call, Placement};
 use crate::execute::reference::Expected;
 use crate::mlir::source::Source;
-use crate::{diagnostic, execute};
 
 /// What fills the cells between those of a view. It fits every type, and spoils any sum.
 const GAP: f64 = 111.0;
@@ -152,31 +152,25 @@ impl Case {
     }
 
     pub fn compile(&self) -> anyhow::Result<Program> {
-        let (module, machine) = diagnostic::capture(|| {
-            let parse = |text| Source { name: "case".into(), text }.parse();
-            let mut module = parse(self.source())?;
-            for own in &self.passes {
-                pipeline::run(&mut module, &Step::Own(*own), &self.options)?;
-                if self.is_piped {
-                    module = parse(module.print(false, false, false))?;
-                }
+        let parse = |text| Source { name: "case".into(), text }.parse(&self.options.reporter);
+        let mut module = parse(self.source())?;
+        for own in &self.passes {
+            pipeline::run(&mut module, &Step::Own(*own), &self.options)?;
+            if self.is_piped {
+                module = parse(module.print(false, false, false))?;
             }
-            // LLVM can make the host's code of vectors that were meant for any CPU.
-            let cpu = self
-                .options
-                .cpu
-                .filter(|cpu| target::check_runnable(cpu).is_ok())
-                .unwrap_or_else(target::host);
-            execute::lower(
-                &mut module,
-                &codegen::Options { cpu: Some(cpu), ..self.options.clone() },
-            )?;
-            Ok((module, cpu))
-        })?;
+        }
+        // LLVM can make the host's code of vectors that were meant for any CPU.
+        let cpu = self
+            .options
+            .cpu
+            .filter(|cpu| target::check_runnable(cpu).is_ok())
+            .unwrap_or_else(target::host);
+        execute::lower(&mut module, &codegen::Options { cpu: Some(cpu), ..self.options.clone() })?;
         Program::compile(
             &module,
             "product",
-            &llvm::Options { level: self.level, ..llvm::Options::new(machine) },
+            &llvm::Options { level: self.level, ..llvm::Options::new(cpu) },
         )
     }
 

@@ -2,7 +2,6 @@
 
 use fastrand::Rng;
 
-use crate::diagnostic::{self, Severity};
 use crate::mlir::source::Source;
 use crate::mlir::source::respell::respell;
 
@@ -69,7 +68,7 @@ fn comments_and_strings_keep_their_text() {
     assert!(respelled.lines().take(3).eq(VALID.lines().take(3)));
     assert_eq!(respelled.matches("\"hop.matmul\"(").count(), 3);
     assert_eq!(respell(&respelled).text, respelled);
-    Source::decode("valid", VALID.as_bytes()).unwrap().parse().unwrap();
+    Source::decode("valid", VALID.as_bytes()).unwrap().parse(&Default::default()).unwrap();
 }
 
 #[test]
@@ -89,8 +88,9 @@ fn any_text_parses_or_gets_an_error_inside_the_file() {
             assert!(kept.map(|(_, byte)| byte).eq(old.bytes()), "seed {seed}");
         }
 
-        let outcome = Source::decode("mutant", &bytes).and_then(|source| source.parse());
-        let error = diagnostic::take().into_iter().find(|each| each.severity == Severity::Error);
+        let outcome =
+            Source::decode("mutant", &bytes).and_then(|source| source.parse(&Default::default()));
+        let error = outcome.as_ref().err().and_then(|failed| failed.0.first().cloned());
         assert_eq!(outcome.is_ok(), error.is_none(), "seed {seed}");
         if let Some(error) = error {
             let position =

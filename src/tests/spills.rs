@@ -17,7 +17,7 @@ fn assembly([m, n, k]: [i64; 3], element: &str, machine: Machine) -> String {
          }}"
     );
     let options = codegen::Options::new(machine, 1);
-    let mut module = Source { name: "tiny".into(), text }.parse().unwrap();
+    let mut module = Source { name: "tiny".into(), text }.parse(&Default::default()).unwrap();
     pipeline::run(&mut module, &Step::Own(Own::All), &options).unwrap();
     execute::lower(&mut module, &options).unwrap();
     llvm::assembly(&module, &llvm::Options::new(machine)).unwrap()

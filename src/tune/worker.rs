@@ -15,7 +15,6 @@ use super::{Job, Measurement, Status};
 use crate::cli::output;
 use crate::codegen::pipeline::Own;
 use crate::codegen::{Options, expression, target};
-use crate::diagnostic;
 use crate::execute::memory::{Array, Call, Placement};
 use crate::execute::reference::Expected;
 use crate::execute::{self, Compiled, median};
@@ -76,14 +75,11 @@ impl Subject {
         target::check_runnable(&machine)?;
         if job.is_product {
             let source = Source { name: "the workload".into(), text: job.workload.clone() };
-            let mut all = diagnostic::capture(|| {
-                Ok(Matmul::read_all(&source.parse()?)?
-                    .into_iter()
-                    .map(|matmul| matmul.product)
-                    .collect::<Vec<_>>())
-            })?;
-            let product = all.pop().ok_or(anyhow!("the workload has no product"))?;
-            return Ok(Subject::Product(Box::new((product, Options::new(machine, job.threads)))));
+            let options = Options::new(machine, job.threads);
+            let module = source.parse(&options.reporter)?;
+            let last = Matmul::read_all(&module)?.pop();
+            let product = last.ok_or(anyhow!("the workload has no product"))?.product;
+            return Ok(Subject::Product(Box::new((product, options))));
         }
         let dag: Dag = job.workload.parse()?;
         let inputs = execute::random_inputs(&dag, 1);
@@ -231,7 +227,6 @@ pub fn serve() -> Result<()> {
     let mut known = HashMap::new();
     for line in std::io::stdin().lines() {
         let outcome = work(&serde_json::from_str(&line?)?, &mut known);
-        diagnostic::take();
         reply(&outcome.map_or_else(|error| Reply::Unable(format!("{error:#}")), Reply::Done))?;
     }
     Ok(())

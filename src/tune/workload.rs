@@ -84,7 +84,6 @@ impl Workload {
             Workload::Product(product) => {
                 let list = filled.lines().collect::<Vec<_>>().join(", ");
                 let request = attributes::read_listed(&list);
-                crate::diagnostic::take();
                 let plan = model::plan(
                     product,
                     &request.ok_or(format!("'{list}' are not attributes of hop.matmul"))?,

@@ -47,7 +47,7 @@ pub fn compile(options: &codegen::Options) -> Result<Code> {
         named.replace("XGEMM", &format!("{}GEMM", letter.to_uppercase())).replace("REAL", real)
     };
     let text = XERBLA.to_owned() + &PRECISIONS.map(instance).concat();
-    let mut module = Source { name: "--blas".into(), text }.parse()?;
+    let mut module = Source { name: "--blas".into(), text }.parse(&options.reporter)?;
     pipeline::run(&mut module, &Step::Own(Own::All), options)?;
     let functions = PRECISIONS.into_iter().flat_map(|(letter, _, real)| routines(letter, real));
     Code::lowering(

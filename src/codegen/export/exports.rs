@@ -11,7 +11,6 @@ use crate::mlir::source::Source;
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     Builder, Module, Op, OpExt, Type, TypeLike, Value, ValueLike, arguments, attribute, error_at,
-    report_at,
 };
 
 const C_TYPES: [(&str, &str); 9] = [
@@ -83,7 +82,7 @@ pub fn add(module: &Module, public: &[Public]) -> Result<Interface> {
             Ok(wrapper) => interface.functions.push(wrapper.define(function, &each.name, symbol)),
             Err(reason) => {
                 let message = format!("'{}' gets no plain entry point: {reason}", each.name);
-                report_at(function, Severity::Warning, message);
+                module.report(function, Severity::Warning, message);
             }
         }
         if function.get("llvm.emit_c_interface").is_some() {

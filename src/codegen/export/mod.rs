@@ -43,7 +43,7 @@ impl Code {
 
     /// Applies `-hopt-all` to a module, and exports its public functions.
     pub fn of_source(source: &Source, options: &codegen::Options) -> Result<Code> {
-        let mut module = source.parse()?;
+        let mut module = source.parse(&options.reporter)?;
         let public = exports::survey(&module, source);
         pipeline::bufferize(&mut module)?;
         pipeline::run(&mut module, &Step::Own(Own::Operators), options)?;
@@ -61,8 +61,8 @@ impl Code {
 pub struct Artifact {
     pub bytes: Vec<u8>,
     pub header: String,
-    /// The symbols that it needs, and that neither libc, libm nor OpenMP's runtime has.
-    pub foreign_symbols: Vec<String>,
+    /// What its user must know, such as the symbols that it needs and that libc does not have.
+    pub warnings: Vec<String>,
 }
 
 /// Builds one file from what `compile` gives for each of `machines`.
@@ -93,11 +93,20 @@ pub fn run(
         whole.warn_of_frames_over(pipeline::stack::MAX_FRAME_BYTES);
     }
     let declared = whole.names();
-    objects.insert(0, whole.emit(format.output())?);
+    let (object, warnings) = whole.emit_with_warnings(format.output())?;
+    objects.insert(0, object);
+    let large_frames = warnings.iter().filter(|text| text.starts_with("stack frame size"));
+    let mut warnings = Vec::from_iter(
+        large_frames.map(|text| format!("the library may need more than 32 KiB of stack: {text}")),
+    );
     let needs = format::Needs::of(&objects, format, &declared)?;
+    if !needs.foreign.is_empty() {
+        warnings
+            .push(format!("the program that links this must define {}", needs.foreign.join(", ")));
+    }
     Ok(Artifact {
         header: interface.header(&machines, needs.has_threads),
         bytes: format.package(objects, &needs, linker)?,
-        foreign_symbols: needs.foreign,
+        warnings,
     })
 }

@@ -8,7 +8,6 @@ use crate::codegen::Options;
 use crate::codegen::expression::{define, empty_module, parameter_types, public_function};
 use crate::codegen::llvm::{self, Unit};
 use crate::codegen::pipeline::{self, Own, Step};
-use crate::diagnostic;
 use crate::mlir::{Builder, Type, attribute, types};
 
 /// Optimized LLVM IR in which `symbol` takes an array of pointers to the kernel's buffers.
@@ -29,7 +28,7 @@ pub fn unit(kernel: &Kernel, symbol: &str, options: &Options) -> Result<Unit> {
         &parameter_types(kernel).into_iter().enumerate().map(buffer).collect::<Vec<_>>(),
     );
     at.op("func.return", &[]).finish();
-    diagnostic::capture(|| pipeline::run(&mut module, &Step::Own(Own::Lower), options))?;
+    pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
     let unit = Unit::translate(&module, &llvm::Options::new(options.cpu_or_host()))?;
     unit.optimize()?;
     Ok(unit)

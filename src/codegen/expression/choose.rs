@@ -1,7 +1,5 @@
 //! Which schedule a tensor expression gets: the user's, the log's best, or the default.
 
-use std::sync::Once;
-
 use anyhow::Result;
 use hopt_passes::gpu::{self, Gpu, Program};
 use hopt_passes::machine::Machine;
@@ -10,12 +8,10 @@ use hopt_passes::space;
 use hopt_passes::te::Dag;
 
 use super::{define, empty_module};
-use crate::cli::output;
 use crate::codegen::Options;
 use crate::codegen::log::{Record, key};
-use crate::diagnostic::{self, Diagnostic, Failed, Position, Severity};
+use crate::diagnostic::{self, Failed, Position};
 use crate::mlir::Builder;
-use crate::mlir::source::Source;
 use crate::system::deadline;
 
 /// A processor that schedules are lowered for. A GPU's schedule may have every step of a CPU's, so
@@ -121,17 +117,12 @@ pub fn tuned_for<'a>(
     target: &impl Scheduled,
     options: &'a Options,
 ) -> Option<&'a Record> {
-    static WARNING: Once = Once::new();
     let (key, name) = (key::of_expression(dag), target.name());
     let records = options.log.on(&name, options.threads);
     if !records.is_empty() && records.of(&key).is_empty() {
-        WARNING.call_once(|| warn(None, "the log has no record of some kernels, which get their defaults; their shapes, names or passes differ from those tuned".into()));
+        options.reporter.warn("the log has no record of some kernels, which get their defaults; their shapes, names or passes differ from those tuned");
     }
     records.best(&key)
-}
-
-fn warn(position: Option<Position>, message: String) {
-    diagnostic::report(Diagnostic::new(Severity::Warning, position, message));
 }
 
 /// Lowers by the user's schedule, or else the log's best, or else the default.
@@ -141,7 +132,7 @@ pub fn choose_for<T: Scheduled>(
     options: &Options,
 ) -> Result<T::Lowered, Failed> {
     let printing = options.printing;
-    printing.expression.then(|| output::note(&dag.to_string()));
+    printing.expression.then(|| options.reporter.show(&dag.to_string()));
     let tuned = || {
         let record = tuned_for(dag, target, options)?;
         let replay = || -> Result<_> {
@@ -150,7 +141,7 @@ pub fn choose_for<T: Scheduled>(
         };
         replay()
             .inspect_err(|error| {
-                warn(None, format!("the log's best schedule is not used: {error}"))
+                options.reporter.warn(format!("the log's best schedule is not used: {error}"))
             })
             .ok()
     };
@@ -164,7 +155,7 @@ pub fn choose_for<T: Scheduled>(
             };
             let lowered = lower(dag, given.schedule.clone(), target).map_err(refuse)?;
             for remark in T::remarks(&lowered) {
-                warn(None, format!("{}: {remark}", given.file));
+                options.reporter.warn(format!("{}: {remark}", given.file));
             }
             (given.schedule.clone(), lowered)
         }
@@ -172,12 +163,13 @@ pub fn choose_for<T: Scheduled>(
             .map_or_else(|| by_default(dag, target), Ok)
             .map_err(|refused| diagnostic::error(None, refused.to_string()))?,
     };
-    (printing.schedule || options.is_explaining).then(|| output::note(&schedule.to_string()));
+    (printing.schedule || options.is_explaining)
+        .then(|| options.reporter.show(&schedule.to_string()));
     if let Some(count) = printing.ir_after {
         let steps = schedule.steps.into_iter().take(count).collect();
         let partial = lower(dag, gpu::Schedule { steps }, target)
             .map_err(|refused| diagnostic::error(None, refused.to_string()))?;
-        output::note(&target.print(&partial));
+        options.reporter.show(&target.print(&partial));
     }
     Ok(lowered)
 }

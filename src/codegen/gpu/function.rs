@@ -17,8 +17,8 @@ use crate::mlir::{Module, Op, OpExt, Value, arguments, definition, error_at, raw
 use crate::npy::Kind;
 
 /// The public functions of a module, ready to be lifted.
-pub fn prepare(source: &Source) -> Result<(Module, Vec<Public>)> {
-    let mut module = source.parse()?;
+pub fn prepare(source: &Source, options: &Options) -> Result<(Module, Vec<Public>)> {
+    let mut module = source.parse(&options.reporter)?;
     let public = exports::survey(&module, source);
     ensure!(!public.is_empty(), "'{}' has no public function", source.name);
     pipeline::bufferize(&mut module)?;
@@ -28,7 +28,7 @@ pub fn prepare(source: &Source) -> Result<(Module, Vec<Public>)> {
 
 /// A plan for each public function.
 pub fn exports(source: &Source, gpu: &Gpu, options: &Options) -> Result<Vec<Export>> {
-    let (module, public) = prepare(source)?;
+    let (module, public) = prepare(source, options)?;
     let export = |each: &Public| {
         Ok((interface::symbol(&each.name), Function::lift(&module, each)?.plan(gpu, options)?))
     };

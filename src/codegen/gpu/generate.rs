@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::codegen::expression;
 use crate::codegen::llvm::{Backend, Output, Unit};
 use crate::codegen::pipeline::{self, math, narrow_floats};
-use crate::diagnostic::{self, Failed};
+use crate::diagnostic::Failed;
 use crate::mlir::loops::{self, GpuModule};
 use crate::mlir::{Builder, Module, Op, OpExt, ValueLike, attribute, ops, raw, types};
 use crate::system::process;
@@ -123,20 +123,17 @@ fn kernels(module: &Module) -> Vec<Op> {
 /// The kernels' symbols start with `name`, which must be an identifier.
 pub fn compile(program: &Program, gpu: &Gpu, name: &str) -> Result<Routine> {
     let GpuModule { mut module, symbols, index_bits } = loops::gpu_module(program, gpu, name);
-    let flat = diagnostic::capture(|| {
-        for function in module.root().find_all("gpu.func") {
-            math::expand_without_libm(function, gpu.platform != Platform::OpenCl);
-        }
-        match gpu.platform {
-            Platform::Cuda(_) => lower_for_cuda(&mut module, program, index_bits)?,
-            Platform::OpenCl => lower_for_opencl(&mut module)?,
-        }
-        let (flat, inner) = (expression::empty_module(), module.top_level().next());
-        for op in inner.and_then(|inner| inner.entry(0)).into_iter().flat_map(ops) {
-            Builder::inside(flat.root(), 0).insert(raw::duplicate(op));
-        }
-        Ok(flat)
-    })?;
+    for function in module.root().find_all("gpu.func") {
+        math::expand_without_libm(function, gpu.platform != Platform::OpenCl);
+    }
+    match gpu.platform {
+        Platform::Cuda(_) => lower_for_cuda(&mut module, program, index_bits)?,
+        Platform::OpenCl => lower_for_opencl(&mut module)?,
+    }
+    let (flat, inner) = (expression::empty_module(), module.top_level().next());
+    for op in inner.and_then(|inner| inner.entry(0)).into_iter().flat_map(ops) {
+        Builder::inside(flat.root(), 0).insert(raw::duplicate(op));
+    }
     let code =
         if gpu.platform == Platform::OpenCl { spirv(&flat)? } else { ptx(&flat, program, gpu)? };
 

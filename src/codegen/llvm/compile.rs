@@ -1,19 +1,18 @@
 //! LLVM's optimizer and code generator.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Once;
 
 use anyhow::{Result, bail};
-use llvm_sys::LLVMAttributeFunctionIndex;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
+use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity};
 
 use super::{Options, check, take_buffer, take_message};
-use crate::diagnostic::Failed;
 use crate::mlir::Module;
 
 /// LLVM's attribute on a kernel that needs no more of its optimizer than tidying up.
@@ -119,11 +118,8 @@ impl Unit {
             // Its comments name each loop, spill and shuffle.
             LLVMSetTargetMachineAsmVerbosity(machine, 1);
             let context = LLVMContextCreate();
-            let unit =
-                Unit { context, module: source.translate(context.cast()).cast(), machine, level };
-            if unit.module.is_null() {
-                return Err(Failed.into());
-            }
+            let mut unit = Unit { context, module: null_mut(), machine, level };
+            unit.module = source.translate(context.cast())?.cast();
             let layout = LLVMCreateTargetDataLayout(machine);
             LLVMSetModuleDataLayout(unit.module, layout);
             LLVMDisposeTargetData(layout);
@@ -177,27 +173,51 @@ impl Unit {
     }
 
     pub fn emit(&self, output: Output) -> Result<Vec<u8>> {
+        Ok(self.emit_with_warnings(output)?.0)
+    }
+
+    pub fn emit_with_warnings(&self, output: Output) -> Result<(Vec<u8>, Vec<String>)> {
+        type Heard = Vec<(LLVMDiagnosticSeverity, String)>;
+        extern "C" fn keep(info: LLVMDiagnosticInfoRef, heard: *mut c_void) {
+            unsafe {
+                let text = take_message(LLVMGetDiagInfoDescription(info));
+                let text = text.trim_start_matches("<unknown>:0:0: ").into();
+                (*heard.cast::<Heard>()).push((LLVMGetDiagInfoSeverity(info), text));
+            }
+        }
         let kind = match output {
             Output::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
             Output::Object => LLVMCodeGenFileType::LLVMObjectFile,
             Output::Ir => {
-                return Ok(unsafe { take_message(LLVMPrintModuleToString(self.module)) }.into());
+                let text = unsafe { take_message(LLVMPrintModuleToString(self.module)) };
+                return Ok((text.into(), Vec::new()));
             }
         };
-        unsafe {
+        let mut heard = Heard::new();
+        let bytes = unsafe {
             let (mut message, mut buffer) = (null_mut(), null_mut());
-            if LLVMTargetMachineEmitToMemoryBuffer(
+            // Without a handler, LLVM would print, and end the process for an error.
+            LLVMContextSetDiagnosticHandler(self.context, Some(keep), (&raw mut heard).cast());
+            let status = LLVMTargetMachineEmitToMemoryBuffer(
                 self.machine,
                 self.module,
                 kind,
                 &raw mut message,
                 &raw mut buffer,
-            ) != 0
-            {
+            );
+            LLVMContextSetDiagnosticHandler(self.context, None, null_mut());
+            if status != 0 {
                 bail!(take_message(message));
             }
-            Ok(take_buffer(buffer))
+            take_buffer(buffer)
+        };
+        let texts = |wanted| {
+            heard.iter().filter(move |(severity, _)| *severity == wanted).map(|(_, it)| it.clone())
+        };
+        if let Some(error) = texts(LLVMDiagnosticSeverity::LLVMDSError).next() {
+            bail!(error);
         }
+        Ok((bytes, texts(LLVMDiagnosticSeverity::LLVMDSWarning).collect()))
     }
 }
 

@@ -1,19 +1,16 @@
 //! What turns LLVM modules into one library: its symbols, its data, and the choice among variants.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, bail, ensure};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::{LLVMAtomicOrdering, LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTailCallKind};
-use llvm_sys::{
-    LLVMDiagnosticSeverity, LLVMUnnamedAddr, LLVMVisibility, bit_writer, ir_reader, linker,
-};
+use llvm_sys::{LLVMUnnamedAddr, LLVMVisibility, bit_writer, ir_reader, linker};
 
 use super::glue::Writer;
 use super::{Unit, memory_buffer, take_buffer, take_message};
-use crate::diagnostic::{self, Diagnostic, Severity};
 
 fn some(value: LLVMValueRef) -> Option<LLVMValueRef> {
     (!value.is_null()).then_some(value)
@@ -44,26 +41,10 @@ impl Unit {
         self.symbols().map(name).collect()
     }
 
-    /// From here on, [`Unit::emit`] reports each function that takes more stack than this.
+    /// From here on, [`Unit::emit_with_warnings`] tells of each function that takes more stack than this.
     pub fn warn_of_frames_over(&self, bytes: i64) {
-        extern "C" fn report(info: LLVMDiagnosticInfoRef, _: *mut c_void) {
-            let (text, severity) = unsafe {
-                (take_message(LLVMGetDiagInfoDescription(info)), LLVMGetDiagInfoSeverity(info))
-            };
-            let text = text.trim_start_matches("<unknown>:0:0: ");
-            // Without a handler, LLVM would end the process for an error, which nothing else tells of.
-            if severity == LLVMDiagnosticSeverity::LLVMDSError {
-                crate::cli::output::note(&format!("error: {text}\n"));
-                std::process::exit(1);
-            }
-            if text.starts_with("stack frame size") {
-                let message = format!("the library may need more than 32 KiB of stack: {text}");
-                diagnostic::report(Diagnostic::new(Severity::Warning, None, message));
-            }
-        }
         let (key, value) = ("warn-stack-size", bytes.to_string());
         unsafe {
-            LLVMContextSetDiagnosticHandler(self.context, Some(report), null_mut());
             let limit = LLVMCreateStringAttribute(
                 self.context,
                 key.as_ptr().cast(),

@@ -9,7 +9,7 @@ use crate::codegen::Options;
 use crate::codegen::log::key;
 use crate::diagnostic::{Failed, Severity};
 use crate::mlir::hop::{Matmul, attributes, dispatch, weights};
-use crate::mlir::{Module, OpExt, ValueLike, raw, report_at};
+use crate::mlir::{Module, OpExt, ValueLike, raw};
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
     for matmul in Matmul::read_all(module)? {
@@ -52,7 +52,7 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
                     plan.tiles.nc
                 );
             }
-            report_at(matmul.op, Severity::Remark, text);
+            module.report(matmul.op, Severity::Remark, text);
         }
         attributes::write_plan(&matmul, &plan, &variants);
     }

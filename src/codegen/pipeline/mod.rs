@@ -24,8 +24,8 @@ use hopt_passes::machine::Machine;
 use hopt_passes::pass::{self, Remarks};
 
 use super::{Options, linalg, target};
-use crate::diagnostic::{Failed, Severity};
-use crate::mlir::{Module, Op, OpExt, OperationLike, error_at, hop, loops, raw, report_at};
+use crate::diagnostic::{self, Failed, Severity};
+use crate::mlir::{Module, Op, OpExt, error_at, hop, loops, raw};
 use crate::system::deadline;
 
 pub use signature::signature;
@@ -40,7 +40,7 @@ pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Fa
         Step::Upstream(pipeline) => upstream(module, pipeline),
         Step::Own(own) => {
             run_own(module, *own, options)?;
-            if module.root().verify() { Ok(()) } else { Err(Failed) }
+            module.verify()
         }
     }
 }
@@ -54,7 +54,7 @@ fn run_upstream(module: &mut Module, pipeline: &str, verifies: bool) -> Result<(
     let passes =
         raw::pass_manager(pipeline).map_err(|complaint| error_at(module.root(), complaint))?;
     passes.enable_verifier(verifies);
-    if module.run(&passes) { Ok(()) } else { Err(Failed) }
+    module.run(&passes)
 }
 
 fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Failed> {
@@ -87,7 +87,8 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         Own::All => {
             raise(module)?;
             rewrite_each(module, own, |op, kernel| {
-                improve(op, kernel, is_fallback(op), &machine, options).map(|()| Remarks::new())
+                improve(module, op, kernel, is_fallback(op), &machine, options)
+                    .map(|()| Remarks::new())
             })?;
             optimize_products(module, options)?;
         }
@@ -128,6 +129,7 @@ fn is_fallback(function: Op) -> bool {
 
 /// The model turns off what a product has no use for, so remarks would say nothing new.
 fn improve(
+    module: &Module,
     op: Op,
     kernel: &mut Kernel,
     is_fallback: bool,
@@ -143,7 +145,7 @@ fn improve(
         remarks
             .into_iter()
             .chain(pass::parallel::describe(kernel))
-            .for_each(|remark| report_at(op, Severity::Remark, remark));
+            .for_each(|remark| module.report(op, Severity::Remark, remark));
     }
     Ok(())
 }
@@ -153,7 +155,7 @@ pub fn optimize_products(module: &Module, options: &Options) -> Result<(), Faile
     let machine = options.machine(module)?;
     auto::run(module, &machine, options)?;
     hop::outline::run(module, &machine, &|op, kernel, is_fallback| {
-        improve(op, kernel, is_fallback, &machine, options)
+        improve(module, op, kernel, is_fallback, &machine, options)
     })
 }
 
@@ -163,7 +165,7 @@ fn rewrite_kernels(
     rewrite: impl Fn(Op, &mut Kernel) -> Result<Remarks, Refusal>,
 ) -> Result<(), Failed> {
     for op in module.root().find_all(hop::MATMUL) {
-        report_at(
+        module.report(
             op,
             Severity::Remark,
             format!("-{}: the product has no loops yet; run -hopt first", own.flag()),
@@ -192,10 +194,10 @@ fn rewrite_each(
                 remarks
             }
         };
-        remarks
-            .into_iter()
-            .for_each(|remark| report_at(function, Severity::Remark, format!("-{flag}: {remark}")));
+        remarks.into_iter().for_each(|remark| {
+            module.report(function, Severity::Remark, format!("-{flag}: {remark}"))
+        });
         Ok(())
     };
-    loops::all(module).into_iter().map(each).collect::<Vec<_>>().into_iter().collect()
+    diagnostic::all(loops::all(module).into_iter().map(each)).map(drop)
 }

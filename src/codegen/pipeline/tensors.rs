@@ -9,7 +9,7 @@ use super::upstream;
 use crate::diagnostic::{Failed, Severity};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, RegionLike, TypeLike, Value, ValueLike,
-    attribute, context, raw, report_at, types,
+    attribute, context, raw, types,
 };
 
 const BUFFERIZE: &str = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries \
@@ -89,7 +89,7 @@ fn freeable(module: &Module) -> HashSet<String> {
                 name(&function),
                 op.kind()
             );
-            report_at(op, Severity::Warning, message);
+            module.report(op, Severity::Warning, message);
             raw::set(function, LEAKS, attribute::unit());
             kept.insert(name(&function));
         }

@@ -146,7 +146,7 @@ pub fn parse(text: &str) -> Result<Machine> {
 
 pub fn read(path: &Path) -> Result<Machine> {
     ensure!(path != Path::new("-"), "a machine file cannot come from standard input");
-    let source = Source::read_plain(path)?;
+    let source = Source::read(path)?;
     parse(&source.text).map_err(|error| anyhow!("{}: {error}", source.name))
 }
 

@@ -12,7 +12,7 @@ pub mod weights;
 
 use hopt_passes::product::{Product, Request};
 
-use crate::diagnostic::Failed;
+use crate::diagnostic::{self, Failed};
 use crate::mlir::{Module, Op, OpExt, error_at};
 
 pub use operands::MAX_SIZE;
@@ -41,8 +41,7 @@ impl Matmul {
 
     /// Reports every op that is wrong, not only the first.
     pub fn read_all(module: &Module) -> Result<Vec<Matmul>, Failed> {
-        let all: Vec<_> = module.root().find_all(MATMUL).into_iter().map(Matmul::read).collect();
-        all.into_iter().collect()
+        diagnostic::all(module.root().find_all(MATMUL).into_iter().map(Matmul::read))
     }
 }
 

@@ -15,12 +15,12 @@ use hopt_passes::product::{Major, Operand, Request};
 use super::operands::{Agreement, NAMES};
 use super::weights::Packer;
 use super::{MATMUL, Matmul, attributes, dispatch};
-use crate::diagnostic::{Failed, Severity};
+use crate::diagnostic::{self, Failed, Severity};
 use crate::mlir::loops::{self, Description};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     Builder, Module, Op, OpExt, OperationLike, TypeLike, Value, ValueLike, attribute, error_at,
-    ops, raw, report_at,
+    ops, raw,
 };
 use crate::system::deadline;
 
@@ -31,6 +31,11 @@ pub type Improve<'a> = &'a dyn Fn(Op, &mut Kernel, bool) -> Result<(), Refusal>;
 pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(), Failed> {
     let mut names = Names::default();
     let outline = |matmul: Matmul| {
+        let Request { schedule, tiles, .. } = &matmul.request;
+        if schedule.is_some() && tiles.to_array()[..5].iter().any(Option::is_some) {
+            let message = "the schedule overrides the tile attributes, but for K_U";
+            module.report(matmul.op, Severity::Warning, message);
+        }
         let kernels = deadline::within(|| Kernels::of(&matmul, machine, improve));
         replace(
             &matmul,
@@ -40,8 +45,7 @@ pub fn run(module: &Module, machine: &Machine, improve: Improve<'_>) -> Result<(
             &mut names,
         )
     };
-    let results: Vec<_> = Matmul::read_all(module)?.into_iter().map(outline).collect();
-    results.into_iter().collect()
+    diagnostic::all(Matmul::read_all(module)?.into_iter().map(outline)).map(drop)
 }
 
 /// All the kernels of one product.
@@ -134,7 +138,7 @@ impl Names {
 }
 
 fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), Failed> {
-    let Matmul { op, product, request, .. } = matmul;
+    let Matmul { op, product, .. } = matmul;
     let (kernel, _) = &kernels.variants[0];
     let mut ancestors = std::iter::successors(Some(*op), |op| op.parent_operation());
     let host = ancestors
@@ -143,13 +147,6 @@ fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), 
         .filter(|host| host != op)
         .and_then(|host| Some((host, host.parent_operation()?)))
         .ok_or_else(|| error_at(*op, format!("'{MATMUL}' op must be inside a function")))?;
-    if request.schedule.is_some() && request.tiles.to_array()[..5].iter().any(Option::is_some) {
-        report_at(
-            *op,
-            Severity::Warning,
-            "the schedule overrides the tile attributes, but for K_U",
-        );
-    }
 
     let (at, inputs) = (Builder::before(*op), op.inputs());
     check_sizes(at, matmul);

@@ -10,7 +10,7 @@ use crate::diagnostic::Severity;
 use crate::mlir::types::MemRef;
 use crate::mlir::{
     Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute,
-    definition, ops, raw, report_at,
+    definition, ops, raw,
 };
 
 const CANDIDATES: [&str; 4] =
@@ -43,7 +43,7 @@ pub fn run(module: &Module) {
             continue;
         };
         if let Err(reason) = operands::of_types([a, b, c]).and_then(|_| aliasing::check(&inputs)) {
-            report_at(
+            module.report(
                 op,
                 Severity::Remark,
                 format!("-hopt-raise: the product is left alone, since '{MATMUL}' {reason}"),

@@ -11,16 +11,13 @@ use std::path::Path;
 use anyhow::Context;
 use hopt_passes::te::TextError;
 
-use crate::diagnostic::{self, Diagnostic, Failed, Position, Severity};
+use crate::diagnostic::{self, Failed, Position, Reporter};
 use crate::mlir::{Location, Module, OpExt, OperationLike, Value, ValueLike, context, raw};
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// The line that `--split-input-file` splits at.
 pub const SPLIT_MARKER: &str = "// -----";
-
-/// Lines longer than this are not quoted under a diagnostic.
-const MAX_QUOTED_LINE: usize = 400;
 
 /// Text without a byte order mark or NUL, whose lines end in LF.
 #[derive(Clone, Debug)]
@@ -70,14 +67,6 @@ impl Source {
         Ok(Source::decode(&name, &bytes)?)
     }
 
-    /// The same, with the whole message in the error, for a caller that prints no diagnostics.
-    pub fn read_plain(path: &Path) -> anyhow::Result<Source> {
-        match Source::read(path) {
-            Err(error) if error.is::<Failed>() => diagnostic::capture(|| Err(Failed)),
-            other => other,
-        }
-    }
-
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Source, Failed> {
         let refuse = |before: &[u8], message: &str| {
             let before = with_plain_line_ends(String::from_utf8_lossy(before).into_owned());
@@ -124,8 +113,8 @@ impl Source {
         })
     }
 
-    /// Parses and verifies the module, `hop` ops included.
-    pub fn parse(&self) -> Result<Module, Failed> {
+    /// Parses and verifies the module, `hop` ops included. Its warnings and remarks will go to `reporter`.
+    pub fn parse(&self, reporter: &Reporter) -> Result<Module, Failed> {
         if let Err((at, message)) = nesting::check(&self.text) {
             return Err(diagnostic::error(
                 Some(position_of(&self.name, &self.text.as_bytes()[..at])),
@@ -139,19 +128,17 @@ impl Source {
                 position.column = respelled.original_column(position.line, position.column);
             }
         };
-        let earlier = diagnostic::take();
-        let module = Module::parse(&respelled.text);
-        let mut reported = diagnostic::take();
-        let is_explained = reported.iter().any(|each| each.severity == Severity::Error);
+        let (module, mut reported) = Module::parse_with_diagnostics(&respelled.text);
         for each in &mut reported {
             let positions =
                 each.notes.iter_mut().map(|note| &mut note.position).chain([&mut each.position]);
             positions.flatten().for_each(restore);
         }
-        earlier.into_iter().chain(reported).for_each(diagnostic::report);
-
-        let module = module
-            .ok_or_else(|| if is_explained { Failed } else { self.malformed_op(&respelled) })?;
+        let failed = raw::errors_among(reported, reporter);
+        let mut module = module.ok_or_else(|| {
+            if failed.0.is_empty() { self.malformed_op(&respelled) } else { failed }
+        })?;
+        module.reporter = reporter.clone();
         for op in module.root().descendants() {
             if let Some(mut position) =
                 raw::position(op.location()).filter(|position| position.file == raw::PARSED_FILE)
@@ -190,31 +177,6 @@ impl Source {
             &self.text.as_bytes()[..respelled.first_malformed.unwrap_or(0)],
         );
         diagnostic::error(Some(position), "expected 'hop.matmul %A, %B, %C : (TYPE, TYPE, TYPE)'")
-    }
-
-    /// Shows diagnostics and their notes, each over the line that it points at.
-    pub fn render(&self, diagnostics: &[Diagnostic]) -> String {
-        let lines: Vec<&str> =
-            if diagnostics.is_empty() { Vec::new() } else { self.text.lines().collect() };
-        let mut out = String::new();
-        for each in diagnostics.iter().flat_map(|each| std::iter::once(each).chain(&each.notes)) {
-            out += &format!("{each}\n");
-            let Some(position) =
-                each.position.as_ref().filter(|position| position.file == self.name)
-            else {
-                continue;
-            };
-            let line = position.line.checked_sub(1).and_then(|at| lines.get(at));
-            if let Some(line) = line.filter(|line| line.len() <= MAX_QUOTED_LINE) {
-                let before = line.char_indices().take_while(|(at, _)| at + 1 < position.column);
-                let indent: String =
-                    before.map(|(_, letter)| if letter == '\t' { '\t' } else { ' ' }).collect();
-                let shown =
-                    line.replace(|letter: char| letter.is_control() && letter != '\t', "\u{fffd}");
-                out += &format!("{shown}\n{indent}^\n");
-            }
-        }
-        out
     }
 }
 
