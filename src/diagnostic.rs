@@ -143,7 +143,4 @@ impl fmt::Debug for Reporter {
     }
 }
 
-/// A user's text, without what could break its line or steer a terminal.
-pub fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
+pub use hopt_graph::one_line;

@@ -245,7 +245,7 @@ fn gpu_exports(
         Some(Input::Module(source)) => return gpu::function::exports(source, gpu, &options),
         Some(Input::Model(model)) => (**model).clone().plan(gpu, &options)?,
         Some(Input::Expression(dag)) => {
-            gpu::Plan::of_expression(dag, gpu::compile(dag, gpu, &options)?)
+            gpu::plan_of_expression(dag, gpu::compile(dag, gpu, &options)?)
         }
         None => {
             let product = flags.product.product().expect("--blas is not for a GPU");

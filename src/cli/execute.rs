@@ -99,7 +99,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
                 "a .npy file holds one array, but there are {} outputs",
                 outputs.len()
             );
-            files::write_together(&[(path, &outputs[0].1.to_npy()?)])?;
+            files::write_together(&[(path, &npy::to_npy(&outputs[0].1)?)])?;
         }
         Some(path) => files::write_together(&[(path, &npy::to_npz(&outputs)?)])?,
         None if flags.json || flags.reps.is_some() || flags.verify || flags.profile => {}

@@ -36,7 +36,7 @@ pub struct Flags {
 
 pub fn run(flags: &Flags) -> Result<()> {
     if flags.operators {
-        return output::print(&crate::onnx::table());
+        return output::print(&hopt_graph::onnx::table());
     }
     if flags.measure {
         let path = flags.output.clone().unwrap_or("-".into());

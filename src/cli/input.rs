@@ -11,7 +11,7 @@ use crate::codegen::log::Damage;
 use crate::codegen::{Given, Options, Printing, expression};
 use crate::diagnostic;
 use crate::mlir::source::Source;
-use crate::npy::Array;
+use crate::npy::{self, Array};
 use crate::onnx::{self, Model};
 use crate::system::files;
 use crate::tune::Log;
@@ -128,5 +128,5 @@ pub fn named<T: std::str::FromStr<Err: std::fmt::Display>>(
 }
 
 pub fn read_arrays(given: &[(String, PathBuf)]) -> Result<Vec<(String, Array)>> {
-    given.iter().map(|(name, path)| Ok((name.clone(), Array::read(path)?))).collect()
+    given.iter().map(|(name, path)| Ok((name.clone(), npy::read(path)?))).collect()
 }

@@ -1,6 +1,7 @@
 //! A tensor expression or an MLIR function, compiled and given its arguments.
 
 use anyhow::{Context, Result, bail, ensure};
+use hopt_graph::check_names;
 use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{self, Dag, Data};
@@ -8,7 +9,7 @@ use hopt_passes::te::{self, Dag, Data};
 use super::memory::{Array, Call, Placement};
 use super::{plain_softmax, watch};
 use crate::codegen::export::exports::{self, Public};
-use crate::codegen::gpu::{self, Plan};
+use crate::codegen::gpu;
 use crate::codegen::pipeline::{self, Own, Step};
 use crate::codegen::{Options, expression, llvm};
 use crate::execute::device::{OnGpu, Queue};
@@ -42,13 +43,6 @@ pub trait Callable {
     fn profile(&mut self, _reps: u32) -> Result<String> {
         bail!("only a model has kernels to profile")
     }
-}
-
-pub fn check_names<'a>(given: impl IntoIterator<Item = &'a String>, known: &[&str]) -> Result<()> {
-    let unknown = given.into_iter().find(|name| !known.contains(&name.as_str()));
-    unknown.map_or(Ok(()), |name| {
-        bail!("there is no input '{name}'; the inputs are {}", known.join(", "))
-    })
 }
 
 /// A value for each input of `dag`: the one given, or else random numbers.
@@ -121,7 +115,7 @@ impl Expression {
         options: &Options,
     ) -> Result<OnGpu> {
         let (inputs, operations) = (arguments(&dag, given, seed)?, Some(dag.operations()));
-        let plan = Plan::of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
+        let plan = gpu::plan_of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
         let reference =
             move |inputs: &[Data], found: &[Data]| evaluate(&dag, inputs, found, Processor::Gpu);
         OnGpu::new(queue, plan, inputs, operations, Box::new(reference))
@@ -282,8 +276,9 @@ impl Function {
         let function = gpu::function::Function::lift(&module, &select(public, entry)?)?;
         let operations = Some(function.dag().operations());
         let mut plan = function.plan(&queue.gpu, options)?;
-        let port =
-            |it: &gpu::Port| (it.name.clone(), it.is_written, it.kind.storage(), it.shape.clone());
+        let port = |it: &hopt_graph::plan::Port| {
+            (it.name.clone(), it.is_written, it.kind.storage(), it.shape.clone())
+        };
         let parameters = parameters(&Vec::from_iter(plan.ports.iter().map(port)), given, seed)?;
         plan.ports
             .iter_mut()

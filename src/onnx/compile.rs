@@ -3,19 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use hopt_passes::machine::Machine;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use hopt_graph::onnx::{self, Bindings, proto};
+use hopt_graph::passes::{self, Pass};
+use hopt_graph::plan::Plan;
+use hopt_graph::{Graph, subnormals};
+use hopt_passes::machine::{CACHE_LINE, Machine};
 use hopt_passes::te::Dag;
 
 use super::cache::Cache;
-use super::graph::Graph;
-use super::import::{self, Bindings};
 use super::kernels::{Compiler, Kernel};
-use super::passes::memory::Plan;
-use super::passes::{self, Pass};
-use super::{proto, subnormals, tensors};
 use crate::cli::{input, output};
-use crate::codegen::Options;
+use crate::codegen::{Options, gpu};
 use crate::npy::Array;
 use crate::system::files;
 use crate::tune::Workload;
@@ -31,17 +30,25 @@ pub struct Flags {
     #[arg(long = "shape", value_name = "NAME=AxBx...", value_parser = shape)]
     pub shapes: Vec<(String, Vec<i64>)>,
     /// Print the graph on standard error after these passes
-    #[arg(long, value_name = "PASS,...", value_delimiter = ',')]
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass(|_| true))]
     print_graph_after: Vec<Pass>,
     /// Write the graph after each pass to this folder, as text and as Graphviz
     #[arg(long, value_name = "DIR")]
     dump_graphs: Option<PathBuf>,
     /// Leave out these passes, to see what they gain
-    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = ["batch-norm", "layout", "winograd", "fuse"])]
-    without: Vec<String>,
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass(Pass::is_optional))]
+    without: Vec<Pass>,
     /// Compile every kernel anew, and keep none
     #[arg(long)]
     no_cache: bool,
+}
+
+fn pass(is_offered: fn(Pass) -> bool) -> impl TypedValueParser<Value = Pass> {
+    let offered = Pass::TABLE.into_iter().filter(|(pass, ..)| is_offered(*pass));
+    PossibleValuesParser::new(
+        offered.map(|(_, name, summary)| PossibleValue::new(name).help(summary)),
+    )
+    .map(|name| Pass::named(&name).expect("it is in the table"))
 }
 
 fn shape(text: &str) -> Result<(String, Vec<i64>), String> {
@@ -70,8 +77,7 @@ pub struct Model {
 
 pub(super) struct Compiled {
     pub graph: Graph,
-    pub kernels: Vec<Kernel>,
-    pub plan: Plan,
+    pub plan: Plan<Kernel>,
 }
 
 impl Flags {
@@ -93,8 +99,7 @@ impl Flags {
     }
 
     fn show(&self, pass: Pass, graph: &Graph) -> Result<()> {
-        let name =
-            pass.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let name = pass.name();
         if self.print_graph_after.contains(&pass) {
             output::note(&format!("# after {name}\n{}", graph.text()));
         }
@@ -112,52 +117,23 @@ impl Flags {
     }
 
     fn optimize(&self, mut graph: Graph, options: &Options) -> Result<Graph> {
-        for &pass in Pass::value_variants() {
-            let is_left_out = pass
-                .to_possible_value()
-                .is_some_and(|value| self.without.iter().any(|name| name == value.get_name()));
-            match pass {
-                Pass::Memory => break,
-                Pass::Import => {}
-                _ if is_left_out => {}
-                // These serve a CPU's vectors and caches.
-                Pass::Layout | Pass::Winograd if options.gpu.is_some() => {}
-                Pass::Fold => passes::fold::run(&mut graph),
-                Pass::BatchNorm => passes::batch_norm::run(&mut graph),
-                Pass::Prune => passes::prune::run(&mut graph),
-                Pass::Layout => passes::layout::run(&mut graph, &options.cpu_or_host()),
-                Pass::Winograd => passes::winograd::run(&mut graph),
-                Pass::Fuse => passes::fuse::run(&mut graph),
-                Pass::Share => passes::share::run(&mut graph),
-            }
-            self.show(pass, &graph)?;
-        }
+        let cpu = options.gpu.is_none().then(|| options.cpu_or_host());
+        passes::optimize(&mut graph, cpu.as_ref(), &self.without, |pass, graph| {
+            self.show(pass, graph)
+        })?;
         Ok(graph)
     }
-}
-
-/// Each distinct kernel's name and DAG, and how many nodes have it.
-fn distinct(graph: &Graph) -> Vec<(String, &Dag, usize)> {
-    let mut found: Vec<(String, &Dag, usize)> = Vec::new();
-    for (node, dag, number) in
-        graph.nodes.iter().filter_map(|node| Some((node, node.dag.as_ref()?, node.kernel?)))
-    {
-        if number == found.len() {
-            found.push((format!("{number} {}", node.operator), dag, 0));
-        }
-        found[number].2 += 1;
-    }
-    found
 }
 
 impl Model {
     /// `written` are the files that the command will write, none of which may hold its data.
     pub fn read(path: &Path, flags: &Flags, written: &[&PathBuf]) -> Result<Model> {
         let (arrays, source) = (input::read_arrays(&flags.inputs)?, proto::read(path)?);
-        for file in tensors::external_files(&source, path) {
+        for file in onnx::external_files(&source, path) {
             files::check_distinct(written.iter().copied().chain([&file]))?;
         }
-        let graph = import::run(&source, path, Bindings { arrays: &arrays, shapes: &flags.shapes });
+        let graph =
+            onnx::import(&source, path, Bindings { arrays: &arrays, shapes: &flags.shapes });
         Ok(Model {
             graph: graph.with_context(|| path.display().to_string())?,
             flags: flags.clone(),
@@ -169,7 +145,8 @@ impl Model {
     /// What there is to tune, each with its name and its weight.
     pub fn workloads(self, options: &Options) -> Result<Vec<(String, Workload, f64)>> {
         let graph = self.flags.optimize(self.graph, options)?;
-        Ok(distinct(&graph)
+        Ok(graph
+            .kernels()
             .into_iter()
             .map(|(name, dag, count)| (name, Workload::Expression(dag.clone()), count as f64))
             .collect())
@@ -186,19 +163,23 @@ impl Model {
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
         let mut graph = self.flags.optimize(self.graph, options)?;
-        if !options.flushes_subnormals && options.gpu.is_none() {
-            subnormals::warn(&graph, &options.reporter);
+        if !options.flushes_subnormals
+            && options.gpu.is_none()
+            && let Some(warning) = subnormals::warning(&graph)
+        {
+            options.reporter.warn(warning);
         }
         let cache = (!self.flags.no_cache && !options.printing.is_any() && !options.is_explaining)
             .then(Cache::open)
             .flatten();
         let dags: Vec<(String, &Dag)> =
-            distinct(&graph).into_iter().map(|(name, dag, _)| (name, dag)).collect();
+            graph.kernels().into_iter().map(|(name, dag, _)| (name, dag)).collect();
         let kernels =
             Compiler { machine, options, cache: cache.as_ref(), is_bitcode }.compile_all(&dags)?;
-        let plan = passes::memory::run(&mut graph, &kernels);
+        let alignment = if options.gpu.is_some() { gpu::BUFFER_ALIGNMENT } else { CACHE_LINE };
+        let plan = passes::memory::run(&mut graph, kernels, alignment);
         self.flags.show(Pass::Memory, &graph)?;
         graph.values.iter_mut().for_each(|value| value.constant = None);
-        Ok(Compiled { graph, kernels, plan })
+        Ok(Compiled { graph, plan })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use hopt_graph::plan;
 use hopt_passes::analysis::{Digit, Facts, Layout, sites};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::{BufferId, Param, Storage};
@@ -37,8 +38,12 @@ pub struct Kernel {
     pub code: Vec<u8>,
 }
 
-impl Kernel {
-    pub fn layout(&self, input: TensorId) -> Option<Layout> {
+impl plan::Routine for Kernel {
+    fn scratch(&self) -> &[i64] {
+        &self.scratch
+    }
+
+    fn layout(&self, input: TensorId) -> Option<Layout> {
         let (_, digits) = self.packed.iter().find(|(id, _)| *id == input.0)?;
         Some(Layout(digits.iter().map(|&(axis, stride)| Digit { axis, stride }).collect()))
     }

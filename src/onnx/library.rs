@@ -1,10 +1,10 @@
 //! A library of one model: its kernels, its weights, and the function that calls them in order.
 
 use anyhow::Result;
+use hopt_graph::plan::{Area, Place, Step};
+use hopt_graph::{Graph, ValueId};
 
 use super::compile::{Compiled, Model};
-use super::graph::{Graph, Place, ValueId};
-use super::passes::memory::Step;
 use crate::codegen::export::exports::c_element;
 use crate::codegen::export::interface::{self, Function, Interface, Parameter};
 use crate::codegen::export::{Code, Format};
@@ -16,11 +16,8 @@ const WRONG_CPU: i32 = -2;
 
 /// LLVM IR for `hopt.run_in`, which takes a workspace, and `hopt.run`, which allocates one.
 fn driver(compiled: &Compiled) -> String {
-    let Compiled { graph, kernels, plan } = compiled;
-    let ports = (0..graph.inputs.len())
-        .map(|at| format!("ptr %input{at}"))
-        .chain((0..graph.outputs.len()).map(|at| format!("ptr %output{at}")));
-    let ports = ports.collect::<Vec<_>>().join(", ");
+    let plan = &compiled.plan;
+    let ports = Vec::from_iter((0..plan.ports.len()).map(|at| format!("ptr %port{at}"))).join(", ");
     let widest = plan
         .steps
         .iter()
@@ -29,17 +26,17 @@ fn driver(compiled: &Compiled) -> String {
     let mut body = format!("  %array = alloca ptr, i64 {}\n", widest.unwrap_or(1));
     for (at, step) in plan.steps.iter().enumerate() {
         let mut address = |slot: usize, place: &Place| {
-            let (base, offset) = match *place {
-                Place::Input(number) => (format!("%input{number}"), 0),
-                Place::Output(number) => (format!("%output{number}"), 0),
-                Place::Weights(offset) => ("@hopt.weights".into(), offset),
-                Place::Workspace(offset) => ("%workspace".into(), offset),
+            let Place { area, offset } = *place;
+            let base = match area {
+                Area::Port(number) => format!("%port{number}"),
+                Area::Weights => "@hopt.weights".into(),
+                Area::Workspace => "%workspace".into(),
             };
             body += &format!("  %place{at}.{slot} = getelementptr i8, ptr {base}, i64 {offset}\n");
             format!("%place{at}.{slot}")
         };
         let text = match step {
-            Step::Call { kernel, operands, .. } => {
+            Step::Call { routine, operands, .. } => {
                 let store = |(slot, place)| {
                     format!(
                         "  %slot{at}.{slot} = getelementptr ptr, ptr %array, i64 {slot}\n  store ptr {}, ptr %slot{at}.{slot}\n",
@@ -47,7 +44,10 @@ fn driver(compiled: &Compiled) -> String {
                     )
                 };
                 operands.iter().enumerate().map(store).collect::<String>()
-                    + &format!("  call void @{}(ptr %array) noinline\n", kernels[*kernel].symbol)
+                    + &format!(
+                        "  call void @{}(ptr %array) noinline\n",
+                        plan.routines[*routine].symbol
+                    )
             }
             Step::Copy { from, to, bytes } => format!(
                 "  call ptr @memcpy(ptr {}, ptr {}, i64 {bytes})\n",
@@ -62,7 +62,8 @@ fn driver(compiled: &Compiled) -> String {
         };
         body += &text;
     }
-    let declarations: String = kernels
+    let declarations: String = plan
+        .routines
         .iter()
         .map(|kernel| format!("declare hidden void @{}(ptr)\n", kernel.symbol))
         .collect();
@@ -159,10 +160,10 @@ pub fn compile(model: Model, name: &str, format: Format, options: &Options) -> R
         &llvm::Options::new(target::baseline(machine.isa)),
     )?;
     unit.absorb(driver(&compiled).as_bytes())?;
-    let Compiled { graph, kernels, plan } = compiled;
+    let Compiled { graph, plan } = compiled;
     let weights = plan.joined_weights();
     unit.define_data(c"hopt.weights", &weights);
-    let mut objects: Vec<Vec<u8>> = kernels.into_iter().map(|kernel| kernel.code).collect();
+    let mut objects: Vec<Vec<u8>> = plan.routines.into_iter().map(|kernel| kernel.code).collect();
     if !format.is_library() {
         objects.drain(..).try_for_each(|bitcode| unit.absorb(&bitcode))?;
     }

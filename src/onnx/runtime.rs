@@ -4,13 +4,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use hopt_graph::onnx::reference;
+use hopt_graph::plan::{Area, Place, Step};
+use hopt_graph::{Graph, Value};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
 
 use super::compile::{Compiled, Model};
-use super::graph::{Graph, Place};
-use super::passes::memory::Step;
-use super::reference;
 use crate::codegen::{Options, llvm};
 use crate::diagnostic::one_line;
 use crate::execute::callable::{Arrays, Callable};
@@ -33,7 +33,7 @@ pub struct Session {
 /// The value given for each input. One that has only a shape gets random floats, or ones.
 pub(super) fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let value = |input: &super::graph::Value| {
+    let value = |input: &Value| {
         let (name, element) = (&input.name, input.kind.storage());
         if let Some((_, array)) = model.arrays.iter().find(|(given, _)| given == name) {
             return array.clone().into_data(input.kind, name);
@@ -62,9 +62,9 @@ impl Session {
             .enumerate()
             .map(|(at, data)| Array::of(&data, Placement::staggered(at)));
         let inputs: Vec<Array> = inputs.collect::<Result<_>>()?;
-        let Compiled { graph, kernels, plan } = model.compile(machine, options, false)?;
+        let Compiled { graph, plan } = model.compile(machine, options, false)?;
         let objects: Vec<(&str, &[u8])> =
-            kernels.iter().map(|kernel| (kernel.symbol.as_str(), &kernel.code[..])).collect();
+            plan.routines.iter().map(|kernel| (kernel.symbol.as_str(), &kernel.code[..])).collect();
         let code = Routines::load(&objects, &llvm::Options::new(machine))?;
 
         let results = || graph.outputs.iter().map(|(_, output)| &graph[*output]);
@@ -80,11 +80,14 @@ impl Session {
         for (offset, data) in plan.weights {
             weights.bytes_mut()[offset as usize..][..data.bytes.len()].copy_from_slice(&data.bytes);
         }
-        let address = |place: &Place| match *place {
-            Place::Input(at) => inputs[at].view.start(),
-            Place::Output(at) => outputs[at].view.start(),
-            Place::Weights(offset) => weights.view.start().wrapping_add(offset as usize),
-            Place::Workspace(offset) => workspace.view.start().wrapping_add(offset as usize),
+        let ports = Vec::from_iter(inputs.iter().chain(&outputs));
+        let address = |place: &Place| {
+            let array = match place.area {
+                Area::Port(at) => ports[at],
+                Area::Weights => &weights,
+                Area::Workspace => &workspace,
+            };
+            array.view.start().wrapping_add(place.offset as usize)
         };
         let resolve = |step: Step| {
             let addresses = match &step {
@@ -102,7 +105,7 @@ impl Session {
         // SAFETY: the plan gave each place room for its value, in memory that the session owns.
         unsafe {
             match *step {
-                Step::Call { kernel, .. } => self.code.call(kernel, addresses),
+                Step::Call { routine, .. } => self.code.call(routine, addresses),
                 Step::Copy { bytes, .. } => {
                     std::ptr::copy_nonoverlapping(addresses[0], addresses[1], bytes as usize)
                 }
@@ -161,11 +164,11 @@ impl Callable for Session {
                 "kernel", "ms", "share", "GFLOPS", "result"
             ),
         );
-        for ((step, _), seconds) in self.steps.iter().zip(times) {
-            let Step::Call { node, kernel, .. } = *step else { continue };
-            let node = &self.graph.nodes[node];
+        let calls =
+            self.steps.iter().zip(times).filter(|((step, _), _)| matches!(step, Step::Call { .. }));
+        for ((_, seconds), (node, dag, kernel)) in calls.zip(self.graph.calls()) {
             let (rate, shape) = (
-                node.dag.as_ref().map_or(0.0, |dag| dag.operations()) / seconds / 1e9,
+                dag.operations() / seconds / 1e9,
                 format!("{:?}", self.graph[node.outputs[0]].shape),
             );
             let (name, share) = (one_line(&node.name), 100.0 * seconds / total);

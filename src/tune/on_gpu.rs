@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use hopt_graph::plan::Port;
 use hopt_passes::gpu::Schedule;
 use hopt_passes::te::{self, Dag, Data};
 
 use crate::codegen::expression;
-use crate::codegen::gpu::{self, Plan};
+use crate::codegen::gpu;
 use crate::execute;
 use crate::execute::device::{Arguments, Device, Queue, Session};
 
@@ -25,7 +26,7 @@ pub struct Bench {
 impl Bench {
     pub fn new(device: Device, dag: Dag) -> Result<Bench> {
         let (queue, inputs) = (Queue::open(device)?, execute::random_inputs(&dag, 1));
-        let arguments = Rc::new(Arguments::new(&queue, &Plan::ports_of(&dag), &inputs)?);
+        let arguments = Rc::new(Arguments::new(&queue, &Port::all_of(&dag), &inputs)?);
         let mut bench = Bench { queue, dag, arguments, expected: Vec::new() };
         let computed = bench.dag.tensors.iter().filter(|tensor| tensor.compute().is_some());
         bench.expected = match computed.map(te::Tensor::points).sum::<f64>() {
@@ -39,7 +40,11 @@ impl Bench {
         let gpu = &self.queue.gpu;
         let routine =
             gpu::generate(&expression::lower(&self.dag, schedule, gpu)?, gpu, "candidate")?;
-        Session::new(&self.queue, Plan::of_expression(&self.dag, routine), self.arguments.clone())
+        Session::new(
+            &self.queue,
+            gpu::plan_of_expression(&self.dag, routine),
+            self.arguments.clone(),
+        )
     }
 
     /// Of one call, which finds nothing of an earlier one's in them.

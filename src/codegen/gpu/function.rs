@@ -1,12 +1,13 @@
 //! The plan of an MLIR function. Its ports are its arguments, and then its results.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hopt_graph::plan::{Place, Port, Step};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::product::Product;
-use hopt_passes::te::{Dag, TensorId};
+use hopt_passes::te::{Dag, Data, TensorId};
 
 use super::library::Export;
-use super::{Place, Plan, Port, Step};
+use super::{BUFFER_ALIGNMENT, Plan};
 use crate::codegen::export::exports::{self, Public};
 use crate::codegen::export::interface;
 use crate::codegen::linalg::function::{self, Lifted};
@@ -91,19 +92,22 @@ pub struct Function {
 impl Function {
     pub fn lift(module: &Module, public: &Public) -> Result<Function> {
         let function = module.symbols()[&public.name];
-        let mut plan = Plan { ports: ports(function, public)?, ..Plan::default() };
+        let mut plan = Plan::new(ports(function, public)?, BUFFER_ALIGNMENT);
         let Lifted { dag, inputs, outputs } = function::lift(function)?;
         let (given, mut places) =
             (arguments(function.entry(0).expect("it has a body")), Vec::new());
         for (memref, id) in inputs.into_iter().zip(dag.inputs()) {
             let (position, bytes) = (given.iter().position(|it| *it == memref), dag[id].bytes());
             places.push(match (position, constant(module, memref, bytes)?) {
-                (Some(at), _) => Place::Port(at),
-                (_, Some(cells)) => plan.add_weights(&cells),
+                (Some(at), _) => Place::port(at),
+                (_, Some(bytes)) => {
+                    let (element, shape) = (dag[id].element, dag[id].shape.clone());
+                    plan.add_weights(Data { element, shape, bytes }.into())
+                }
                 _ => plan.reserve(bytes),
             });
         }
-        places.extend(outputs.into_iter().map(Place::Port));
+        places.extend(outputs.into_iter().map(Place::port));
         Ok(Function { dag, places, plan })
     }
 
@@ -116,11 +120,11 @@ impl Function {
         let result = result.context("on a GPU, a product's sizes must be static")?;
         dag.output(result);
         dag.check().map_err(|reason| anyhow!(reason))?;
-        let mut ports = Plan::ports_of(&dag);
-        let places = (0..ports.len()).map(|at| Place::Port(at.min(2))).collect();
+        let mut ports = Port::all_of(&dag);
+        let places = (0..ports.len()).map(|at| Place::port(at.min(2))).collect();
         ports.drain(2..ports.len() - 1);
         ports[2].name = "C".into();
-        Ok(Function { dag, places, plan: Plan { ports, ..Plan::default() } })
+        Ok(Function { dag, places, plan: Plan::new(ports, BUFFER_ALIGNMENT) })
     }
 
     pub fn dag(&self) -> &Dag {
@@ -139,7 +143,7 @@ impl Function {
                 plan.steps.push(Step::Copy { from, to: places[at], bytes });
             }
         }
-        plan.call(super::compile(&dag, gpu, options)?, places);
+        super::plan::call(&mut plan, super::compile(&dag, gpu, options)?, places);
         Ok(plan)
     }
 }

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::ffi::CString;
 
 use anyhow::{Result, bail};
+use hopt_graph::plan::{Area, Place, Port, Step};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::machine::Machine;
 
 use super::generate::join_ptx;
-use super::{Entry, Place, Plan, Port, Step};
+use super::{Entry, Plan};
 use crate::codegen::export::Code;
 use crate::codegen::export::exports::c_element;
 use crate::codegen::export::interface::{Function, Interface, Parameter};
@@ -28,92 +29,85 @@ const CHECK: i64 = 3;
 /// A plan, and the symbol of its function.
 pub type Export = (String, Plan);
 
-fn numbers(place: Place) -> [i64; 2] {
-    match place {
-        Place::Port(at) => [at as i64, 0],
-        Place::Weights(offset) => [-1, offset],
-        Place::Workspace(offset) => [-2, offset],
+fn numbers(Place { area, offset }: Place) -> [i64; 2] {
+    match area {
+        Area::Port(at) => [at as i64, offset],
+        Area::Weights => [-1, offset],
+        Area::Workspace => [-2, offset],
     }
 }
 
-impl Plan {
-    fn entries(&self) -> Vec<&Entry> {
-        self.routines.iter().flat_map(|routine| &routine.entries).collect()
-    }
+fn entries(plan: &Plan) -> Vec<&Entry> {
+    plan.routines.iter().flat_map(|routine| &routine.entries).collect()
+}
 
-    fn step_numbers(&self) -> Vec<i64> {
-        let (mut all, entries) = (Vec::new(), self.entries());
-        for step in &self.steps {
-            match *step {
-                Step::Call { routine, ref operands, .. } => {
-                    for entry in &self.routines[routine].entries {
-                        let kernel = entries.iter().position(|other| std::ptr::eq(*other, entry));
-                        let (kernel, count) =
-                            (kernel.expect("it is listed"), entry.arguments.len());
-                        all.extend([
-                            LAUNCH,
-                            kernel as i64,
-                            entry.blocks,
-                            entry.threads,
-                            count as i64,
-                        ]);
-                        all.extend(entry.arguments.iter().flat_map(|at| numbers(operands[*at])));
-                    }
-                }
-                Step::Copy { bytes: 0, .. } => {}
-                Step::Copy { from, to, bytes } => {
-                    all.extend([[COPY, bytes], numbers(from), numbers(to)].concat())
-                }
-                Step::Check { number, flag } => {
-                    all.extend([[CHECK, number as i64 + 1], numbers(flag)].concat())
+fn step_numbers(plan: &Plan) -> Vec<i64> {
+    let (mut all, entries) = (Vec::new(), entries(plan));
+    for step in &plan.steps {
+        match *step {
+            Step::Call { routine, ref operands, .. } => {
+                for entry in &plan.routines[routine].entries {
+                    let kernel = entries.iter().position(|other| std::ptr::eq(*other, entry));
+                    let (kernel, count) = (kernel.expect("it is listed"), entry.arguments.len());
+                    all.extend([LAUNCH, kernel as i64, entry.blocks, entry.threads, count as i64]);
+                    all.extend(entry.arguments.iter().flat_map(|at| numbers(operands[*at])));
                 }
             }
-        }
-        all.push(END);
-        all
-    }
-
-    fn describe(&self, place: Place) -> String {
-        match place {
-            Place::Port(at) => one_line(&self.ports[at].name),
-            Place::Weights(offset) => format!("weights + {offset}"),
-            Place::Workspace(offset) => format!("workspace + {offset}"),
-        }
-    }
-
-    /// What a program that loads the PTX by itself has to do, as comments.
-    fn instructions(&self, symbol: &str) -> String {
-        let mut lines = vec![format!(
-            "{symbol} takes these steps, with pointers that are multiples of {ALIGNMENT} and a workspace of {} bytes:",
-            self.workspace_bytes
-        )];
-        for step in &self.steps {
-            match *step {
-                Step::Call { routine, ref operands, .. } => {
-                    lines.extend(self.routines[routine].entries.iter().map(|entry| {
-                        let Entry { symbol, blocks, threads, shared_bytes, arguments, .. } = entry;
-                        let places = arguments.iter().map(|at| self.describe(operands[*at]));
-                        let places = Vec::from_iter(places).join(", ");
-                        format!("  {symbol}<<<{blocks}, {threads}, {shared_bytes}>>>({places})")
-                    }))
-                }
-                Step::Copy { from, to, bytes } => lines.push(format!(
-                    "  copy {bytes} bytes from {} to {}",
-                    self.describe(from),
-                    self.describe(to)
-                )),
-                Step::Check { flag, .. } => lines
-                    .push(format!("  stop unless the 8 bytes at {} are 0", self.describe(flag))),
+            Step::Copy { bytes: 0, .. } => {}
+            Step::Copy { from, to, bytes } => {
+                all.extend([[COPY, bytes], numbers(from), numbers(to)].concat())
+            }
+            Step::Check { number, flag } => {
+                all.extend([[CHECK, number as i64 + 1], numbers(flag)].concat())
             }
         }
-        // The assembler takes nothing but ASCII, even in a comment.
-        let plain = |line: &String| line.replace(|letter: char| !letter.is_ascii(), "?");
-        lines.iter().map(|line| format!("// {}\n", plain(line))).collect()
     }
+    all.push(END);
+    all
+}
+
+fn describe(plan: &Plan, Place { area, offset }: Place) -> String {
+    match area {
+        Area::Port(at) if offset == 0 => one_line(&plan.ports[at].name),
+        Area::Port(at) => format!("{} + {offset}", one_line(&plan.ports[at].name)),
+        Area::Weights => format!("weights + {offset}"),
+        Area::Workspace => format!("workspace + {offset}"),
+    }
+}
+
+/// What a program that loads the PTX by itself has to do, as comments.
+fn instructions(plan: &Plan, symbol: &str) -> String {
+    let mut lines = vec![format!(
+        "{symbol} takes these steps, with pointers that are multiples of {ALIGNMENT} and a workspace of {} bytes:",
+        plan.workspace_bytes
+    )];
+    for step in &plan.steps {
+        match *step {
+            Step::Call { routine, ref operands, .. } => {
+                lines.extend(plan.routines[routine].entries.iter().map(|entry| {
+                    let Entry { symbol, blocks, threads, shared_bytes, arguments, .. } = entry;
+                    let places = arguments.iter().map(|at| describe(plan, operands[*at]));
+                    let places = Vec::from_iter(places).join(", ");
+                    format!("  {symbol}<<<{blocks}, {threads}, {shared_bytes}>>>({places})")
+                }))
+            }
+            Step::Copy { from, to, bytes } => lines.push(format!(
+                "  copy {bytes} bytes from {} to {}",
+                describe(plan, from),
+                describe(plan, to)
+            )),
+            Step::Check { flag, .. } => {
+                lines.push(format!("  stop unless the 8 bytes at {} are 0", describe(plan, flag)))
+            }
+        }
+    }
+    // The assembler takes nothing but ASCII, even in a comment.
+    let plain = |line: &String| line.replace(|letter: char| !letter.is_ascii(), "?");
+    lines.iter().map(|line| format!("// {}\n", plain(line))).collect()
 }
 
 pub fn ptx(exports: &[Export]) -> Result<String> {
-    let head: String = exports.iter().map(|(symbol, plan)| plan.instructions(symbol)).collect();
+    let head: String = exports.iter().map(|(symbol, plan)| instructions(plan, symbol)).collect();
     let mut known = HashSet::new();
     let routines = exports.iter().flat_map(|(_, plan)| &plan.routines);
     let routines = routines.filter(|routine| known.insert(&routine.code));
@@ -134,7 +128,8 @@ fn functions(name: &str, plan: &Plan) -> String {
     let declarations: String =
         tables.map(|it| format!("@{name}.{it} = external global i8\n")).concat();
     let pointers = tables.map(|table| format!("ptr @{name}.{table}")).join(", ");
-    let sizes = [plan.entries().len(), count, plan.weights.len(), plan.workspace_bytes as usize];
+    let sizes =
+        [entries(plan).len(), count, plan.weight_bytes as usize, plan.workspace_bytes as usize];
     let sizes = sizes.map(|size| format!("i64 {size}")).join(", ");
     format!(
         "{declarations}@{name}.plan = internal global {{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr }} {{ {pointers}, {sizes}, ptr null }}
@@ -196,7 +191,7 @@ pub fn compile(exports: &[Export], gpu: &Gpu, machine: Machine) -> Result<Code> 
     let unit = Unit::translate(&expression::empty_module(), &llvm::Options::new(machine))?;
     let mut interface = Interface::default();
     for (number, export @ (_, plan)) in exports.iter().enumerate() {
-        let (name, entries) = (format!("hopt.plan{number}"), plan.entries());
+        let (name, entries) = (format!("hopt.plan{number}"), entries(plan));
         unit.absorb(functions(&name, plan).as_bytes())?;
         let bytes = |all: Vec<i64>| Vec::from_iter(all.into_iter().flat_map(i64::to_ne_bytes));
         let symbols: String = entries.iter().map(|entry| format!("{}\0", entry.symbol)).collect();
@@ -204,8 +199,8 @@ pub fn compile(exports: &[Export], gpu: &Gpu, machine: Machine) -> Result<Code> 
             ("ptx", &CString::new(join_ptx(&plan.routines)?)?.into_bytes_with_nul()),
             ("symbols", symbols.as_bytes()),
             ("shared", &bytes(entries.iter().map(|entry| entry.shared_bytes).collect())),
-            ("weights", &plan.weights),
-            ("steps", &bytes(plan.step_numbers())),
+            ("weights", &plan.joined_weights()),
+            ("steps", &bytes(step_numbers(plan))),
         ];
         for (table, data) in tables {
             unit.define_data(&CString::new(format!("{name}.{table}"))?, data);

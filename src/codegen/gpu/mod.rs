@@ -13,7 +13,7 @@ use crate::codegen::{Options, expression};
 use crate::system;
 
 pub use generate::{Entry, Routine, compile as generate};
-pub use plan::{Place, Plan, Port, Step};
+pub use plan::{BUFFER_ALIGNMENT, Plan, of_expression as plan_of_expression};
 
 /// The GPU that `--gpu` names.
 pub fn named(name: &str) -> Result<Gpu, String> {

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use hopt_graph::plan::Step;
 use hopt_passes::te::Data;
 
 use super::{Arguments, Queue, Session};
-use crate::codegen::gpu::{Plan, Step};
+use crate::codegen::gpu::Plan;
 use crate::diagnostic::one_line;
 use crate::execute::callable::{Arrays, Callable};
 use crate::execute::median;

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
+use hopt_graph::plan::{Area, Place, Port, Step};
 use hopt_passes::te::Data;
 
 use super::driver::{Address, Kernels, Memory, Queue};
-use crate::codegen::gpu::{Place, Plan, Port, Step};
+use crate::codegen::gpu::Plan;
 use crate::npy;
 
 /// The arrays of a plan's ports, on the device. Plans with the same ports can share them.
@@ -60,18 +61,20 @@ impl Session {
         let kernels =
             plan.routines.iter().map(|routine| queue.load(&routine.code, &routine.entries));
         let kernels = kernels.collect::<Result<_>>()?;
-        let weights = queue.allocate(plan.weights.len() as i64)?;
-        weights.write(&std::mem::take(&mut plan.weights))?;
+        let weights = queue.allocate(plan.weight_bytes)?;
+        weights.write(&plan.joined_weights())?;
+        plan.weights.clear();
         let workspace = queue.allocate(plan.workspace_bytes)?;
         Ok(Session { queue: queue.clone(), plan, arguments, kernels, weights, workspace })
     }
 
     fn locate(&self, place: Place) -> (&Memory, i64) {
-        match place {
-            Place::Port(at) => (&self.arguments.memory[at], 0),
-            Place::Weights(offset) => (&self.weights, offset),
-            Place::Workspace(offset) => (&self.workspace, offset),
-        }
+        let memory = match place.area {
+            Area::Port(at) => &self.arguments.memory[at],
+            Area::Weights => &self.weights,
+            Area::Workspace => &self.workspace,
+        };
+        (memory, place.offset)
     }
 
     fn address(&self, place: Place) -> Address {

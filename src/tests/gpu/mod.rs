@@ -15,7 +15,7 @@ use hopt_passes::gpu::{Gpu, Program};
 use hopt_passes::interpret::{self, Argument, Array, Fault};
 use hopt_passes::te::{Cells, Dag, Data};
 
-use crate::codegen::gpu::{self, Plan};
+use crate::codegen::gpu;
 use crate::execute::device::{Arguments, Queue, Session};
 
 fn queue() -> Queue {
@@ -31,7 +31,7 @@ fn sm(capability: u32) -> Gpu {
 fn run(queue: &Queue, dag: &Dag, program: &Program, sets: &[Vec<Data>]) -> Result<Vec<Vec<Data>>> {
     let routine = gpu::generate(program, &queue.gpu, "test")?;
     let call = |inputs: &Vec<Data>| {
-        let plan = Plan::of_expression(dag, routine.clone());
+        let plan = gpu::plan_of_expression(dag, routine.clone());
         let arguments = Rc::new(Arguments::new(queue, &plan.ports, inputs)?);
         Session::new(queue, plan, arguments.clone())?.run(1)?;
         Ok(arguments.results()?.into_iter().map(|(_, array)| array.data).collect())

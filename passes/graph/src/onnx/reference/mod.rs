@@ -1,0 +1,140 @@
+//! What `--verify` compares with: each node of the file, computed by NumPy-like array operations.
+//!
+//! It is a second reading of the standard. It must use nothing of the operators' rules, the graph or
+//! the tensor expressions, or it would repeat their faults. The importer has accepted the model, so
+//! nodes are taken to be well formed.
+//!
+//! A node computes in `f64` or `i128`, and rounds or wraps its results once.
+
+mod arithmetic;
+mod movement;
+mod products;
+mod reductions;
+mod tensor;
+mod windows;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use hopt_passes::te::Data;
+
+use super::{order, proto, tensors};
+use crate::Array;
+use tensor::Tensor;
+
+/// A node with the values of its inputs.
+struct Call<'a> {
+    node: &'a proto::Node,
+    inputs: Vec<Option<Tensor>>,
+    opset: i64,
+    path: &'a Path,
+}
+
+impl Call<'_> {
+    fn optional(&self, at: usize) -> Option<&Tensor> {
+        self.inputs.get(at)?.as_ref()
+    }
+
+    fn input(&self, at: usize) -> Result<&Tensor> {
+        self.optional(at).with_context(|| format!("its input {at} is missing"))
+    }
+
+    fn attribute(&self, name: &str) -> Option<&proto::Attribute> {
+        self.node.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    fn integer(&self, name: &str) -> Option<i64> {
+        Some(self.attribute(name)?.integer)
+    }
+
+    fn is_set(&self, name: &str) -> bool {
+        self.integer(name).is_some_and(|flag| flag != 0)
+    }
+
+    fn float(&self, name: &str, default: f32) -> f64 {
+        self.attribute(name).map_or(default, |attribute| attribute.float).into()
+    }
+
+    fn text(&self, name: &str) -> &[u8] {
+        self.attribute(name).map_or(&[], |attribute| &attribute.text)
+    }
+
+    fn integers(&self, name: &str) -> Vec<i64> {
+        self.attribute(name).map(|attribute| attribute.integers.clone()).unwrap_or_default()
+    }
+
+    /// A list that is an attribute at some opsets and an input at others. Empty if it is neither.
+    fn list(&self, name: &str, at: usize) -> Vec<i64> {
+        self.optional(at).map_or_else(|| self.integers(name), Tensor::list)
+    }
+
+    /// The attribute `axis`, for the first input.
+    fn axis(&self, default: i64) -> Result<usize> {
+        Ok(from_end(self.integer("axis").unwrap_or(default), self.input(0)?.rank()))
+    }
+
+    fn results(&self) -> Result<Vec<Tensor>> {
+        let families =
+            [arithmetic::run, movement::run, products::run, reductions::run, windows::run];
+        let found = families.into_iter().find_map(|run| run(self).transpose());
+        found.context("the operator has no reference")?
+    }
+}
+
+/// What a family of operators gives for a node, or `None` if that is of another family.
+type Outcome = Result<Option<Vec<Tensor>>>;
+
+/// A place among `count`, which is counted from the end if it is negative.
+fn from_end(place: i64, count: usize) -> usize {
+    (if place < 0 { place + count as i64 } else { place }) as usize
+}
+
+/// The outputs of these names, of the model in the file.
+pub fn run(path: &Path, inputs: Vec<(String, Array)>, outputs: &[&str]) -> Result<Vec<Data>> {
+    evaluate(&proto::read(path)?, path, inputs, outputs)
+}
+
+/// The same, for a model that has been read from `path`.
+pub fn evaluate(
+    model: &proto::Model,
+    path: &Path,
+    inputs: Vec<(String, Array)>,
+    outputs: &[&str],
+) -> Result<Vec<Data>> {
+    let graph = model.graph.as_ref().context("the model has no graph")?;
+    let nodes = order::needed_nodes(graph)?;
+    let initializers: HashMap<&str, &proto::Tensor> =
+        graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+    let value = |known: &HashMap<String, Tensor>, name: &str| match known.get(name) {
+        Some(tensor) => Ok(tensor.clone()),
+        None => {
+            let stored =
+                initializers.get(name).with_context(|| format!("'{name}' has no value"))?;
+            Tensor::of_array(&tensors::read(stored, path)?)
+        }
+    };
+    let mut last_reader = HashMap::new();
+    for (at, node) in nodes.iter().enumerate() {
+        last_reader.extend(node.inputs.iter().map(|name| (name, at)));
+    }
+
+    let mut known = HashMap::new();
+    for (name, array) in inputs {
+        known.insert(name, Tensor::of_array(&array)?);
+    }
+    for (at, node) in nodes.into_iter().enumerate() {
+        let given = |name: &String| (!name.is_empty()).then(|| value(&known, name)).transpose();
+        let inputs = node.inputs.iter().map(given).collect::<Result<_>>()?;
+        let results = Call { node, inputs, opset: model.opset(), path }
+            .results()
+            .with_context(|| format!("the reference fails in the node '{}'", node.label()))?;
+        known.extend(node.outputs.iter().cloned().zip(results));
+        for name in &node.inputs {
+            if last_reader[name] == at && !outputs.contains(&name.as_str()) {
+                known.remove(name);
+            }
+        }
+    }
+    outputs.iter().map(|name| Ok(value(&known, name)?.data())).collect()
+}

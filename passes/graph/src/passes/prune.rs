@@ -1,0 +1,58 @@
+//! Removes the nodes that repeat an earlier one, and those that no result depends on.
+
+use std::collections::HashMap;
+
+use crate::graph::{Graph, ValueId};
+
+/// Constants up to this size are compared, since exporters repeat them.
+const MAX_COMPARED_BYTES: i64 = 1 << 16;
+
+pub fn run(graph: &mut Graph) {
+    let (mut constants, mut earlier) = (HashMap::new(), HashMap::new());
+    let mut same: Vec<ValueId> = (0..graph.values.len()).map(ValueId).collect();
+    for (value, same) in
+        graph.values.iter().zip(&mut same).filter(|(value, _)| value.bytes() <= MAX_COMPARED_BYTES)
+    {
+        if let Some(data) = &value.constant {
+            *same = *constants.entry((value.kind, &value.shape, &data.bytes)).or_insert(*same);
+        }
+    }
+    for mut node in std::mem::take(&mut graph.nodes) {
+        node.inputs.iter_mut().for_each(|input| *input = same[input.0]);
+        let types: Vec<_> = node
+            .outputs
+            .iter()
+            .map(|output| (graph[*output].kind, graph[*output].shape.clone()))
+            .collect();
+        let first = earlier
+            .entry((node.dag.clone(), node.inputs.clone(), types))
+            .or_insert(node.outputs.clone());
+        node.outputs.iter().zip(first).for_each(|(own, first)| same[own.0] = *first);
+        graph.nodes.push(node);
+    }
+    graph.outputs.iter_mut().chain(&mut graph.checks).for_each(|(_, value)| *value = same[value.0]);
+
+    let mut is_needed = vec![false; graph.values.len()];
+    graph.results().for_each(|value| is_needed[value.0] = true);
+    for mut node in std::mem::take(&mut graph.nodes).into_iter().rev() {
+        if let Some(dag) = &mut node.dag {
+            dag.outputs()
+                .into_iter()
+                .zip(&node.outputs)
+                .for_each(|(id, value)| dag[id].is_output = is_needed[value.0]);
+        }
+        node.outputs.retain(|value| is_needed[value.0]);
+        if !node.outputs.is_empty() {
+            node.drop_unused();
+            node.inputs.iter().for_each(|input| is_needed[input.0] = true);
+            graph.nodes.push(node);
+        }
+    }
+    graph.nodes.reverse();
+    let unused = graph
+        .values
+        .iter_mut()
+        .zip(is_needed)
+        .filter(|(value, is_needed)| !is_needed && value.bytes() > MAX_COMPARED_BYTES);
+    unused.for_each(|(value, _)| value.constant = None);
+}
