@@ -1,5 +1,7 @@
 //! The arrays that a caller gives and gets, and their types.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail, ensure};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
@@ -136,7 +138,8 @@ impl Array {
 
 /// Refuses a value for an input that does not exist.
 pub fn check_names<'a>(given: impl IntoIterator<Item = &'a String>, known: &[&str]) -> Result<()> {
-    let unknown = given.into_iter().find(|name| !known.contains(&name.as_str()));
+    let names: HashSet<&str> = known.iter().copied().collect();
+    let unknown = given.into_iter().find(|name| !names.contains(name.as_str()));
     unknown.map_or(Ok(()), |name| {
         bail!("there is no input '{name}'; the inputs are {}", known.join(", "))
     })

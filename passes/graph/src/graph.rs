@@ -39,11 +39,19 @@ pub struct Node {
     pub operator: String,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
-    /// Its inputs and outputs are the node's, in order. `None` for a view: the same bytes in
-    /// another shape.
+    /// Its inputs and outputs are the node's, in order. `None` for a node that only moves bytes: a
+    /// view, which has the same ones in another shape, or one that has [`Pieces`].
     pub dag: Option<Dag>,
     /// The number that it shares with all nodes that compute the same.
     pub kernel: Option<usize>,
+}
+
+/// A Concat or a Split that is too wide for a formula. No piece is empty, and all have one type.
+pub(crate) struct Pieces<'a> {
+    pub whole: ValueId,
+    pub pieces: &'a [ValueId],
+    /// The product of the axes before the one that is divided.
+    pub rows: i64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +122,38 @@ impl Graph {
         users
     }
 
+    pub(crate) fn pieces<'a>(&self, node: &'a Node) -> Option<Pieces<'a>> {
+        let (whole, pieces) = match (&node.dag, &node.inputs[..], &node.outputs[..]) {
+            (None, &[whole], pieces @ [_, _, ..]) | (None, pieces @ [_, _, ..], &[whole]) => {
+                (whole, pieces)
+            }
+            _ => return None,
+        };
+        let sizes = self[whole].shape.iter().zip(&self[pieces[0]].shape);
+        let rows = sizes.take_while(|(all, own)| all == own).map(|(all, _)| all).product();
+        Some(Pieces { whole, pieces, rows })
+    }
+
+    /// The outputs of a node that has pieces. Row by row, they have the bytes of its inputs.
+    fn move_bytes(&self, inputs: &[Arc<Data>], outputs: &[ValueId], rows: usize) -> Vec<Data> {
+        let empty = |output: &ValueId| Data {
+            element: inputs[0].element,
+            shape: self[*output].shape.clone(),
+            bytes: Vec::new(),
+        };
+        let mut results = Vec::from_iter(outputs.iter().map(empty));
+        for row in 0..rows {
+            let own = inputs
+                .iter()
+                .filter_map(|data| data.bytes.chunks(data.bytes.len() / rows).nth(row));
+            let mut bytes = own.flatten();
+            for (data, output) in results.iter_mut().zip(outputs) {
+                data.bytes.extend(bytes.by_ref().take(self[*output].bytes() as usize / rows));
+            }
+        }
+        results
+    }
+
     /// Makes a node's outputs constants. Says if it could: all its inputs have to be.
     pub fn evaluate(&mut self, node: &Node) -> bool {
         let Some(inputs) = node
@@ -125,13 +165,16 @@ impl Graph {
             return false;
         };
         if node.outputs.iter().any(|output| self[*output].constant.is_none()) {
-            let evaluated = |dag| {
-                te::evaluate(dag, &inputs.iter().map(Arc::as_ref).collect::<Vec<_>>())
-                    .into_iter()
-                    .map(Arc::new)
-                    .collect()
+            let shared = |all: Vec<Data>| all.into_iter().map(Arc::new).collect();
+            let results = match (&node.dag, self.pieces(node)) {
+                (Some(dag), _) => {
+                    shared(te::evaluate(dag, &Vec::from_iter(inputs.iter().map(Arc::as_ref))))
+                }
+                (_, Some(Pieces { rows, .. })) => {
+                    shared(self.move_bytes(&inputs, &node.outputs, rows as usize))
+                }
+                _ => inputs,
             };
-            let results: Vec<Arc<Data>> = node.dag.as_ref().map_or(inputs.clone(), evaluated);
             node.outputs
                 .iter()
                 .zip(results)

@@ -22,11 +22,11 @@ impl Graph {
         format!("%{}: {}{place}", value.0, self.ty(value))
     }
 
-    fn remarks(node: &Node) -> String {
-        let class = if node.dag.is_none() {
-            "view".into()
-        } else {
-            format!("{:?}", fuse::class(node)).to_lowercase()
+    fn remarks(&self, node: &Node) -> String {
+        let class = match node.dag {
+            Some(_) => format!("{:?}", fuse::class(node)).to_lowercase(),
+            None if self.pieces(node).is_some() => "pieces".into(),
+            None => "view".into(),
         };
         class + &node.kernel.map(|number| format!(", kernel {number}")).unwrap_or_default()
     }
@@ -51,7 +51,7 @@ impl Graph {
                 outputs.join(", "),
                 node.operator,
                 inputs.join(", "),
-                Graph::remarks(node),
+                self.remarks(node),
                 one_line(&node.name)
             );
         }
@@ -93,7 +93,7 @@ impl Graph {
         for (at, node) in self.nodes.iter().enumerate() {
             text += &format!(
                 "  node{at} [label={}];\n",
-                quoted(&[&node.operator, &node.name, &Graph::remarks(node)])
+                quoted(&[&node.operator, &node.name, &self.remarks(node)])
             );
             text.extend(node.inputs.iter().filter_map(|input| edge(input, &format!("node{at}"))));
         }

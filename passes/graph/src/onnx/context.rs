@@ -1,5 +1,7 @@
 //! What an operator's rule works with: its node's inputs and attributes, and the DAG that it builds.
 
+use std::collections::HashSet;
+
 use anyhow::{Context as _, Result, anyhow, ensure};
 use hopt_passes::ir::{Affine, Reduction, Scalar};
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId, axes};
@@ -318,16 +320,57 @@ impl<'i, 'a> Context<'i, 'a> {
         }
         let value = self.add(0, source.kind, own.kind, shape)?;
         self.importer.graph[value].constant = own.constant;
-        let (name, operator) = (self.node.label().into(), self.node.operator.clone());
-        self.push(Node {
-            name,
-            operator,
-            inputs: vec![source.value],
-            outputs: vec![value],
-            dag: None,
-            kernel: None,
-        });
+        self.move_bytes(vec![source.value], vec![value]);
         Ok(())
+    }
+
+    /// Makes the first output the whole of which the inputs are the pieces.
+    pub fn join(&mut self, kind: Kind, shape: &[i64]) -> Result<()> {
+        let graph = &self.importer.graph;
+        let inputs = (0..self.input_count()).filter_map(|at| self.value(at));
+        let pieces = Vec::from_iter(inputs.filter(|piece| graph[*piece].cells() > 0));
+        // Narrow floats stay narrow only if all are.
+        let held = pieces
+            .iter()
+            .map(|piece| graph[*piece].kind)
+            .find(|held| *held != kind)
+            .unwrap_or(kind);
+        let name = self.node.label();
+        let widened = |value| self.importer.converted(name, Named { value, kind: held });
+        let pieces = pieces.into_iter().map(widened).collect();
+        let whole = self.add(0, kind, held, shape)?;
+        self.move_bytes(pieces, vec![whole]);
+        Ok(())
+    }
+
+    /// Makes the outputs, which have these shapes, the pieces of the first input.
+    pub fn divide(&mut self, shapes: &[Vec<i64>]) -> Result<()> {
+        let whole = self.given(0).context("its input 0 is missing")?;
+        let held = self.importer.graph[whole.value].kind;
+        let mut pieces = Vec::new();
+        for (at, shape) in shapes.iter().enumerate() {
+            let piece = self.add(at, whole.kind, held, shape)?;
+            pieces.extend((!shape.contains(&0)).then_some(piece));
+        }
+        self.move_bytes(vec![whole.value], pieces);
+        Ok(())
+    }
+
+    fn move_bytes(&mut self, inputs: Vec<ValueId>, outputs: Vec<ValueId>) {
+        let (name, operator) = (self.node.label().into(), self.node.operator.clone());
+        self.importer.push(Node { name, operator, inputs, outputs, dag: None, kernel: None });
+    }
+
+    /// Gives a formula a node of its own. Of all operands so far, only its result can be read after.
+    pub fn partial_result(&mut self, shape: &[i64], formula: Expr) -> Result<Operand> {
+        let Operand { id, kind, .. } = self.map(shape, formula)?;
+        let value = self.importer.graph.add(&format!("{}/partial", self.node.label()), kind, shape);
+        if !shape.contains(&0) {
+            self.dag.output(id);
+            self.outputs.push((id, value));
+        }
+        self.end_node()?;
+        Ok(self.operand(Named { value, kind }))
     }
 
     /// Adds a node that fails the run if `is_bad` gives 1 for any cell of input number `at`.
@@ -344,34 +387,36 @@ impl<'i, 'a> Context<'i, 'a> {
         let value = graph.add(&format!("{name}/check"), worst.kind, &[]);
         graph.checks.push((format!("in the node '{name}', {message}"), value));
         own.dag.output(worst.id);
-        own.push(Node::computing(name, "Check", own.inputs.clone(), vec![value], own.dag.clone()));
+        own.importer.push(Node::computing(
+            name,
+            "Check",
+            own.inputs.clone(),
+            vec![value],
+            own.dag.clone(),
+        ));
         Ok(())
     }
 
-    fn push(&mut self, node: Node) {
-        let at = self.importer.graph.nodes.len();
-        self.importer.producers.extend(node.outputs.iter().map(|output| (*output, at)));
-        self.importer.graph.nodes.push(node);
+    /// Adds the node that computes the outputs so far, and starts an empty DAG.
+    fn end_node(&mut self) -> Result<()> {
+        let (dag, inputs) = (std::mem::take(&mut self.dag), std::mem::take(&mut self.inputs));
+        if !self.outputs.is_empty() {
+            self.outputs.sort();
+            let outputs = self.outputs.drain(..).map(|(_, value)| value).collect();
+            let node =
+                Node::computing(self.node.label(), &self.node.operator, inputs, outputs, dag);
+            node.dag.iter().try_for_each(Dag::check).map_err(|fault| anyhow!(fault))?;
+            self.importer.push(node);
+        }
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let missing = (0..self.output_count()).find(|at| {
-            self.wants(*at) && !self.named.iter().any(|(name, _)| *name == self.node.outputs[*at])
-        });
+        let named: HashSet<&str> = self.named.iter().map(|(name, _)| *name).collect();
+        let missing = (0..self.output_count())
+            .find(|at| self.wants(*at) && !named.contains(self.node.outputs[*at].as_str()));
         missing.map_or(Ok(()), |at| Err(anyhow!("its output {at} is not supported")))?;
-        if !self.outputs.is_empty() {
-            self.outputs.sort();
-            let outputs = self.outputs.iter().map(|(_, value)| *value).collect();
-            let node = Node::computing(
-                self.node.label(),
-                &self.node.operator,
-                self.inputs.clone(),
-                outputs,
-                self.dag.clone(),
-            );
-            node.dag.iter().try_for_each(Dag::check).map_err(|fault| anyhow!(fault))?;
-            self.push(node);
-        }
+        self.end_node()?;
         self.importer.names.extend(self.named);
         Ok(())
     }

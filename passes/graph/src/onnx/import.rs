@@ -13,7 +13,7 @@ use crate::graph::{Graph, Node, ValueId};
 use crate::{Array, Kind, check_names};
 
 const MAX_NODES: usize = 100_000;
-const MAX_PORTS: usize = 200;
+const MAX_PORTS: usize = 100_000;
 const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
 
 /// What the user says of the inputs.
@@ -37,7 +37,7 @@ pub struct Importer<'a> {
     pub opset: i64,
     pub names: HashMap<&'a str, Named>,
     /// The number of the node that computes each value.
-    pub producers: HashMap<ValueId, usize>,
+    producers: HashMap<ValueId, usize>,
     /// The values of inputs, should they turn out to decide a shape.
     given: HashMap<ValueId, &'a Array>,
 }
@@ -124,13 +124,14 @@ pub fn import(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Resu
         }
     }
     refusals.into_result()?;
+    let mut listed = HashSet::new();
     for proto::ValueInfo { name, .. } in &source.outputs {
         let named = *importer
             .names
             .get(name.as_str())
             .with_context(|| format!("nothing defines the output '{name}'"))?;
-        if !importer.graph.outputs.iter().any(|(other, _)| other == name) {
-            let value = importer.rounded(name, named);
+        if listed.insert(name) {
+            let value = importer.converted(name, named);
             importer.graph.outputs.push((name.clone(), value));
         }
     }
@@ -187,19 +188,20 @@ impl<'a> Importer<'a> {
             "it has opset {}, and hopt reads opsets {first} to {last}",
             self.opset
         );
-        let array = |name: &str| {
-            bindings.arrays.iter().find(|(given, _)| given == name).map(|(_, array)| array)
-        };
-        let shape = |name: &str| {
-            bindings.shapes.iter().find(|(given, _)| given == name).map(|(_, shape)| &shape[..])
-        };
+        let arrays: HashMap<&str, &Array> =
+            bindings.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
+        let shapes: HashMap<&str, &[i64]> =
+            bindings.shapes.iter().map(|(name, shape)| (name.as_str(), &shape[..])).collect();
+        let array = |name: &str| arrays.get(name).copied();
+        let shape = |name: &str| shapes.get(name).copied();
         // An initializer that is listed as an input is its default.
-        let has_default = |name: &str| source.initializers.iter().any(|tensor| tensor.name == name);
+        let defaults: HashSet<&String> =
+            source.initializers.iter().map(|tensor| &tensor.name).collect();
         let is_given = |name: &str| array(name).is_some() || shape(name).is_some();
         let inputs: Vec<&proto::ValueInfo> = source
             .inputs
             .iter()
-            .filter(|input| is_given(&input.name) || !has_default(&input.name))
+            .filter(|input| is_given(&input.name) || !defaults.contains(&input.name))
             .collect();
         let given = bindings
             .arrays
@@ -259,8 +261,14 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    /// The value in the type that the model gives it, as an output has to be.
-    fn rounded(&mut self, name: &str, Named { value, kind }: Named) -> ValueId {
+    pub fn push(&mut self, node: Node) {
+        let at = self.graph.nodes.len();
+        self.producers.extend(node.outputs.iter().map(|output| (*output, at)));
+        self.graph.nodes.push(node);
+    }
+
+    /// The value, held in the type that it is named with. An output has to be.
+    pub fn converted(&mut self, name: &str, Named { value, kind }: Named) -> ValueId {
         let own = self.graph[value].clone();
         if own.kind == kind {
             return value;
@@ -271,9 +279,9 @@ impl<'a> Importer<'a> {
             let rank = own.shape.len();
             let cell = dag.input("in0", own.kind.storage(), &own.shape).at(axes(0..rank));
             let formula = Compute::numbered(rank, None, cell.cast(kind.storage()));
-            let narrow = dag.define("t0", &own.shape, formula);
-            dag.output(narrow);
-            self.graph.nodes.push(Node::computing(name, "Cast", vec![value], vec![result], dag));
+            let cast = dag.define("t0", &own.shape, formula);
+            dag.output(cast);
+            self.push(Node::computing(name, "Cast", vec![value], vec![result], dag));
         }
         result
     }

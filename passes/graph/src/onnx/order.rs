@@ -45,8 +45,9 @@ fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
         }
     }
     let Some(mut stuck) = waiting.iter().position(|count| *count > 0) else { return Ok(order) };
-    // Going back far enough among the nodes that wait ends on the cycle itself.
-    for _ in 0..waiting.len() {
+    // Going back among the nodes that wait ends on the cycle itself.
+    let mut visited = HashSet::new();
+    while visited.insert(stuck) {
         stuck = graph.nodes[stuck]
             .inputs
             .iter()

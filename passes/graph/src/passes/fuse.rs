@@ -20,7 +20,7 @@ pub enum Class {
     Reduction,
     /// A reduction with reuse, whose output elementwise nodes can be fused to.
     Complex,
-    /// A view, or a node with several results.
+    /// A node that only moves bytes, or that has several results.
     Opaque,
 }
 

@@ -13,6 +13,10 @@ use hopt_passes::te::{Compute, Dag, Definition, Expr, Tensor, axes, interval};
 
 use crate::graph::{Graph, Node, ValueId};
 
+fn has_blocks(shape: &[i64], block: i64) -> bool {
+    shape.len() > 2 && shape[1] % block == 0
+}
+
 fn blocked_shape(shape: &[i64], block: i64) -> Vec<i64> {
     [&[shape[0], shape[1] / block], &shape[2..], &[block]].concat()
 }
@@ -90,14 +94,13 @@ fn block_stage(tensor: &Tensor, is_blocked: &[bool], block: i64) -> Option<Tenso
 fn block_dag(dag: &Dag, given: &[bool], block: i64) -> Option<Dag> {
     let (mut result, mut is_blocked, mut given) = (Dag::default(), Vec::new(), given.iter());
     for tensor in &dag.tensors {
-        let has_blocks = tensor.shape.len() > 2 && tensor.shape[1] % block == 0;
         let follows = tensor.reads().iter().any(|(read, _)| is_blocked[read.0]);
         let own = match tensor.compute() {
             None => given
                 .next()?
                 .then(|| Tensor { shape: blocked_shape(&tensor.shape, block), ..tensor.clone() }),
             Some(_)
-                if has_blocks
+                if has_blocks(&tensor.shape, block)
                     && (follows || is_convolution(tensor) && tensor.element == Scalar::F32) =>
             {
                 Some(block_stage(tensor, &is_blocked, block)?)
@@ -109,6 +112,23 @@ fn block_dag(dag: &Dag, given: &[bool], block: i64) -> Option<Dag> {
         result.tensors.push(own.unwrap_or(tensor.clone()));
     }
     result.check().is_ok().then_some(result)
+}
+
+/// The node's DAG with its outputs blocked, if they can be, and which inputs it then takes blocked.
+/// `given` says which could be.
+fn block_node(
+    graph: &Graph,
+    node: &Node,
+    given: Vec<bool>,
+    block: i64,
+) -> Option<(Option<Dag>, Vec<bool>)> {
+    let Some(dag) = &node.dag else {
+        let are_whole = node.outputs.iter().all(|output| has_blocks(&graph[*output].shape, block));
+        return (graph.pieces(node).is_some() && are_whole && !given.contains(&false))
+            .then_some((None, given));
+    };
+    let plain = vec![false; given.len()];
+    [given, plain].into_iter().find_map(|given| Some((Some(block_dag(dag, &given, block)?), given)))
 }
 
 /// The node that copies `blocked` to `plain`.
@@ -127,10 +147,7 @@ pub fn run(graph: &mut Graph, machine: &Machine) {
     let (block, mut twins) = (machine.lanes(Scalar::F32), HashMap::<ValueId, ValueId>::new());
     for mut node in std::mem::take(&mut graph.nodes) {
         let given: Vec<bool> = node.inputs.iter().map(|input| twins.contains_key(input)).collect();
-        let attempts = [given.clone(), vec![false; given.len()]].into_iter();
-        let mut blocked = attempts
-            .filter_map(|given| Some((block_dag(node.dag.as_ref()?, &given, block)?, given)));
-        let Some((dag, given)) = blocked.next() else {
+        let Some((dag, given)) = block_node(graph, &node, given, block) else {
             graph.nodes.push(node);
             continue;
         };
@@ -148,7 +165,7 @@ pub fn run(graph: &mut Graph, machine: &Machine) {
                 &blocked_shape(&own.shape, block),
             )));
         }
-        graph.nodes.push(Node { dag: Some(dag), ..node });
+        graph.nodes.push(Node { dag, ..node });
         plain
             .into_iter()
             .for_each(|value| graph.nodes.push(unblock(graph, twins[&value], value, block)));

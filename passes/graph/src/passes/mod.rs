@@ -5,6 +5,7 @@ mod fold;
 pub(crate) mod fuse;
 mod layout;
 pub mod memory;
+mod pieces;
 mod prune;
 mod share;
 mod winograd;
@@ -84,7 +85,10 @@ pub fn optimize<E>(
             (Pass::Layout, Some(machine)) => layout::run(graph, machine),
             (Pass::Winograd, Some(_)) => winograd::run(graph),
             (Pass::Fuse, _) => fuse::run(graph),
-            (Pass::Share, _) => share::run(graph),
+            (Pass::Share, _) => {
+                pieces::run(graph);
+                share::run(graph);
+            }
         }
         watch(pass, graph)?;
     }

@@ -41,8 +41,9 @@ pub fn run(graph: &mut Graph) {
                 .zip(&node.outputs)
                 .for_each(|(id, value)| dag[id].is_output = is_needed[value.0]);
         }
-        node.outputs.retain(|value| is_needed[value.0]);
-        if !node.outputs.is_empty() {
+        if node.outputs.iter().any(|value| is_needed[value.0]) {
+            // A piece is found by the sizes of those before it.
+            node.outputs.retain(|value| is_needed[value.0] || node.dag.is_none());
             node.drop_unused();
             node.inputs.iter().for_each(|input| is_needed[input.0] = true);
             graph.nodes.push(node);

@@ -4,3 +4,4 @@
 mod net;
 mod passes;
 mod run;
+mod wide;

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from harness import Refused, agree, assert_close, hopt, input_flags, peer, run
-from networks import Builder, cnn, transformer
+from networks import Builder, cnn, transformer, wide
 
 
 class Models(unittest.TestCase):
@@ -208,6 +208,21 @@ class Models(unittest.TestCase):
         np.testing.assert_equal(found[low], [np.finfo(np.float32).min, 3, 3])
         np.testing.assert_equal(found[root], [np.inf, 2, np.inf])
         np.testing.assert_equal(found[count], 2**60 + np.arange(5))
+
+    def test_nodes_with_a_thousand_operands(self):
+        agree(*wide(1000))
+        agree(*wide(70), "--threads=2", "--verify")
+
+    def test_a_library_puts_pieces_in_its_outputs(self):
+        model, feed = wide(70)
+        hopt("build", *self.saved(model, feed), "-o", "libwide.so")
+        expected = peer(model, feed)
+        found = {name: np.zeros_like(array) for name, array in expected.items()}
+        arrays = [feed["x"], *found.values()]
+        ctypes.CDLL(os.path.abspath("libwide.so")).net(
+            *(ctypes.c_void_p(each.ctypes.data) for each in arrays)
+        )
+        assert_close(found, expected)
 
     def test_a_chain_of_remainders(self):
         net = Builder()

@@ -88,6 +88,24 @@ def cnn(batch=2):
     return net.model(scores, features), net.feed
 
 
+def wide(count):
+    """Splits, joins and sums of `count` pieces: along the first axis and others, even and ragged."""
+    net = Builder()
+    x = net.input("x", net.floats(count, 3, 2 * count))
+    rows = net.Split(x, axis=0, outputs=count)
+    stacked = net.Concat(*map(net.Exp, reversed(rows)), axis=0)
+    sizes = [1, 3] * (count // 2)
+    columns = net.Split(stacked, sizes, axis=2, outputs=count)
+    pairs = net.Split(net.Concat(*reversed(columns), axis=2), axis=2, outputs=count)
+    results = [
+        stacked,
+        columns[-1],
+        net.Sum(*pairs),
+        net.Max(*columns[::2], *columns[::2]),
+    ]
+    return net.model(*results, net.Concat(*pairs, axis=1)), net.feed
+
+
 def transformer(opset=17):
     """Two layers, with shapes worked out by the graph, and a mask that pads the second row."""
     net, width, heads = Builder(opset), 48, 3

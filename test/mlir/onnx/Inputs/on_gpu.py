@@ -7,10 +7,10 @@ import tempfile
 import numpy as np
 import onnx
 from harness import Refused, agree, hopt, input_flags, run
-from networks import cnn, transformer
+from networks import cnn, transformer, wide
 
 device = f"--device={sys.argv[1]}"
-for model, feed in [cnn(), transformer()]:
+for model, feed in [cnn(), wide(70), transformer()]:
     agree(model, feed, device, "--verify")
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, f"{folder}/model.onnx")

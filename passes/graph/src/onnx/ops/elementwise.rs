@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Binary, Comparison, Scalar, Unary};
 use hopt_passes::te::{Cells, Expr};
 
+use super::MAX_OPERANDS;
 use super::numbers::{convert, exact, ordered, test};
 use crate::Kind;
 use crate::onnx::context::{Context, Operand, broadcast};
@@ -78,22 +79,30 @@ pub fn pow(node: &mut Context<'_, '_>) -> Result<()> {
     node.output(0, kind, &shape, formula)
 }
 
+/// Many operands are taken in order, some at a time. Equal shapes then share a kernel.
 pub fn variadic(node: &mut Context<'_, '_>) -> Result<()> {
     let (first, count) = (node.input(0)?, node.input_count());
-    let rest: Vec<Operand> =
-        (1..count).map(|at| node.required_like(at, &first)).collect::<Result<_>>()?;
-    let (kind, (shape, cells)) = (first.kind, cells(&[&[first], &rest[..]].concat())?);
-    let all = |combine: Binary, each: &dyn Fn(Expr) -> Expr| {
-        cells.iter().cloned().map(each).reduce(|a, b| a.combine(combine, b)).map(each)
+    let (kind, operator) = (first.kind, node.operator());
+    let combine = match operator {
+        "Max" => Binary::Max,
+        "Min" => Binary::Min,
+        _ => Binary::Add,
     };
-    let formula = match node.operator() {
-        "Sum" => all(Binary::Add, &|cell| cell),
-        "Mean" => all(Binary::Add, &|cell| cell).map(|sum| sum / count as f64),
-        name => {
-            all(if name == "Max" { Binary::Max } else { Binary::Min }, &|cell| ordered(cell, kind))
+    let comparable = |cell| if combine == Binary::Add { cell } else { ordered(cell, kind) };
+    let (mut operands, mut rest) = (vec![first.clone()], 1..count);
+    loop {
+        for at in rest.by_ref().take(MAX_OPERANDS - 1) {
+            operands.push(node.required_like(at, &first)?);
         }
-    };
-    node.output(0, kind, &shape, formula.context("it has no input")?)
+        let (shape, cells) = cells(&operands)?;
+        let all = cells.into_iter().map(comparable).reduce(|a, b| a.combine(combine, b));
+        let formula = comparable(all.context("it has no input")?);
+        if rest.is_empty() {
+            let formula = if operator == "Mean" { formula / count as f64 } else { formula };
+            return node.output(0, kind, &shape, formula);
+        }
+        operands = vec![node.partial_result(&shape, formula)?];
+    }
 }
 
 pub fn signed(node: &mut Context<'_, '_>) -> Result<()> {

@@ -16,6 +16,10 @@ use super::proto;
 use super::signature::Type::{Float, Floats, Int, Ints, SparseTensor, Strings, Tensor};
 use super::signature::{self, Part, Type, attribute, input, output};
 
+/// The most operands that one kernel joins, splits or combines. The time to compile it grows far
+/// faster than their number.
+const MAX_OPERANDS: usize = 64;
+
 pub type Rule = fn(&mut Context<'_, '_>) -> Result<()>;
 
 /// Operators that are declared alike.

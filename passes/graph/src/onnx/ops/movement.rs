@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Affine, Comparison, Scalar, Var};
 use hopt_passes::te::{Cells, Expr, MAX_CELLS, axes};
 
+use super::MAX_OPERANDS;
 use crate::Kind;
 use crate::onnx::context::{Context, Operand, axis, broadcast, distinct_axes, within_limit};
 use crate::onnx::tensors;
@@ -52,11 +53,18 @@ pub fn concat(node: &mut Context<'_, '_>) -> Result<()> {
         end += part.shape[along];
         parts.extend((part.shape[along] > 0).then_some((cell, end)));
     }
+    let shape = resized(&first.shape, along, end);
+    if shape.contains(&0) {
+        parts.clear();
+    }
+    if parts.len() > MAX_OPERANDS {
+        return node.join(first.kind, &shape);
+    }
     let last = parts.pop().map_or(0.0.into(), |(cell, _)| cell);
     let formula = parts.into_iter().rfold(last, |rest, (cell, end)| {
         cell.where_inside(vec![Affine::from(end - 1) - Var(along as u32)], rest)
     });
-    node.output(0, first.kind, &resized(&first.shape, along, end), formula)
+    node.output(0, first.kind, &shape, formula)
 }
 
 pub fn split(node: &mut Context<'_, '_>) -> Result<()> {
@@ -81,14 +89,14 @@ pub fn split(node: &mut Context<'_, '_>) -> Result<()> {
         sizes.len() as i64 == count && sizes.iter().sum::<i64>() == size,
         "{size} cells do not split into {count} parts of {sizes:?}"
     );
-    for (at, size) in sizes.into_iter().enumerate() {
-        node.output(
-            at,
-            input.kind,
-            &resized(&input.shape, along, size),
-            input.at(&moved(input.rank(), along, Var(along as u32) + start)),
-        )?;
-        start += size;
+    let shapes = Vec::from_iter(sizes.into_iter().map(|size| resized(&input.shape, along, size)));
+    if shapes.iter().filter(|shape| !shape.contains(&0)).count() > MAX_OPERANDS {
+        return node.divide(&shapes);
+    }
+    for (at, shape) in shapes.iter().enumerate() {
+        let cell = input.at(&moved(input.rank(), along, Var(along as u32) + start));
+        node.output(at, input.kind, shape, cell)?;
+        start += shape[along];
     }
     Ok(())
 }

@@ -116,8 +116,9 @@ pub fn evaluate(
     };
     let mut last_reader = HashMap::new();
     for (at, node) in nodes.iter().enumerate() {
-        last_reader.extend(node.inputs.iter().map(|name| (name, at)));
+        last_reader.extend(node.inputs.iter().map(|name| (name.as_str(), at)));
     }
+    last_reader.extend(outputs.iter().map(|name| (*name, nodes.len())));
 
     let mut known = HashMap::new();
     for (name, array) in inputs {
@@ -131,7 +132,7 @@ pub fn evaluate(
             .with_context(|| format!("the reference fails in the node '{}'", node.label()))?;
         known.extend(node.outputs.iter().cloned().zip(results));
         for name in &node.inputs {
-            if last_reader[name] == at && !outputs.contains(&name.as_str()) {
+            if last_reader[name.as_str()] == at {
                 known.remove(name);
             }
         }

@@ -1,0 +1,119 @@
+//! Which values share their bytes. A view has those of its source. A piece lies within its whole
+//! where it can, so that its kernel reads or writes it there, and is copied where it cannot.
+
+use std::collections::HashMap;
+
+use crate::graph::{Graph, ValueId};
+
+/// A GPU's kernel counts on this much of each operand's address.
+const OPERAND_ALIGNMENT: i64 = 16;
+
+/// So many bytes into a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub value: ValueId,
+    pub offset: i64,
+}
+
+impl Home {
+    pub fn of(value: ValueId) -> Home {
+        Home { value, offset: 0 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub from: Home,
+    pub to: Home,
+    pub bytes: i64,
+}
+
+pub struct Homes {
+    homes: Vec<Home>,
+    /// The values whose bytes are the caller's, each with the number of its port.
+    pub ports: HashMap<ValueId, usize>,
+    /// What each node has to copy.
+    pub moves: Vec<Vec<Move>>,
+}
+
+/// Each piece, and where it starts in the whole.
+fn laid_in<'a>(
+    graph: &'a Graph,
+    whole: ValueId,
+    pieces: &'a [ValueId],
+) -> impl Iterator<Item = (ValueId, Home)> + 'a {
+    pieces.iter().scan(0, move |end, piece| {
+        let offset = std::mem::replace(end, *end + graph[*piece].bytes());
+        Some((*piece, Home { value: whole, offset }))
+    })
+}
+
+impl Homes {
+    pub fn new(graph: &Graph) -> Homes {
+        let mut homes = Homes {
+            homes: (0..graph.values.len()).map(ValueId).map(Home::of).collect(),
+            ports: graph.inputs.iter().copied().zip(0..).collect(),
+            moves: vec![Vec::new(); graph.nodes.len()],
+        };
+        homes.follow_sources(graph);
+        for ((_, output), port) in graph.outputs.iter().zip(graph.inputs.len()..) {
+            homes.ports.extend(homes.movable(graph, *output).map(|owner| (owner, port)));
+        }
+        homes.fill_wholes(graph);
+        homes
+    }
+
+    /// The same bytes, in the value that owns them.
+    pub fn find(&self, Home { value, offset }: Home) -> Home {
+        let home = self.homes[value.0];
+        Home { offset: home.offset + offset, ..home }
+    }
+
+    /// The owner of a value's bytes, if it has no others and may still be put anywhere.
+    fn movable(&self, graph: &Graph, value: ValueId) -> Option<ValueId> {
+        let owner = self.homes[value.0].value;
+        let is_fixed = graph[owner].constant.is_some()
+            || self.ports.contains_key(&owner)
+            || self.homes[owner.0].value != owner;
+        (!is_fixed && graph[owner].bytes() == graph[value].bytes()).then_some(owner)
+    }
+
+    /// Views, and the pieces of a Split.
+    fn follow_sources(&mut self, graph: &Graph) {
+        let users = graph.users();
+        for (at, node) in graph.nodes.iter().enumerate() {
+            let (None, &[source]) = (&node.dag, &node.inputs[..]) else { continue };
+            for (piece, from) in laid_in(graph, source, &node.outputs) {
+                if from.offset % OPERAND_ALIGNMENT == 0 {
+                    self.homes[piece.0] = self.find(from);
+                } else if !users[piece.0].is_empty() {
+                    self.moves[at].push(Move {
+                        from,
+                        to: Home::of(piece),
+                        bytes: graph[piece].bytes(),
+                    });
+                }
+            }
+        }
+    }
+
+    /// The pieces of a Concat. It goes from the last on, since a whole may be a piece of a later one.
+    fn fill_wholes(&mut self, graph: &Graph) {
+        for (at, node) in graph.nodes.iter().enumerate().rev() {
+            let (None, [_, _, ..]) = (&node.dag, &node.inputs[..]) else { continue };
+            for (piece, to) in laid_in(graph, node.outputs[0], &node.inputs) {
+                match self.movable(graph, piece) {
+                    Some(owner) if to.offset % OPERAND_ALIGNMENT == 0 => {
+                        self.homes[owner.0] = self.find(to)
+                    }
+                    _ => self.moves[at].push(Move {
+                        from: Home::of(piece),
+                        to,
+                        bytes: graph[piece].bytes(),
+                    }),
+                }
+            }
+        }
+        self.homes = self.homes.iter().map(|home| self.find(*home)).collect();
+    }
+}
