@@ -174,6 +174,43 @@ fn a_run_goes_on_past_a_torn_line() {
     assert!(second.iter().all(|new| first[..5].iter().all(|old| old.schedule != new.schedule)));
 }
 
+/// It is far longer than what a search studies of it, and its winner is among the oldest records.
+#[test]
+fn a_long_log_keeps_its_winner_and_nothing_in_it_is_tried_again() {
+    let choices = |most: usize| Vec::from_iter((2..=most).map(|it| it.to_string())).join(" | ");
+    let (rows, columns) = (choices(39), choices(69));
+    let template = format!("knob i = {rows}\nknob j = {columns}\nsplit C i $i\nsplit C j $j");
+    let schedule = |i: usize, j: usize| format!("split C i {i}\nsplit C j {j}\n");
+    let record = |(i, j): (usize, usize)| Record {
+        version: 1,
+        workload: workload().key(),
+        cpu: "haswell".into(),
+        threads: 1,
+        status: Status::Ok,
+        schedule: schedule(i, j),
+        seconds: Some(if (i, j) == (3, 5) { 0.5 } else { 1.0 }),
+        speedup: Some(if (i, j) == (3, 5) { 2.0 } else { 1.0 }),
+        rounds: 11,
+        config: Some((0, vec![i - 2, j - 2])),
+        ..Record::default()
+    };
+    // Only the last row of the grid is missing.
+    let records = Vec::from_iter((2..39).flat_map(|i| (2..70).map(move |j| (i, j))).map(record));
+    for strategy in [Strategy::Model, Strategy::Random, Strategy::Grid] {
+        let mut file = LogFile::default();
+        file.log.records.clone_from(&records);
+        let verdict = |text: &str| Ok(if text == schedule(3, 5) { 0.5 } else { 1.0 });
+        let budget = (strategy, 1, records.len() + 9);
+        let summary = search(&template, budget, &mut file, verdict).unwrap();
+        let (last, trials) = summary.records.split_last().unwrap();
+        assert_eq!(trials.len(), 8, "{strategy:?}");
+        assert!(trials.iter().all(|it| it.schedule.starts_with("split C i 39\n")), "{strategy:?}");
+        assert!(last.is_final);
+        assert_eq!(best(&file.log, haswell()), Some(&*schedule(3, 5)));
+        assert_eq!((summary.curve[70], summary.curve[71]), (1.0, 2.0));
+    }
+}
+
 #[test]
 fn a_worker_that_dies_or_hangs_costs_one_trial() {
     let job = Job {

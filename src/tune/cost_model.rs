@@ -10,7 +10,7 @@ use hopt_passes::space::Estimate;
 const FEATURES: usize = 56;
 const MIN_SAMPLES: usize = 8;
 /// Older samples than these are forgotten, which bounds the time to train.
-const MAX_SAMPLES: usize = 1500;
+pub const MAX_SAMPLES: usize = 1500;
 
 #[derive(Default)]
 pub struct CostModel {

@@ -22,7 +22,8 @@ pub enum Strategy {
 const MAX_MISSES: usize = 512;
 /// How many random candidates each evolution starts with, beside the best that were measured.
 const IMMIGRANTS: usize = 24;
-const ELITE: usize = 8;
+/// How many of the fastest that were measured it breeds from.
+pub const ELITE: usize = 8;
 const GENERATIONS: usize = 4;
 const CHILDREN: usize = 64;
 const SURVIVORS: usize = 24;
@@ -40,8 +41,10 @@ pub struct Search {
     templates: Vec<Template>,
     processor: Processor,
     random: fastrand::Rng,
-    /// The fingerprints of all that was proposed or measured.
+    /// The fingerprints of all that was proposed or studied.
     pub seen: HashSet<u64>,
+    /// The schedules of all records, most of which have no fingerprint if the log is long.
+    pub tried: HashSet<String>,
     /// Where the grid has got to.
     cursor: Option<(usize, Config)>,
     /// The analytic model's local optima.
@@ -69,6 +72,7 @@ impl Search {
             processor,
             random,
             seen: HashSet::new(),
+            tried: HashSet::new(),
             cursor,
             optima: None,
             complaint: None,
@@ -115,7 +119,24 @@ impl Search {
         self.of_config(number, config)
     }
 
+    /// Whether a candidate is new. It is not, after this.
+    fn claim(&mut self, candidate: &Candidate) -> bool {
+        self.seen.insert(candidate.estimate.fingerprint) && !self.tried.contains(&candidate.text)
+    }
+
+    /// The grid's next, past those that the log has: they cost no estimate, and are no misses.
     fn step(&mut self) -> Option<Candidate> {
+        loop {
+            let (number, config) = self.advance()?;
+            let text = self.workload.spelled(&self.templates[number].fill(&config));
+            if !text.is_some_and(|text| self.tried.contains(&text)) {
+                return self.of_config(number, config);
+            }
+            self.has_valid = true;
+        }
+    }
+
+    fn advance(&mut self) -> Option<(usize, Config)> {
         let (number, config) = self.cursor.take()?;
         let (knobs, mut next) = (&self.templates[number].knobs, config.clone());
         self.cursor = match (0..knobs.len()).rfind(|at| config[*at] + 1 < knobs[*at].choices.len())
@@ -130,7 +151,7 @@ impl Search {
                 .get(number + 1)
                 .map(|template| (number + 1, vec![0; template.knobs.len()])),
         };
-        self.of_config(number, config)
+        Some((number, config))
     }
 
     fn fresh(
@@ -138,9 +159,7 @@ impl Search {
         draw: fn(&mut Search) -> Option<Candidate>,
         attempts: usize,
     ) -> Option<Candidate> {
-        (0..attempts).find_map(|_| {
-            draw(self).filter(|candidate| self.seen.insert(candidate.estimate.fingerprint))
-        })
+        (0..attempts).find_map(|_| draw(self).filter(|candidate| self.claim(candidate)))
     }
 
     /// Up to `count` new candidates. `measured` are the fastest so far, best first.
@@ -211,7 +230,7 @@ impl Search {
             .filter(|each| each.estimate.cycles < 1.25 * optima[0].estimate.cycles)
             .take(count);
         let mut chosen: Vec<Candidate> =
-            promising.filter(|each| self.seen.insert(each.estimate.fingerprint)).cloned().collect();
+            promising.filter(|each| self.claim(each)).cloned().collect();
         let elite: Vec<Candidate> = measured
             .iter()
             .filter(|each| each.config.is_some())
@@ -249,12 +268,12 @@ impl Search {
         }
         // Candidates that the model cannot tell apart would teach it nothing new.
         population.dedup_by(|later, earlier| {
-            later.0 < earlier.0 * 1.001 && !self.seen.contains(&earlier.1.estimate.fingerprint)
+            later.0 < earlier.0 * 1.001
+                && !self.seen.contains(&earlier.1.estimate.fingerprint)
+                && !self.tried.contains(&earlier.1.text)
         });
-        let best = population
-            .into_iter()
-            .map(|(_, candidate)| candidate)
-            .filter(|each| self.seen.insert(each.estimate.fingerprint));
+        let best =
+            population.into_iter().map(|(_, candidate)| candidate).filter(|each| self.claim(each));
         chosen.extend(best.take(count - chosen.len()));
         chosen
     }

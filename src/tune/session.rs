@@ -1,11 +1,12 @@
 //! One run of the tuner: its rounds, its budget, and its end.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use hopt_passes::machine::Machine;
 
-use super::cost_model::{CostModel, rank_correlation};
+use super::cost_model::{CostModel, MAX_SAMPLES, rank_correlation};
 use super::scheduler::{self, Standing};
 use super::task::Task;
 use super::{LogFile, Processor, Record, Request, Runner, Status, Strategy};
@@ -67,15 +68,38 @@ struct Session<'a> {
     curve: Vec<f64>,
 }
 
-impl Session<'_> {
-    fn total(&self) -> (f64, f64) {
-        let sum = |seconds: fn(&Task) -> f64| {
-            self.tasks.iter().map(|task| task.weight * seconds(task)).sum::<f64>()
-        };
-        let now = sum(Task::seconds);
-        (now, if now > 0.0 { sum(|task| task.default_seconds.unwrap_or(0.0)) / now } else { 1.0 })
-    }
+/// The time of all workloads, each times its weight, and the speedup of that over their defaults.
+fn total(tasks: &[Task]) -> (f64, f64) {
+    let sum = |seconds: fn(&Task) -> f64| {
+        tasks.iter().map(|task| task.weight * seconds(task)).sum::<f64>()
+    };
+    let now = sum(Task::seconds);
+    (now, if now > 0.0 { sum(|task| task.default_seconds.unwrap_or(0.0)) / now } else { 1.0 })
+}
 
+/// Gives the tasks their records of earlier runs. Returns the total speedup after each.
+fn resume(tasks: &mut [Task], earlier: &[&Record], model: &mut CostModel) -> Vec<f64> {
+    let owners: HashMap<String, usize> =
+        tasks.iter().enumerate().rev().map(|(at, task)| (task.key().into(), at)).collect();
+    let own = earlier.iter().filter_map(|record| Some((*owners.get(&record.workload)?, *record)));
+    let (own, mut curve) = (Vec::from_iter(own), Vec::new());
+    let state = |task: &Task| (task.default_seconds, task.speedup());
+    for (at, record) in &own {
+        let before = state(&tasks[*at]);
+        tasks[*at].add(record);
+        let unchanged = curve.last().copied().filter(|_| state(&tasks[*at]) == before);
+        curve.push(unchanged.unwrap_or_else(|| total(tasks).1));
+    }
+    // The others would be forgotten before the first training.
+    let recent = &own[own.len().saturating_sub(MAX_SAMPLES)..];
+    for (at, task) in tasks.iter_mut().enumerate() {
+        task.resume(recent.iter().filter(|(owner, _)| *owner == at).count(), model);
+    }
+    recent.iter().for_each(|(at, record)| tasks[*at].study(record, model));
+    curve
+}
+
+impl Session<'_> {
     fn each_trial(&self) -> Duration {
         let (since, before) = self.searching_since;
         (since.elapsed() / (self.curve.len() - before).max(1) as u32).max(Duration::from_millis(1))
@@ -104,16 +128,13 @@ impl Session<'_> {
         self.left() >= 1.0 + reserved.min((self.curve.len() / 4) as f64)
     }
 
-    fn take_in(&mut self, at: usize, record: &Record) {
-        self.tasks[at].learn(record, &mut self.model);
-        self.curve.push(self.total().1);
-    }
-
     fn record(&mut self, at: usize, record: Record) -> Result<()> {
         self.log.append(record.clone())?;
-        self.take_in(at, &record);
-        let ((seconds, speedup), by_trials) =
-            (self.total(), self.each_trial().mul_f64(self.left().min(1e9)));
+        self.tasks[at].add(&record);
+        self.tasks[at].study(&record, &mut self.model);
+        let (seconds, speedup) = total(&self.tasks);
+        self.curve.push(speedup);
+        let by_trials = self.each_trial().mul_f64(self.left().min(1e9));
         let time_left =
             self.settings.budget.time.map_or(by_trials, |time| {
                 time.saturating_sub(self.started.elapsed()).min(by_trials)
@@ -245,24 +266,20 @@ pub(crate) fn tune_on(
         .into_iter()
         .zip(0..)
         .map(|(request, at)| Task::new(request, processor, settings.seed.wrapping_add(at)));
-    let (tasks, earlier) = (tasks.collect::<Result<_>>()?, log.log.clone());
+    let mut tasks: Vec<Task> = tasks.collect::<Result<_>>()?;
+    let mut model = CostModel::default();
+    let curve = resume(&mut tasks, &log.log.on(&name, threads).0, &mut model);
     let mut session = Session {
         settings,
         log,
         progress,
         tasks,
-        model: CostModel::default(),
+        model,
         started,
         searching_since: (started, 0),
         own: Vec::new(),
-        curve: Vec::new(),
+        curve,
     };
-    for record in earlier.on(&name, threads).0 {
-        if let Some(at) = session.tasks.iter().position(|task| task.key() == record.workload) {
-            session.take_in(at, record);
-        }
-    }
-    session.tasks.iter_mut().for_each(Task::resume);
     session.search(runner)?;
 
     let Session { tasks, own: records, curve, .. } = session;

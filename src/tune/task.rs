@@ -1,11 +1,13 @@
 //! The search for one workload: what has been measured, and what is best so far.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 
 use super::cost_model::CostModel;
-use super::search::{Candidate, Search};
+use super::search::{Candidate, ELITE, Search};
 use super::{Job, Measurement, Processor, Record, Request, Runner, Settings, Status, Workload};
-use crate::codegen::log::{self, CONFIRMING_ROUNDS, VERSION};
+use crate::codegen::log::{CONFIRMING_ROUNDS, Ranking, VERSION};
 
 /// The rounds of a first race, against the best so far.
 const FIRST_ROUNDS: u32 = 3;
@@ -23,6 +25,7 @@ pub struct Task {
     best: (String, f64),
     measured: Vec<(Candidate, f64)>,
     pub records: Vec<Record>,
+    ranking: Ranking,
     /// What its records and its jobs have in common.
     blank: Record,
     job: Job,
@@ -66,6 +69,7 @@ impl Task {
             default_seconds: None,
             measured,
             records,
+            ranking: Ranking::default(),
             blank,
             job,
         })
@@ -81,9 +85,7 @@ impl Task {
 
     /// Of the schedule that the records so far would have it compiled with.
     pub fn speedup(&self) -> f64 {
-        log::best_of(&self.records.iter().collect::<Vec<_>>())
-            .and_then(|best| best.speedup)
-            .unwrap_or(1.0)
+        self.ranking.best().and_then(|best| self.records[best].speedup).unwrap_or(1.0)
     }
 
     pub fn seconds(&self) -> f64 {
@@ -91,7 +93,17 @@ impl Task {
     }
 
     /// Takes in a record, of this run or of an earlier one.
-    pub fn learn(&mut self, record: &Record, model: &mut CostModel) {
+    pub fn add(&mut self, record: &Record) {
+        let speedup = record.speedup.filter(|speedup| *speedup > 0.0);
+        let default_seconds = speedup.zip(record.seconds).map(|(speedup, own)| own * speedup);
+        self.default_seconds = self.default_seconds.or(default_seconds);
+        self.search.tried.insert(record.schedule.clone());
+        self.ranking.add(record);
+        self.records.push(record.clone());
+    }
+
+    /// Estimates a record's schedule, so that it can be learned from and bred.
+    pub fn study(&mut self, record: &Record, model: &mut CostModel) {
         let rebuilt = record
             .config
             .clone()
@@ -99,22 +111,29 @@ impl Task {
         let candidate = rebuilt
             .filter(|candidate| candidate.text == record.schedule)
             .or_else(|| self.search.of_text(&record.schedule));
-        self.records.push(record.clone());
         let Some(candidate) = candidate else { return };
         self.search.seen.insert(candidate.estimate.fingerprint);
         if let Some(speedup) = record.speedup.filter(|speedup| *speedup > 0.0) {
-            self.default_seconds =
-                self.default_seconds.or(record.seconds.map(|seconds| seconds * speedup));
             model.add(&candidate.estimate, &self.default.estimate, speedup);
             self.measured.retain(|(other, _)| other.text != candidate.text);
             self.measured.push((candidate, speedup));
         }
     }
 
-    /// Goes on from the best of the records that it has taken in.
-    pub fn resume(&mut self) {
-        if let Some(best) = log::best_of(&self.records.iter().collect::<Vec<_>>()) {
+    /// Goes on from the records that it has taken in, of which the last `recent` will be studied.
+    /// Of the others only the fastest are, since an estimate takes far longer than reading a record.
+    pub fn resume(&mut self, recent: usize, model: &mut CostModel) {
+        if let Some(best) = self.ranking.best().map(|best| &self.records[best]) {
             self.best = (best.schedule.clone(), best.speedup.unwrap_or(1.0));
+        }
+        let mut schedules = HashSet::new();
+        let timed = self.records.iter().enumerate().filter(|(_, record)| record.speedup.is_some());
+        let latest = timed.rev().filter(|(_, record)| schedules.insert(&record.schedule));
+        let older = latest.filter(|(at, _)| at + recent < self.records.len());
+        let mut parents = Vec::from_iter(older.map(|(_, it)| it).filter(|it| it.config.is_some()));
+        parents.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
+        for parent in Vec::from_iter(parents.into_iter().take(ELITE).cloned()) {
+            self.study(&parent, model);
         }
     }
 
@@ -132,12 +151,7 @@ impl Task {
 
     /// The schedules to measure again at the end.
     pub fn finalists(&self) -> Vec<&Record> {
-        let records: Vec<&Record> = self.records.iter().collect();
-        let has_ended = records.last().is_some_and(|last| last.is_final);
-        let promising = log::confirmed(&records)
-            .into_iter()
-            .filter(|record| record.speedup > Some(log::MIN_SPEEDUP) && !has_ended);
-        promising.take(MAX_FINALISTS).collect()
+        self.ranking.contenders().take(MAX_FINALISTS).map(|at| &self.records[at]).collect()
     }
 
     /// How long the calls of one final take, at most.

@@ -1,6 +1,7 @@
 //! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
 
 use anyhow::Result;
+use hopt_passes::gpu;
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
 use hopt_passes::model;
@@ -66,6 +67,15 @@ impl Workload {
         })
     }
 
+    /// A filled template as a record would spell it.
+    pub(super) fn spelled(&self, filled: &str) -> Option<String> {
+        match self {
+            // A GPU's schedule may have every step of a CPU's.
+            Workload::Expression(_) => Some(filled.parse::<gpu::Schedule>().ok()?.to_string()),
+            Workload::Product(_) => Some(attribute_list(filled)),
+        }
+    }
+
     /// The candidate that a filled template stands for, in its plain spelling, and its estimate.
     pub(super) fn candidate(
         &self,
@@ -82,7 +92,7 @@ impl Workload {
                 Ok((schedule.to_string(), estimate))
             }
             Workload::Product(product) => {
-                let list = filled.lines().collect::<Vec<_>>().join(", ");
+                let list = attribute_list(filled);
                 let request = attributes::read_listed(&list);
                 let plan = model::plan(
                     product,
@@ -111,6 +121,10 @@ impl Workload {
             }
         }
     }
+}
+
+fn attribute_list(filled: &str) -> String {
+    Vec::from_iter(filled.lines()).join(", ")
 }
 
 /// The six tiles, and what is packed and stays in cache, around the model's plan.

@@ -1,6 +1,7 @@
 //! The tuning log: one line of JSON for each trial, appended as the trial ends.
 
 pub mod key;
+mod ranking;
 
 use std::fs::{File, OpenOptions};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -11,13 +12,9 @@ use hopt_passes::machine::Machine;
 use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 
+pub use ranking::{CONFIRMING_ROUNDS, Ranking};
+
 pub const VERSION: u32 = 1;
-
-/// A schedule is used only on the strength of a race against the default of this many rounds.
-pub const CONFIRMING_ROUNDS: u32 = 11;
-
-/// A gain under this could be noise, and so the default stays.
-pub const MIN_SPEEDUP: f64 = 1.01;
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
@@ -124,6 +121,15 @@ impl Log {
                 break;
             }
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            let record = line.starts_with(b"{").then(|| serde_json::from_slice::<Record>(line));
+            if let Some(Ok(record)) = record
+                && record.version <= VERSION
+                && length < MAX_LINE_BYTES as usize
+            {
+                records.push(record);
+                continue;
+            }
+            // Only a line that has failed is worth the time to find out why.
             let value = serde_json::from_slice::<serde_json::Value>(line);
             let version = value.as_ref().ok().and_then(|value| value["version"].as_u64());
             if let Some(version) = version.filter(|version| *version > VERSION.into()) {
@@ -197,39 +203,10 @@ impl<'a> Records<'a> {
     }
 
     pub fn best(&self, workload: &str) -> Option<&'a Record> {
-        best_of(&self.of(workload))
+        let (records, mut ranking) = (self.of(workload), Ranking::default());
+        records.iter().for_each(|record| ranking.add(record));
+        ranking.best().map(|at| records[at])
     }
-}
-
-/// The schedules that have been raced against the default, fastest first, each by its latest race.
-pub fn confirmed<'a>(records: &[&'a Record]) -> Vec<&'a Record> {
-    let mut latest: Vec<&Record> = Vec::new();
-    for record in records
-        .iter()
-        .rev()
-        .filter(|record| record.status == Status::Ok && record.rounds >= CONFIRMING_ROUNDS)
-    {
-        let is_unsound = |other: &&Record| {
-            other.schedule == record.schedule
-                && matches!(other.status, Status::Wrong | Status::Crashed)
-        };
-        if !latest.iter().any(|other| other.schedule == record.schedule)
-            && !records.iter().any(is_unsound)
-        {
-            latest.push(record);
-        }
-    }
-    latest.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
-    latest
-}
-
-/// The luckiest of many measurements flatters, so a search that ended is judged by its finals alone.
-pub fn best_of<'a>(records: &[&'a Record]) -> Option<&'a Record> {
-    let has_ended = records.last()?.is_final;
-    confirmed(records)
-        .into_iter()
-        .find(|record| record.is_final || !has_ended)
-        .filter(|record| record.speedup > Some(MIN_SPEEDUP))
 }
 
 /// A log, and the file that keeps it if there is one.
