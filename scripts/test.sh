@@ -21,6 +21,7 @@ shellcheck --external-sources scripts/*.sh .ci/run .cargo/toolchain
 "$target/python/bin/ruff" format --no-cache --check .
 "$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py scripts/*.py
 cargo clippy --release --locked --all-targets -- -D warnings
+cargo check --release --locked --package hopt --no-default-features
 
 cargo build --release --locked --bins --examples
 cargo test --release --locked

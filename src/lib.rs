@@ -13,9 +13,15 @@
 //! [`hopt_passes`], which is internal but for what is exported here.
 
 #![deny(unsafe_code)]
+// Only `cli::output` prints. All else speaks through its results and a `Reporter`.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr, clippy::exit))]
+// Libraries and models are built only by the commands.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod api;
+#[cfg(feature = "cli")]
 mod bench;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod codegen;

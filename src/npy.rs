@@ -1,7 +1,7 @@
 //! NumPy's files: an array from a .npy, and several to a .npz.
 
 use std::io::{Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hopt_passes::te::{Data, MAX_CELLS, MAX_RANK};
@@ -91,4 +91,9 @@ pub fn to_npz(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         std::io::Write::write_all(&mut archive, &bytes)?;
     }
     Ok(archive.finish()?.into_inner())
+}
+
+/// The array in each file, under the name that comes with it.
+pub fn read_all(given: &[(String, PathBuf)]) -> Result<Vec<(String, Array)>> {
+    given.iter().map(|(name, path)| Ok((name.clone(), read(path)?))).collect()
 }

@@ -10,7 +10,7 @@ use super::race::Race;
 use super::report::Report;
 use super::shape::Shape;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
     /// Squares from 1000 to 4096.
     Large,

@@ -144,7 +144,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     outputs().try_for_each(|path| files::check_writable(path))?;
     files::check_distinct(outputs())?;
 
-    let mut options = flags.target.options(console);
+    let mut options = console.options(&flags.target);
     // The kernels' text is hopt's own, so only the model's reasons are of use, and without a place.
     let (shown, is_explaining) = (console.reporter.clone(), options.is_explaining);
     options.reporter = Reporter::new(move |event| match event {

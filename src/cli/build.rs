@@ -70,7 +70,7 @@ pub struct Flags {
     #[command(flatten)]
     product: ProductFlags,
     #[command(flatten)]
-    model: onnx::Flags,
+    model: super::onnx::Flags,
 }
 
 #[derive(clap::Args)]
@@ -176,7 +176,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let input = flags
         .file
         .as_ref()
-        .map(|path| Input::read(path, &flags.model, &written, console))
+        .map(|path| Input::open(path, &flags.model, &written, console))
         .transpose()?;
     let artifact = match &flags.gpu {
         Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::TargetFlags;
 use super::output::StatusLine;
+use crate::codegen::Options;
 use crate::diagnostic::{Diagnostic, Event, Reporter};
 use crate::mlir::source::Source;
 
@@ -36,6 +38,11 @@ impl Console {
         let screen = Arc::<Mutex<Screen>>::default();
         let shared = Arc::clone(&screen);
         Console { screen, reporter: Reporter::new(move |event| lock(&shared).show(event)) }
+    }
+
+    /// The options that the flags choose, with this as their reporter.
+    pub fn options(&self, flags: &TargetFlags) -> Options {
+        Options { reporter: self.reporter.clone(), ..flags.options() }
     }
 
     /// From here on, a diagnostic in this file comes with the line that it points at.

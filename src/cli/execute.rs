@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail, ensure};
 
 use super::device::DeviceFlags;
-use super::input::{self, Input, ScheduleFlags};
+use super::input::{Input, ScheduleFlags};
 use super::{Console, FloatFlags, TargetFlags, output};
 use crate::codegen::{Options, target};
 use crate::execute::callable::{Arrays, Callable, Expression, Function};
@@ -54,7 +54,7 @@ pub struct Flags {
     #[command(flatten)]
     schedules: ScheduleFlags,
     #[command(flatten)]
-    model: onnx::Flags,
+    model: super::onnx::Flags,
 }
 
 #[derive(serde::Serialize)]
@@ -73,7 +73,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     }
     let queue = flags.device.open()?;
     let options =
-        Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..flags.target.options(console) };
+        Options { gpu: queue.as_ref().map(|queue| queue.gpu), ..console.options(&flags.target) };
     let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
     options.cpu.iter().try_for_each(target::check_runnable)?;
     let started = Instant::now();
@@ -134,9 +134,9 @@ fn compile(
     options: &Options,
     console: &Console,
 ) -> Result<Box<dyn Callable>> {
-    let input = Input::read(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
+    let input = Input::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
     let (seed, entry) = (flags.seed, flags.entry.as_deref());
-    let given = || input::read_arrays(&flags.model.inputs);
+    let given = || npy::read_all(&flags.model.inputs);
     Ok(match (input, queue) {
         (Input::Model(model), None) => Box::new(onnx::Session::new(*model, seed, options)?),
         (Input::Model(model), Some(queue)) => Box::new(model.on_gpu(queue, seed, options)?),

@@ -33,7 +33,9 @@ pub fn main(console: &Console) -> Result<()> {
         Command::Build(flags) => build::run(&flags, console),
         Command::Run(flags) => execute::run(&flags, console),
         Command::Tune(flags) => tune::run(&flags, console),
-        Command::Worker => crate::tune::worker::serve(),
+        Command::Worker => {
+            crate::tune::worker::serve(std::io::stdin().lock(), &mut std::io::stdout())
+        }
         Command::Bench(flags) => bench::run(&flags, console),
         Command::Info(flags) => info::run(&flags),
         Command::Completions { shell, program } => {

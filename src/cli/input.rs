@@ -6,15 +6,17 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use hopt_passes::te::Dag;
 
-use super::{Console, output};
+use super::{Console, onnx};
 use crate::codegen::log::Damage;
 use crate::codegen::{Given, Options, Printing, expression};
-use crate::diagnostic;
+use crate::diagnostic::{self, Diagnostic, Position, Reporter, Severity};
 use crate::mlir::source::Source;
-use crate::npy::{self, Array};
-use crate::onnx::{self, Model};
+use crate::onnx::Model;
 use crate::system::files;
 use crate::tune::Log;
+
+#[allow(deprecated)]
+pub use super::released::{quoting, read_arrays, warn_of_damage};
 
 /// What a file holds, by its extension.
 pub enum Input {
@@ -25,7 +27,7 @@ pub enum Input {
 
 impl Input {
     /// `written` are the files that the command will write, none of which may be read here.
-    pub fn read(
+    pub(super) fn open(
         path: &PathBuf,
         flags: &onnx::Flags,
         written: &[&PathBuf],
@@ -39,7 +41,7 @@ impl Input {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
         if has("onnx") {
-            return Ok(Input::Model(Box::new(Model::read(path, flags, written)?)));
+            return Ok(Input::Model(Box::new(Model::read(path, &flags.settings(), written)?)));
         }
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
         let source = Source::read(path)?;
@@ -52,13 +54,11 @@ impl Input {
     }
 }
 
-pub(crate) fn warn_of_damage(path: &Path, damage: &[Damage]) {
+pub(super) fn report_damage(path: &Path, damage: &[Damage], reporter: &Reporter) {
     for Damage { line, column, reason, .. } in damage.iter().take(8) {
-        output::note(&format!(
-            "{}:{line}:{column}: warning: {}; it is skipped\n",
-            path.display(),
-            diagnostic::one_line(reason)
-        ));
+        let position = Position { file: path.display().to_string(), line: *line, column: *column };
+        let message = format!("{}; it is skipped", diagnostic::one_line(reason));
+        reporter.report(Diagnostic::new(Severity::Warning, Some(position), message));
     }
 }
 
@@ -94,19 +94,13 @@ impl ScheduleFlags {
         if let Some(path) = &self.log {
             let damage;
             (log, damage) = Log::read_with_damage(path)?;
-            warn_of_damage(path, &damage);
+            report_damage(path, &damage, &options.reporter);
             let name = options.gpu.map_or(options.cpu_or_host().name.into(), |gpu| gpu.name());
             let threads = options.threads;
             if log.on(&name, threads).is_empty() {
-                output::note(&format!(
-                    "warning: '{}' has no record for {name}{}\n",
-                    path.display(),
-                    if options.gpu.is_some() {
-                        String::new()
-                    } else {
-                        format!(" with --threads {threads}")
-                    }
-                ));
+                let threads = options.gpu.is_none().then(|| format!(" with --threads {threads}"));
+                let (path, threads) = (path.display(), threads.unwrap_or_default());
+                options.reporter.warn(format!("'{path}' has no record for {name}{threads}"));
             }
         }
         let schedule = self.schedule.as_deref().map(Given::read).transpose()?.map(Arc::new);
@@ -125,8 +119,4 @@ pub fn named<T: std::str::FromStr<Err: std::fmt::Display>>(
 ) -> Result<(String, T), String> {
     let (name, value) = text.rsplit_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
-}
-
-pub fn read_arrays(given: &[(String, PathBuf)]) -> Result<Vec<(String, Array)>> {
-    given.iter().map(|(name, path)| Ok((name.clone(), npy::read(path)?))).collect()
 }

@@ -8,11 +8,14 @@ mod execute;
 mod hopt;
 mod info;
 pub mod input;
+mod onnx;
 mod opt;
 pub mod output;
 mod plot;
+mod released;
 mod run;
 mod tune;
+mod values;
 
 use std::ffi::OsString;
 use std::panic::AssertUnwindSafe;
@@ -49,12 +52,11 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn options(&self, console: &Console) -> codegen::Options {
+    pub fn options(&self) -> codegen::Options {
         codegen::Options {
             cpu: self.cpu,
             threads: self.threads.unwrap_or(1),
             is_explaining: self.explain,
-            reporter: console.reporter.clone(),
             ..codegen::Options::default()
         }
     }

@@ -230,7 +230,8 @@ pub fn main(console: &Console) -> Result<()> {
     context().set_allow_unregistered_dialects(flags.allow_unregistered_dialect);
     let source = Source::read(&flags.input)?;
     console.quote(&source);
-    let options = flags.schedules.apply_to(flags.floats.apply_to(flags.target.options(console)))?;
+    let options =
+        flags.schedules.apply_to(flags.floats.apply_to(console.options(&flags.target)))?;
     let mut driver = Driver { flags, options, times: vec![0.0; steps.len() + 2], steps };
     let (texts, outcomes): (Vec<String>, Vec<bool>) = if driver.flags.split_input_file {
         source.split().map(|part| driver.process(&part, console)).unzip()

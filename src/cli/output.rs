@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::diagnostic::one_line;
-use crate::system::files::write_together;
+pub use super::released::{check_distinct, check_writable, one_line, write_together};
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.
 pub fn note(text: &str) {

@@ -67,7 +67,7 @@ pub fn main(console: &Console) -> Result<()> {
     ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);
     let started = Instant::now();
     let mut module = source.parse(&console.reporter)?;
-    let mut options = flags.floats.apply_to(flags.target.options(console));
+    let mut options = flags.floats.apply_to(console.options(&flags.target));
     let is_lowered = module.root().find_all("func.func").is_empty();
     if let Some(recorded) = target::recorded(&module)?.filter(|_| is_lowered) {
         options.cpu = Some(recorded);

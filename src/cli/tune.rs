@@ -13,6 +13,7 @@ use super::output::{self, StatusLine};
 use super::{Console, TargetFlags, plot};
 use crate::codegen::export::exports::Public;
 use crate::codegen::{self, Options, gpu, pipeline, target};
+use crate::diagnostic;
 use crate::mlir::hop::{self, Matmul};
 use crate::mlir::source::Source;
 use crate::system::files;
@@ -20,7 +21,6 @@ use crate::tune::{
     self, Budget, LogFile, Processor, Progress, Request, Settings, Status, Strategy, Summary,
     WorkerProcess, Workload,
 };
-use crate::{diagnostic, onnx};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 
@@ -67,7 +67,7 @@ pub struct Flags {
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
-    model: onnx::Flags,
+    model: super::onnx::Flags,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -128,13 +128,16 @@ fn requests(
     let mut requests: Vec<Request> = Vec::new();
     for file in &flags.files {
         let once = |(name, workload)| (name, workload, 1.0);
-        let workloads = match Input::read(
+        let workloads = match Input::open(
             file,
             &flags.model,
             &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
             console,
         )? {
-            Input::Model(model) => model.workloads(options)?,
+            Input::Model(model) => {
+                let workload = |(name, dag, calls)| (name, Workload::Expression(dag), calls as f64);
+                model.kernels(options)?.into_iter().map(workload).collect()
+            }
             Input::Expression(dag) => vec![(
                 file.file_stem().unwrap_or_default().to_string_lossy().into(),
                 Workload::Expression(dag),
@@ -175,7 +178,7 @@ fn requests(
 
 pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let (started, gpu) = (Instant::now(), flags.device.open()?.map(|queue| queue.gpu));
-    let options = Options { gpu, ..flags.target.options(console) };
+    let options = Options { gpu, ..console.options(&flags.target) };
     let (machine, time) =
         (options.cpu_or_host(), flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)));
     let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
@@ -208,7 +211,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     flags.plot.iter().try_for_each(|plot| files::check_writable(plot))?;
     files::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
-    input::warn_of_damage(path, &log.damage);
+    input::report_damage(path, &log.damage, &console.reporter);
 
     let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
     std::os::unix::process::CommandExt::arg0(&mut command, "hopt").arg("worker");

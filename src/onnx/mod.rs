@@ -9,5 +9,5 @@ mod on_gpu;
 #[allow(unsafe_code)]
 mod runtime;
 
-pub use compile::{Flags, Model};
+pub use compile::{Model, Settings};
 pub use runtime::Session;

@@ -38,7 +38,7 @@ pub(super) fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
         if let Some((_, array)) = model.arrays.iter().find(|(given, _)| given == name) {
             return array.clone().into_data(input.kind, name);
         }
-        model.flags.shapes.iter().find(|(given, _)| given == name).with_context(|| {
+        model.settings.shapes.iter().find(|(given, _)| given == name).with_context(|| {
             format!("the input '{name}' has no value; give it with --input {name}=FILE.npy")
         })?;
         execute::check_memory(16 * input.cells())?;

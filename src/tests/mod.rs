@@ -13,6 +13,7 @@ mod random_schedules;
 mod respelling;
 mod rounding;
 mod spills;
+#[cfg(feature = "cli")]
 mod timed_plans;
 mod tuner;
 mod verification;

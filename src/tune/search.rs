@@ -7,7 +7,7 @@ use hopt_passes::space::{self, Config, Estimate, Template};
 use super::cost_model::CostModel;
 use super::{Processor, Workload};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strategy {
     /// Evolve candidates under the learned cost model
     #[default]

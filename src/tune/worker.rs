@@ -1,9 +1,10 @@
 //! `hopt worker`: takes jobs on standard input, and answers on standard output.
 
 use std::collections::HashMap;
+use std::io::{BufRead, Write};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hopt_passes::gpu::Schedule;
 use hopt_passes::product::{Factor, Product};
 use hopt_passes::schedule::Target;
@@ -12,7 +13,6 @@ use hopt_passes::te::{self, Dag, Data};
 use super::on_gpu::Bench;
 use super::runner::Reply;
 use super::{Job, Measurement, Status};
-use crate::cli::output;
 use crate::codegen::pipeline::Own;
 use crate::codegen::{Options, expression, target};
 use crate::execute::memory::{Array, Call, Placement};
@@ -188,7 +188,11 @@ fn race(contenders: &mut [Contender], most_rounds: u32) -> Result<Measurement> {
 /// The contenders of a workload's last job stay compiled, since the next one has most of them too.
 type Kept = (Subject, HashMap<String, Contender>);
 
-fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
+fn work(
+    job: &Job,
+    known: &mut HashMap<String, Kept>,
+    replies: &mut dyn Write,
+) -> Result<Measurement> {
     let key = format!("{} {} {}", job.cpu, job.threads, job.workload);
     if !known.contains_key(&key) {
         known.insert(key.clone(), (Subject::new(job)?, HashMap::new()));
@@ -200,7 +204,7 @@ fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
             .map_err(|(_, reason)| anyhow!("a schedule that worked before has failed: {reason}"))
     });
     let mut contenders: Vec<Contender> = rivals.collect::<Result<_>>()?;
-    reply(&Reply::Ready)?;
+    reply(replies, &Reply::Ready)?;
     let (measurement, first) = match take(&job.candidate) {
         Ok(candidate) => {
             contenders.insert(0, candidate);
@@ -219,15 +223,17 @@ fn work(job: &Job, known: &mut HashMap<String, Kept>) -> Result<Measurement> {
     Ok(measurement)
 }
 
-fn reply(reply: &Reply) -> Result<()> {
-    output::print(&(serde_json::to_string(reply)? + "\n"))
+fn reply(replies: &mut dyn Write, reply: &Reply) -> Result<()> {
+    let line = serde_json::to_string(reply)? + "\n";
+    replies.write_all(line.as_bytes()).and_then(|()| replies.flush()).context("cannot reply")
 }
 
-pub fn serve() -> Result<()> {
+pub fn serve(jobs: impl BufRead, replies: &mut dyn Write) -> Result<()> {
     let mut known = HashMap::new();
-    for line in std::io::stdin().lines() {
-        let outcome = work(&serde_json::from_str(&line?)?, &mut known);
-        reply(&outcome.map_or_else(|error| Reply::Unable(format!("{error:#}")), Reply::Done))?;
+    for line in jobs.lines() {
+        let outcome = work(&serde_json::from_str(&line?)?, &mut known, replies);
+        let last = outcome.map_or_else(|error| Reply::Unable(format!("{error:#}")), Reply::Done);
+        reply(replies, &last)?;
     }
     Ok(())
 }

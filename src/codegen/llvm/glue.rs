@@ -14,7 +14,7 @@ pub const START: &CStr = c"hopt.start";
 pub const FINISH: &CStr = c"hopt.finish";
 
 /// What the entry returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returned {
     /// Nothing, or nothing that is printed.
     Void,

@@ -80,6 +80,17 @@ pub(crate) struct Damage {
     is_in_field: bool,
 }
 
+impl Damage {
+    pub fn torn(line: usize) -> Damage {
+        Damage {
+            line,
+            column: 1,
+            reason: "the line is not a whole record".into(),
+            is_in_field: false,
+        }
+    }
+}
+
 /// How each record that hopt writes begins.
 const START: &[u8] = b"{\"version\":";
 
@@ -150,12 +161,7 @@ impl Log {
                 }
                 Some(Err(fault)) if is_object || fault.is_in_field => fault,
                 None if line.is_empty() => continue,
-                _ => Damage {
-                    is_in_field: false,
-                    line: number,
-                    column: 1,
-                    reason: "the line is not a whole record".into(),
-                },
+                _ => Damage::torn(number),
             };
             // A file is appended to only if it starts as a log does.
             let is_torn = !is_object && (line.starts_with(START) || START.starts_with(line));
