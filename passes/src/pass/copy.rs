@@ -12,7 +12,7 @@ use crate::machine::Machine;
 use crate::primitives::{Fill, Staging, pack};
 
 /// The largest buffer that is allocated for one block.
-pub const MAX_PACKED_BYTES: i64 = 256 << 20;
+pub(super) const MAX_PACKED_BYTES: i64 = 256 << 20;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let mut remarks = Remarks::new();
@@ -60,16 +60,40 @@ fn pack_operand(
     if packing == Packing::Never {
         return Err(Refusal::unsupported("its attributes say so"));
     }
-    let mut places: Vec<(Var, Layout)> = Vec::new();
-    for mut site in sites_of(kernel, source) {
+    for site in sites_of(kernel, source) {
         if site.loops.iter().any(|each| each.is(Role::Copy)) {
             return Err(Refusal::unsupported("it is packed already"));
         }
         if !site.loops.iter().any(|each| each.is(Role::Tile) || each.is(Role::Block)) {
             return Err(Refusal::unsupported("the loops are not tiled"));
         }
-        let mut level = block_level(&site);
-        if packing == Packing::Fused {
+    }
+    let copying = Copying { source, layout: None, is_fused: packing == Packing::Fused };
+    let copies = pack_reads(kernel, &copying, block_level)?;
+    copies.ok_or_else(|| Refusal::unsupported("no loop reads it"))
+}
+
+/// One buffer's copy.
+pub struct Copying<'a> {
+    pub source: BufferId,
+    /// `None` for the one that its loops read front to back.
+    pub layout: Option<&'a Layout>,
+    /// Whether the first pass over the data stores what it loads, where that can be done.
+    pub is_fused: bool,
+}
+
+/// Packs what is read of a buffer inside the first `level` loops around each read. Returns the copy
+/// nests, or `None` if no loop is left inside, so that a copy would gain nothing.
+pub fn pack_reads(
+    kernel: &mut Kernel,
+    copying: &Copying<'_>,
+    level: impl Fn(&Site<'_>) -> usize,
+) -> Result<Option<Vec<Var>>, Refusal> {
+    let Copying { source, layout, is_fused } = *copying;
+    let mut places: Vec<(Var, Layout)> = Vec::new();
+    for mut site in sites_of(kernel, source) {
+        let mut level = level(&site).min(site.loops.len());
+        if is_fused {
             let is_reuse = |at: &usize| {
                 let each = site.loops[*at];
                 each.is(Role::Tile)
@@ -81,11 +105,12 @@ fn pack_operand(
         site.loops.drain(..level);
         let is_covered = places.iter().any(|(around, _)| site.binds(*around));
         if let Some(around) = site.loops.first().filter(|_| !is_covered) {
-            places.push((around.var, Layout::read_in_order_by(&site)));
+            let layout = layout.cloned().unwrap_or_else(|| Layout::read_in_order_by(&site));
+            places.push((around.var, layout));
         }
     }
     if places.is_empty() {
-        return Err(Refusal::unsupported("no loop reads it"));
+        return Ok(None);
     }
 
     let (mut trial, mut copies) = (kernel.clone(), Vec::new());
@@ -95,19 +120,17 @@ fn pack_operand(
         }
         let traversal = source_order(&layout, trial.buffer(source).shape.len());
         let staging = |fill| Staging { source, layout: &layout, fill, max_bytes: MAX_PACKED_BYTES };
-        if packing != Packing::Fused
-            || pack(&mut trial, around, &staging(Fill::FirstIteration)).is_err()
-        {
+        if !is_fused || pack(&mut trial, around, &staging(Fill::FirstIteration)).is_err() {
             copies.extend(pack(&mut trial, around, &staging(Fill::Before(&traversal)))?.copies);
         }
     }
     *kernel = trial;
-    Ok(copies)
+    Ok(Some(copies))
 }
 
 /// The order in which to copy. Where the packed rows are pieces of the source's rows, that is the
 /// source's own order, which the hardware prefetches. A transposition goes panel by panel.
-pub(crate) fn source_order(layout: &Layout, rank: usize) -> Layout {
+pub(super) fn source_order(layout: &Layout, rank: usize) -> Layout {
     let mut digits = layout.0.clone();
     if digits.last().is_some_and(|digit| digit.axis + 1 == rank) {
         digits.sort_by_key(|digit| digit.axis);

@@ -5,7 +5,8 @@
 
 pub mod blis;
 pub mod copy;
-pub(crate) mod copy_loops;
+mod copy_loops;
+mod edges;
 pub mod generate;
 pub mod pack_ahead;
 pub mod parallel;
@@ -36,13 +37,8 @@ fn loops_with(kernel: &Kernel, role: Role) -> Vec<Var> {
 }
 
 /// The loops around the loop over `var`, from the outside in.
-pub(crate) fn loops_around(kernel: &Kernel, var: Var) -> Vec<&Loop> {
+fn loops_around(kernel: &Kernel, var: Var) -> Vec<&Loop> {
     kernel.enclosing_loops(&kernel.place(var))
-}
-
-/// The innermost loop around `var` that has this role.
-fn enclosing(kernel: &Kernel, var: Var, role: Role) -> Option<Var> {
-    loops_around(kernel, var).into_iter().rfind(|each| each.is(role)).map(|each| each.var)
 }
 
 fn is_innermost(each: &Loop) -> bool {

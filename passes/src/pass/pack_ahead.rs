@@ -3,7 +3,7 @@
 use super::copy::{sites_of, source_order};
 use crate::Refusal;
 use crate::analysis::Layout;
-use crate::ir::{BufferId, Kernel, Packing, Param, Stmt, Storage};
+use crate::ir::{Affine, BufferId, Kernel, Packing, Param, Stmt, Storage, visit_mut};
 use crate::primitives::{Fill, Staging, pack, simplify};
 
 /// Packs all of `source` in the order in which `kernel` reads it, and returns the kernel that does
@@ -39,7 +39,7 @@ pub fn split(kernel: &mut Kernel, source: BufferId) -> Result<Kernel, Refusal> {
         (vec![Param::Buffer(source), Param::Buffer(packed.buffer)], vec![Stmt::For(copy)]);
     packer.buffers[source.0].packing = Packing::Once;
     let mut symbols = Vec::new();
-    crate::ir::visit_mut(&mut packer.body, &mut |stmt| {
+    visit_mut(&mut packer.body, &mut |stmt| {
         stmt.exprs_mut().iter().for_each(|expr| expr.collect_vars(&mut symbols))
     });
     if symbols.iter().any(|var| packer.find(*var).is_none()) {
@@ -48,4 +48,23 @@ pub fn split(kernel: &mut Kernel, source: BufferId) -> Result<Kernel, Refusal> {
     simplify(&mut trial);
     *kernel = trial;
     Ok(packer)
+}
+
+/// Makes the kernel take `source` itself in another layout, which its caller has to give it.
+/// `tidy` simplifies each new index.
+pub fn take_packed(
+    kernel: &mut Kernel,
+    source: BufferId,
+    layout: &Layout,
+    tidy: impl Fn(&Affine) -> Affine,
+) {
+    let buffer = &mut kernel.buffers[source.0];
+    let extents = buffer.static_shape().expect("a constant has a static shape");
+    buffer.shape = layout.shape(&extents).into_iter().map(Affine::from).collect();
+    buffer.packing = Packing::Once;
+    visit_mut(&mut kernel.body, &mut |stmt| {
+        for access in stmt.accesses_mut().into_iter().filter(|access| access.buffer == source) {
+            access.index = layout.index(&access.index).iter().map(&tidy).collect();
+        }
+    });
 }

@@ -29,7 +29,6 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
     if !kernel.loops_where(|each| each.marks.parallel).is_empty() {
         return Ok(vec!["the product runs on threads already".into()]);
     }
-    let mut trial = kernel.clone();
     let mut reason = "it is too small to repay waking more".to_owned();
     let computes = |each: &Loop| {
         each.is(Role::Depth) || each.body.iter().any(|stmt| matches!(stmt, Stmt::Call(_)))
@@ -40,14 +39,8 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
         .max_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)));
     let Some(depth) = busiest else { return Ok(Remarks::new()) };
     for (var, team) in candidates(kernel, depth, threads) {
-        match parallelize(&mut trial, var, team) {
-            Ok(thread) => {
-                share_packing(&mut trial, thread, team);
-
-                *kernel = trial;
-                return Ok(Remarks::new());
-            }
-
+        match share(kernel, var, team) {
+            Ok(()) => return Ok(Remarks::new()),
             Err(Refusal::Illegal(_)) => {
                 reason = "only k is long enough to share, which would change the order of its sums"
                     .into();
@@ -56,6 +49,13 @@ pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
         }
     }
     decline(&reason)
+}
+
+/// Hands the iterations of one loop to a team of threads, which also fills the buffers that it reads.
+pub fn share(kernel: &mut Kernel, var: Var, team: i64) -> Result<(), Refusal> {
+    let thread = parallelize(kernel, var, team)?;
+    share_packing(kernel, thread, team);
+    Ok(())
 }
 
 /// What the threads of a kernel share, if it has any.

@@ -6,8 +6,8 @@ use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
 use crate::primitives::{
-    Start, hoist_invariants, narrow_masked_writes, promote, remove_dead_values, remove_repeats,
-    simplify,
+    Start, forward_stores, hoist_invariants, narrow_masked_writes, promote, remove_dead_values,
+    remove_repeats, simplify,
 };
 
 /// The most terms in a short sum.
@@ -44,6 +44,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
             }
         }
     }
+    forward_stores(kernel);
     if !machine.isa.has_mask_registers() {
         narrow_masked_writes(kernel);
     }

@@ -3,23 +3,17 @@
 //! The tile's cells become separate statements, which `-hopt-scalrep` can keep in registers. Each
 //! size of edge tile gets an exact version, so edges run in registers too.
 
-use super::{Remarks, enclosing, has_vectors, is_innermost, loops_around, loops_with};
+use super::{Remarks, edges, has_vectors, is_innermost, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Kernel, Role, Stmt, Var, count, loops};
+use crate::ir::{Kernel, Loop, Role, Stmt, count, loops};
 use crate::machine::Machine;
-use crate::primitives::{
-    Copies, Region, peel, simplify, trip_counts, unroll, unroll_fully, version_by_trips,
-};
-
-/// The most cells that the versions of one side of a tile may have in all. Past that, edge tiles
-/// keep their loops.
-const MAX_VERSIONED_CELLS: i64 = 512;
+use crate::primitives::{Copies, peel, simplify, unroll, unroll_fully};
 
 pub fn run(kernel: &mut Kernel, _: &Machine) -> Result<Remarks, Refusal> {
     let before = kernel.body.clone();
     unroll_tiles(kernel)?;
-    unroll_depths(kernel)?;
+    unroll_marked(kernel)?;
     if kernel.body == before {
         return Ok(vec![
             "nothing is unrolled: there is no register tile of constant size, and no K_U".into(),
@@ -29,58 +23,16 @@ pub fn run(kernel: &mut Kernel, _: &Machine) -> Result<Remarks, Refusal> {
     Ok(Remarks::new())
 }
 
-/// The most cells that one iteration of a register loop covers.
-fn cells_within(kernel: &Kernel, var: Var) -> i64 {
-    let inner = loops(&kernel.get(var).body).into_iter().filter(|each| each.is(Role::Register));
-    inner.filter_map(|each| Facts::around(kernel, each.var).max_trips(each)).max().unwrap_or(1)
-}
-
-fn make_sides_constant(kernel: &mut Kernel) {
-    let level_of = |kernel: &Kernel, var| {
-        loops_around(kernel, var).iter().filter(|each| each.is(Role::Register)).count()
-    };
-    for level in 0..2 {
-        let mut ragged =
-            kernel.loops_where(|each| each.is(Role::Register) && each.constant_trips().is_none());
-        ragged.retain(|var| level_of(kernel, *var) == level);
-        for &var in &ragged {
-            let Some(counts) = kernel.find(var).and_then(|_| trip_counts(kernel, var, 1 << 12))
-            else {
-                continue;
-            };
-            let around =
-                loops_around(kernel, var).into_iter().filter(|each| each.is(Role::Register));
-            let Some(outer) = around.map(|each| each.constant_trips()).product::<Option<i64>>()
-            else {
-                continue;
-            };
-            let cells = counts.iter().sum::<i64>() * outer * cells_within(kernel, var);
-            let is_affordable =
-                counts.len() <= 3 || cells * ragged.len() as i64 <= MAX_VERSIONED_CELLS;
-            let exact = if is_affordable { &counts[..] } else { &counts[..1] };
-            let tile = enclosing(kernel, var, Role::Depth).map(Region::BlockOf);
-            if tile.is_none_or(|tile| version_by_trips(kernel, var, tile, exact).is_err())
-                && !counts.is_empty()
-            {
-                _ = version_by_trips(kernel, var, Region::Loop(var), &counts[..1]);
-            }
-        }
-        if !ragged.is_empty() {
-            simplify(kernel);
-        }
-    }
-}
-
 /// Passes on a limit, and otherwise says whether the rewrite was made.
-pub(crate) fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
+fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
     match result {
         Err(limit @ Refusal::Limit(_)) => Err(limit),
         other => Ok(other.is_ok()),
     }
 }
 
-pub(crate) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
-    make_sides_constant(kernel);
+pub(super) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
+    edges::version_all_sides(kernel);
     // The operands of the inner loop all stay in registers, so it has to be the shorter one.
     for var in loops_with(kernel, Role::Register) {
         let Some(outer) = kernel.find(var).map(|_| kernel.get(var)) else { continue };
@@ -98,27 +50,31 @@ pub(crate) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn unroll_depths(kernel: &mut Kernel) -> Result<(), Refusal> {
-    let depths = kernel.loops_where(|each| each.marks.unroll.is_some());
-    let size = |kernel: &Kernel, var| count(&kernel.get(var).body, |stmt| stmt.written().is_some());
-    let largest = depths.iter().map(|var| size(kernel, *var)).max().unwrap_or(0);
+/// Unrolls each loop by the factor that it is marked with, from the inside out.
+fn unroll_marked(kernel: &mut Kernel) -> Result<(), Refusal> {
+    let marked = kernel.loops_where(|each| each.marks.unroll.is_some());
+    let size = |each: &Loop| count(&each.body, |stmt| stmt.written().is_some());
+    let depths = marked.iter().map(|var| kernel.get(*var)).filter(|each| each.is(Role::Depth));
+    let largest = depths.map(size).max().unwrap_or(0);
     // Edges are not worth the compile time where dynamic sizes make them many, or scalar code long.
     let spares_edges = !has_vectors(&kernel.body)
         || kernel.buffers.iter().any(|buffer| buffer.static_shape().is_none());
-    for &var in &depths {
+    let is_masked = |stmt: &Stmt| {
+        let mask = stmt.access().map_or(&[][..], |access| access.mask());
+        mask.iter().any(|lanes| lanes.as_constant().is_none())
+    };
+    let is_edge = |each: &Loop| {
+        each.is(Role::Depth)
+            && (size(each) < largest
+                || count(&each.body, is_masked) > 0
+                || loops(&each.body).iter().any(|inner| inner.is(Role::Register)))
+    };
+    for var in marked.into_iter().rev() {
         let wanted = kernel.get_mut(var).marks.unroll.take().unwrap_or(1);
-        let factor = Facts::around(kernel, var)
-            .max_trips(kernel.get(var))
-            .map_or(wanted, |most| wanted.min(most));
-        let is_masked = |stmt: &Stmt| {
-            stmt.access().is_some_and(|access| {
-                access.mask().iter().any(|lanes| lanes.as_constant().is_none())
-            })
-        };
-        let is_minor = size(kernel, var) < largest
-            || count(&kernel.get(var).body, is_masked) > 0
-            || !is_innermost(kernel.get(var));
-        if factor > 1 && !(is_minor && spares_edges) && attempt(peel(kernel, var, factor))? {
+        let most = Facts::around(kernel, var).max_trips(kernel.get(var));
+        let factor = most.map_or(wanted, |most| wanted.min(most));
+        let is_spared = spares_edges && is_edge(kernel.get(var));
+        if factor > 1 && !is_spared && attempt(peel(kernel, var, factor))? {
             attempt(unroll(kernel, var, factor, Copies::InSequence))?;
         }
     }

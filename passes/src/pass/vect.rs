@@ -1,32 +1,44 @@
-//! `-hopt-vect`: vectorizes one loop of the product, and the loops that pack and scale.
+//! `-hopt-vect`: vectorizes the loops that are marked for it, or else one loop of each sum, and the
+//! loops that pack and scale.
 //!
 //! A full register tile gets a version of its own, without masks. The edges are masked.
 
-use super::{Remarks, copy_loops, enclosing, has_vectors, loops_around, new_loops};
+use super::{Remarks, copy_loops, edges, has_vectors, loops_around};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Loop, Op, Role, Scalar, Stmt, Var, count, visit};
 use crate::machine::{Isa, Machine};
-use crate::primitives::{
-    Region, Tail, simplify, trip_counts, vectorize, version_by_lower_bound, version_by_trips,
-};
+use crate::primitives::{Region, Tail, partition, simplify, vectorize, version_by_lower_bound};
 
-/// Up to this many different widths of a tile, each gets a version with constant masks.
-const MAX_EXACT_WIDTHS: usize = 3;
+/// The most pieces that the conditions of one nest cut its vector loops into.
+const MAX_CUTS: usize = 512;
 
 const TOO_LATE: &str =
     "its tile is unrolled already; run -hopt-vect before -hopt-unroll and -hopt-scalrep";
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    let is_sum = |stmt: &Stmt| matches!(stmt, Stmt::Update(..));
     let mut reason =
         Refusal::unsupported("no loop steps through its operands one element at a time");
     let mut has_acted = false;
-    let is_sum = |stmt: &Stmt| matches!(stmt, Stmt::Update(..));
-    for innermost in kernel.loops_where(|each| each.body.iter().any(is_sum)) {
-        if kernel.find(innermost).is_none() {
-            continue;
+    let mut attempt = |kernel: &mut Kernel, mark: Option<Var>, reason: &mut Refusal| {
+        let mut trial = kernel.clone();
+        mark.into_iter().for_each(|var| trial.get_mut(var).marks.vectorize = true);
+        match vectorize_marked(&mut trial, machine).pop() {
+            None => (*kernel, has_acted) = (trial, true),
+            Some(refusal) => *reason = refusal,
         }
-        if has_vectors(&kernel.get(innermost).body) {
+    };
+    if marked(kernel).iter().any(|var| kernel.get(*var).constant_trips() != Some(1)) {
+        attempt(kernel, None, &mut reason);
+    }
+    marked(kernel).into_iter().for_each(|var| kernel.get_mut(var).marks.vectorize = false);
+
+    for innermost in kernel.loops_where(|each| each.body.iter().any(is_sum)) {
+        let is_scalar = |kernel: &Kernel| {
+            kernel.find(innermost).is_some() && !has_vectors(&kernel.get(innermost).body)
+        };
+        if !is_scalar(kernel) {
             reason = Refusal::unsupported("it is vector code already");
             continue;
         }
@@ -34,13 +46,8 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
             reason = Refusal::unsupported(TOO_LATE);
         }
         for var in candidates(kernel, innermost) {
-            let mut trial = kernel.clone();
-            match vectorize_loop(&mut trial, var, machine) {
-                Ok(()) => {
-                    (*kernel, has_acted) = (trial, true);
-                    break;
-                }
-                Err(refusal) => reason = refusal,
+            if is_scalar(kernel) {
+                attempt(kernel, Some(var), &mut reason);
             }
         }
     }
@@ -48,15 +55,61 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
         copy_loops::vectorize_all(kernel, machine);
         simplify(kernel);
     }
-    Ok(if has_acted {
-        Remarks::new()
-    } else {
-        vec![format!("the product is not vectorized: {reason}")]
-    })
+    Ok(Vec::from_iter((!has_acted).then(|| format!("the product is not vectorized: {reason}"))))
 }
 
-/// The loops worth trying, best first: the marked one, then those along which every access is
-/// contiguous or fixed, from the inside out.
+/// The same without choosing: a loop that is not marked stays scalar. It fails if a mark is illegal.
+pub fn run_on_marks(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
+    let mut remarks = Remarks::new();
+    for refusal in vectorize_marked(kernel, machine) {
+        if let Refusal::Illegal(_) = refusal {
+            return Err(refusal);
+        }
+        remarks.push(format!("a loop is not vectorized: {refusal}"));
+    }
+    remarks.dedup();
+    copy_loops::vectorize_all(kernel, machine);
+    simplify(kernel);
+    Ok(remarks)
+}
+
+fn marked(kernel: &Kernel) -> Vec<Var> {
+    kernel.loops_where(|each| each.marks.vectorize)
+}
+
+/// Leaves no mark, and returns why each loop that is still scalar is so.
+fn vectorize_marked(kernel: &mut Kernel, machine: &Machine) -> Vec<Refusal> {
+    for _ in 0..MAX_CUTS {
+        if !marked(kernel).into_iter().any(|var| partition(kernel, var).unwrap_or(false)) {
+            break;
+        }
+        simplify(kernel);
+    }
+    edges::version_vector_sides(kernel);
+    let mut refusals = Vec::new();
+    while let Some(&var) = marked(kernel).last() {
+        let has_several_starts = kernel.get(var).lower.len() > 1;
+        if !has_several_starts || version_by_lower_bound(kernel, var, Region::Loop(var)).is_err() {
+            kernel.get_mut(var).marks.vectorize = false;
+            refusals.extend(vectorize_loop(kernel, var, machine).err());
+        }
+    }
+    refusals
+}
+
+fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<(), Refusal> {
+    let width = width(kernel, var, machine);
+    if !(2..i64::MAX).contains(&width) {
+        return Ok(());
+    }
+    // Loads that go lane by lane cannot be masked.
+    if kernel.get(var).is(Role::Register) && vectorize(kernel, var, width, Tail::Mask).is_ok() {
+        return Ok(());
+    }
+    vectorize(kernel, var, width, Tail::Peel).map(drop)
+}
+
+/// The loops along which every access is contiguous or fixed, from the inside out.
 fn candidates(kernel: &Kernel, innermost: Var) -> Vec<Var> {
     let mut nest = loops_around(kernel, innermost);
     nest.push(kernel.get(innermost));
@@ -72,16 +125,13 @@ fn candidates(kernel: &Kernel, innermost: Var) -> Vec<Var> {
         });
         moved && !strided
     };
-    nest.retain(|each| {
-        each.constant_trips() != Some(1) && (each.marks.vectorize || is_contiguous(each))
-    });
+    nest.retain(|each| each.constant_trips() != Some(1) && is_contiguous(each));
     nest.reverse();
-    nest.sort_by_key(|each| !each.marks.vectorize);
     nest.into_iter().map(|each| each.var).collect()
 }
 
 /// The lanes that the loop's widest values fit in a vector, or fewer if the loop is short.
-pub(crate) fn width(kernel: &Kernel, var: Var, machine: &Machine) -> i64 {
+fn width(kernel: &Kernel, var: Var, machine: &Machine) -> i64 {
     let (target, mut lanes) = (kernel.get(var), i64::MAX);
     visit(&target.body, &mut |stmt| {
         let values = stmt.defined().into_iter().chain(stmt.operands());
@@ -101,31 +151,4 @@ pub(super) fn short_width(target: &Loop, trips: i64, machine: &Machine) -> i64 {
     };
     let widens = trips == 2 && machine.isa != Isa::Neon && count(&target.body, computes) > 0;
     if widens { 4 } else { (trips as u64).next_power_of_two() as i64 }
-}
-
-fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<(), Refusal> {
-    let (target, width) = (kernel.get(var), width(kernel, var, machine));
-    let most = Facts::around(kernel, var).max_trips(target);
-    let is_register = target.is(Role::Register);
-    let depth = enclosing(kernel, var, Role::Depth).filter(|_| is_register);
-    let has_several_starts = target.lower.len() > 1;
-
-    // Versions have new names, so the mark is how they are found.
-    kernel.get_mut(var).marks.vectorize = true;
-    let mut versioned = |rewrite: &dyn Fn(&mut Kernel) -> Result<(), Refusal>| {
-        new_loops(kernel, |each| each.marks.vectorize, rewrite).unwrap_or(vec![var])
-    };
-    let versions = match depth {
-        _ if has_several_starts => {
-            versioned(&|kernel| version_by_lower_bound(kernel, var, Region::Loop(var)))
-        }
-        Some(depth) => versioned(&|kernel| {
-            let counts = trip_counts(kernel, var, most.unwrap_or(0)).unwrap_or_default();
-            let exact = if counts.len() <= MAX_EXACT_WIDTHS { &counts[..] } else { &counts[..1] };
-            version_by_trips(kernel, var, Region::BlockOf(depth), exact)
-        }),
-        None => vec![var],
-    };
-    let tail = if is_register { Tail::Mask } else { Tail::Peel };
-    versions.into_iter().try_for_each(|version| vectorize(kernel, version, width, tail).map(drop))
 }

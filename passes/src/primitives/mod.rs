@@ -3,6 +3,7 @@
 
 mod cleanup;
 mod distribute;
+mod forward;
 mod hoist;
 mod interleave;
 mod narrow;
@@ -22,6 +23,7 @@ mod version;
 
 pub use cleanup::{remove_dead_values, remove_repeats};
 pub use distribute::distribute;
+pub use forward::forward_stores;
 pub use hoist::hoist_invariants;
 pub use interleave::interleave_stores;
 pub use narrow::narrow_masked_writes;

@@ -6,8 +6,10 @@
 //! 1. [`Nests`] infers the region that each stage computes, and so the extents of its loops.
 //!    Long sums then get further loops, for their partial sums.
 //! 2. `emit` writes those as scalar loops in the loop IR.
-//! 3. `finish` applies the [`crate::primitives`], each of which has ISL check it.
+//! 3. `finish` hands those to the passes that are behind the `-hopt` flags.
 
+mod constants;
+mod copies;
 mod emit;
 mod finish;
 mod formula;
@@ -26,7 +28,7 @@ use crate::machine::Machine;
 use crate::pass::Remarks;
 use crate::te::{Dag, TensorId, TextError, check_version};
 
-pub use finish::packing_dag;
+pub use constants::packing_dag;
 pub use micro_kernel::{Blis, Routine};
 pub use nests::{Level, Nest, Nests};
 pub use state::{Cache, Location, State};

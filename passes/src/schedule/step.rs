@@ -41,6 +41,7 @@ pub enum Step {
         axis: String,
         factor: Option<i64>,
     },
+    /// An empty `axis` leaves the choice to the rules of `-hopt-parallel`.
     Parallel {
         stage: String,
         axis: String,
@@ -53,7 +54,8 @@ pub enum Step {
     ComputeInline {
         stage: String,
     },
-    /// Without a layout, it takes the one that the loops read front to back.
+    /// Without a layout, it takes the one that the loops read front to back. Each read of the tensor
+    /// gets a copy of its own, and `A:2` names only the second.
     CacheRead {
         stage: String,
         tensor: String,
@@ -107,10 +109,10 @@ const FORMS: [&str; 14] = [
     "reorder STAGE LOOP...",
     "vectorize STAGE LOOP",
     "unroll STAGE LOOP [FACTOR]",
-    "parallel STAGE LOOP",
+    "parallel STAGE [LOOP]",
     "compute_at STAGE HOST LOOP",
     "compute_inline STAGE",
-    "cache_read STAGE TENSOR (once | at root | at HOST LOOP) [fused] [layout AXIS[/STRIDE]...]",
+    "cache_read STAGE TENSOR[:READ] (once | at root | at HOST LOOP) [fused] [layout AXIS[/STRIDE]...]",
     "cache_write STAGE",
     "rfactor STAGE LOOP PARTS [outer]",
     "prefetch STAGE [TENSOR LOOP DISTANCE]",
@@ -165,6 +167,7 @@ fn step(words: &[&str]) -> Option<Step> {
         ("unroll", [_, factor]) => {
             Step::Unroll { stage, axis: word(0), factor: Some(count(factor)?) }
         }
+        ("parallel", []) => Step::Parallel { stage, axis: String::new() },
         ("parallel", [_]) => Step::Parallel { stage, axis: word(0) },
         ("compute_at", [_, _]) => Step::ComputeAt { stage, host: word(0), axis: word(1) },
         ("compute_inline", []) => Step::ComputeInline { stage },
@@ -230,7 +233,9 @@ impl fmt::Display for Step {
             Step::Unroll { stage, axis, factor } => {
                 write!(out, "unroll {stage} {axis}{}", spaced(factor))
             }
-            Step::Parallel { stage, axis } => write!(out, "parallel {stage} {axis}"),
+            Step::Parallel { stage, axis } => {
+                write!(out, "parallel {stage}{}", spaced((!axis.is_empty()).then_some(axis)))
+            }
             Step::ComputeAt { stage, host, axis } => {
                 write!(out, "compute_at {stage} {host} {axis}")
             }

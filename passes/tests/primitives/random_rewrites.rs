@@ -132,6 +132,7 @@ const REWRITES: &[(&str, Rewrite)] = &[
     ("simplify", |kernel, _, _| always(kernel, simplify)),
     ("hoist_invariants", |kernel, _, _| always(kernel, hoist_invariants)),
     ("remove_repeats", |kernel, _, _| always(kernel, remove_repeats)),
+    ("forward_stores", |kernel, _, _| always(kernel, forward_stores)),
     ("narrow_masked_writes", |kernel, _, _| always(kernel, narrow_masked_writes)),
 ];
 

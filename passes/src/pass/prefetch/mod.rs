@@ -4,6 +4,7 @@
 //! A burst of requests would stall the loads behind it. So each panel or block is fetched a line
 //! or two at a time, spread over the register tiles that work on the one before it.
 
+mod given;
 mod sweep;
 
 use std::cell::RefCell;
@@ -13,11 +14,13 @@ use super::{Remarks, loops_around, loops_with};
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
 use crate::ir::{
     Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
-    Var, count,
+    Var, count, loops,
 };
 use crate::machine::{CACHE_LINE, Isa, Machine};
 use crate::{Refusal, ceil_div};
 use sweep::{Share, Sweep};
+
+pub use given::at_distance;
 
 /// The most prefetches for one operand in one place.
 const MAX_LINES: i64 = 48;
@@ -35,11 +38,23 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     if prefetches(kernel) > 0 {
         return Ok(vec!["nothing more is prefetched: the loops have prefetches already".into()]);
     }
-    let arguments = kernel.buffers.iter().filter(|buffer| buffer.storage == Storage::Argument);
+    let mut used =
+        Vec::from_iter(sites(kernel, &kernel.body, &Facts::of(kernel)).iter().map(Site::buffer));
+    used.sort_unstable();
+    used.dedup();
+    let arguments = used
+        .iter()
+        .map(|id| kernel.buffer(*id))
+        .filter(|buffer| buffer.storage == Storage::Argument);
     let bytes =
         arguments.map(|buffer| buffer.bytes().unwrap_or(i64::MAX)).fold(0, i64::saturating_add);
     if bytes <= machine.caches[1].bytes {
         return Ok(vec!["nothing is prefetched: the operands fit in L2".into()]);
+    }
+    // Prefetches are planned around the innermost loop of each sum.
+    let holds_another = |each: &Loop| loops(&each.body).iter().any(|inner| inner.is(Role::Depth));
+    for var in kernel.loops_where(|each| each.is(Role::Depth) && holds_another(each)) {
+        kernel.get_mut(var).marks.role = Some(Role::Block);
     }
     let (all, footprints) =
         (sites(kernel, &kernel.body, &Facts::of(kernel)), Footprints::default());

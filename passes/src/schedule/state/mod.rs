@@ -1,13 +1,16 @@
 //! What the steps so far have made of a DAG: its stages, their loops, and where each stands.
 
+mod caches;
 mod partial_sums;
 mod restructure;
 
-use super::{Level, Placement, Refused, Step};
+use super::{Level, Refused, Step};
 use crate::Refusal;
 use crate::analysis::{Dependence, Effect, Layout};
 use crate::ir::Affine;
-use crate::te::{Compute, Dag, Definition, TensorId};
+use crate::te::{Compute, Dag, TensorId};
+
+pub(super) use caches::without_offsets;
 
 /// The most loops that one stage may have.
 const MAX_LOOPS: usize = 64;
@@ -72,9 +75,13 @@ pub(super) struct Stage {
     pub domain: Vec<Affine>,
     pub location: Location,
     pub caches: Vec<Cache>,
+    /// For each of those, the one read of its tensor that it packs, if it does not pack them all.
+    pub cached_reads: Vec<Option<usize>>,
     /// A tensor, a loop and a distance.
     pub prefetches: Vec<(TensorId, usize, i64)>,
     pub prefetches_all: bool,
+    /// Whether the rules of `-hopt-parallel` choose its parallel loop.
+    pub chooses_threads: bool,
     pub routine: Option<(usize, String)>,
 }
 
@@ -118,8 +125,10 @@ impl Stage {
             domain: Vec::new(),
             location,
             caches: Vec::new(),
+            cached_reads: Vec::new(),
             prefetches: Vec::new(),
             prefetches_all: false,
+            chooses_threads: false,
             routine: None,
         }
     }
@@ -305,6 +314,9 @@ impl State {
             Step::Unroll { stage, axis, factor } => {
                 self.stage(stage)?.axis(axis)?.unroll = Some(factor.unwrap_or(i64::MAX))
             }
+            Step::Parallel { stage, axis } if axis.is_empty() => {
+                self.stage(stage)?.chooses_threads = true
+            }
             Step::Parallel { stage, axis } => self.stage(stage)?.axis(axis)?.is_parallel = true,
             Step::ComputeAt { stage, host, axis } => {
                 let (id, location) = (self.intermediate(stage)?, self.place(host, axis)?);
@@ -396,57 +408,6 @@ impl State {
             return invalid("it names a loop twice".into());
         }
         positions.into_iter().zip(moved).for_each(|(position, axis)| stage.order[position] = axis);
-        Ok(())
-    }
-
-    fn cache_read(
-        &mut self,
-        stage: &str,
-        name: &str,
-        placement: &Placement,
-        layout: Option<Layout>,
-    ) -> Result<(), Refusal> {
-        let tensor = self.operand(stage, name)?;
-        let (location, is_fused) = match placement {
-            Placement::Once if self.dag[tensor].definition != Definition::Constant => {
-                return invalid(format!(
-                    "{name} is not declared constant, so it may change from call to call"
-                ));
-            }
-            Placement::Once => (Location::Nowhere, false),
-            Placement::At { place: None, is_fused } => (Location::Root, *is_fused),
-            Placement::At { place: Some((host, axis)), is_fused } => {
-                (self.place(host, axis)?, *is_fused)
-            }
-        };
-        let shape = &self.dag[tensor].shape;
-        let is_padding = |layout: &Layout| {
-            layout.0.iter().any(|digit| digit.stride > shape[digit.axis].max(1024))
-        };
-        if shape.is_empty()
-            || layout.as_ref().is_some_and(|layout| {
-                layout.0.len() > MAX_LOOPS
-                    || !layout.is_valid_for(shape.len())
-                    || is_padding(layout)
-            })
-        {
-            return invalid(format!(
-                "the layout does not fit {name}: each of its {} axes needs distinct strides, one of them 1",
-                shape.len()
-            ));
-        }
-        if self.looks_up(tensor) {
-            return Err(Refusal::Unsupported(format!("{name} is indexed by values")));
-        }
-        let own = self.find(stage)?;
-        let clashes = |id: TensorId, cache: &Cache| {
-            cache.tensor == tensor
-                && (id == own || [cache.location, location].contains(&Location::Nowhere))
-        };
-        if self.dag.ids().any(|id| self.caches(id).iter().any(|cache| clashes(id, cache))) {
-            return invalid(format!("{name} is packed already"));
-        }
-        self.stages[own.0].caches.push(Cache { tensor, location, is_fused, layout });
         Ok(())
     }
 
