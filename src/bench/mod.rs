@@ -5,7 +5,6 @@
 //! ratios.
 
 pub mod caches;
-pub mod chart;
 mod compilers;
 mod generated;
 mod operands;
@@ -14,11 +13,10 @@ mod peak;
 #[allow(unsafe_code)]
 pub mod peers;
 pub mod plans;
-mod race;
+pub mod race;
 pub mod report;
 pub mod shape;
 pub mod suite;
-pub mod table;
 
 use hopt_passes::machine::Machine;
 

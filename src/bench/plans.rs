@@ -1,8 +1,6 @@
 //! Timed plans: a table of how fast several plans for each product ran on one CPU. It shows, on
 //! any computer, how well the model chooses for that CPU.
 
-use std::fmt::Write;
-
 use anyhow::{Result, anyhow, ensure};
 use hopt_passes::ir::{Packing, Scalar};
 use hopt_passes::machine::Machine;
@@ -250,14 +248,4 @@ pub fn losses(all: &[Timed], machine: &Machine) -> Vec<Loss> {
 pub fn summary<'a>(losses: impl IntoIterator<Item = &'a Loss>) -> [f64; 2] {
     let shares: Vec<f64> = losses.into_iter().map(|loss| loss.share).collect();
     [shares.iter().sum::<f64>() / shares.len() as f64, shares.into_iter().fold(0.0, f64::max)]
-}
-
-pub fn table(losses: &[Loss]) -> String {
-    let mut text = format!("{:<20}type  plans  chosen    best   loss\n", "shape");
-    for Loss { case: (shape, element), plans, chosen, best, share } in losses {
-        let (shape, percent) = (shape.to_string(), 100.0 * share);
-        _ = writeln!(text, "{shape:<20}{element}{plans:>8}{chosen:>8.2}{best:>8.2}{percent:>6.1}%");
-    }
-    let [mean, worst] = summary(losses).map(|share| 100.0 * share);
-    text + &format!("\nThe model's choice loses {mean:.1}% as a mean, and {worst:.1}% at worst.\n")
 }

@@ -61,8 +61,9 @@ impl Screen {
             }
             Event::Text(text) => self.write(text),
             Event::Progress { done, total, .. } if done >= total => self.status = None,
-            Event::Progress { message, .. } => {
-                self.status.get_or_insert_with(StatusLine::delayed).show(message);
+            Event::Progress { done, total, message } => {
+                let status = self.status.get_or_insert_with(StatusLine::delayed);
+                status.show_share(done as u64, total as u64, message);
             }
         }
     }

@@ -2,7 +2,9 @@
 
 mod bench;
 mod build;
+mod chart;
 mod console;
+mod curve;
 mod device;
 mod execute;
 mod hopt;
@@ -11,9 +13,9 @@ pub mod input;
 mod onnx;
 mod opt;
 pub mod output;
-mod plot;
 mod released;
 mod run;
+mod table;
 mod tune;
 mod values;
 

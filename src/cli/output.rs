@@ -1,10 +1,11 @@
 //! Standard output and standard error.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub use super::released::{check_distinct, check_writable, one_line, write_together};
 
@@ -30,40 +31,55 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 /// Progress on standard error. A terminal gets one line that changes, and a log one each second.
-#[derive(Default)]
 pub struct StatusLine {
+    bar: ProgressBar,
+    /// When a log last got a line.
     last: Option<Instant>,
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ")
+}
+
+impl Default for StatusLine {
+    fn default() -> Self {
+        StatusLine { bar: ProgressBar::no_length().with_style(style("{wide_msg}")), last: None }
+    }
 }
 
 impl StatusLine {
     /// One that leaves a log alone unless the work takes a while.
     pub fn delayed() -> StatusLine {
-        StatusLine { last: Some(Instant::now()) }
+        StatusLine { last: Some(Instant::now()), ..StatusLine::default() }
+    }
+
+    pub(super) fn is_on_terminal(&self) -> bool {
+        !self.bar.is_hidden()
     }
 
     pub fn show(&mut self, text: &str) {
-        let text = one_line(text);
-        if std::io::stderr().is_terminal() {
-            note(&format!("\r\x1b[K{text:.78}"));
+        if self.is_on_terminal() {
+            self.bar.set_message(one_line(text));
         } else if self.last.is_none_or(|last| last.elapsed().as_secs() >= 1) {
-            note(&(text + "\n"));
-        } else {
-            return;
+            note(&(one_line(text) + "\n"));
+            self.last = Some(Instant::now());
         }
-        self.last = Some(Instant::now());
+    }
+
+    /// The same, after a bar that shows how much of the work is done.
+    pub(super) fn show_share(&mut self, done: u64, total: u64, text: &str) {
+        if self.bar.length().is_none() {
+            self.bar.set_style(style("[{bar:10}] {wide_msg}"));
+        }
+        self.bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+        self.show(text);
     }
 
     /// Writes text that stays.
     pub fn interrupt(&mut self, text: &str) {
-        if self.last.is_some() && std::io::stderr().is_terminal() {
-            note("\r\x1b[K");
-        }
-        note(text);
-    }
-}
-
-impl Drop for StatusLine {
-    fn drop(&mut self) {
-        self.interrupt("");
+        self.bar.suspend(|| note(text));
     }
 }

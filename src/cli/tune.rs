@@ -10,7 +10,7 @@ use hopt_passes::space::Template;
 use super::device::DeviceFlags;
 use super::input::{self, Input};
 use super::output::{self, StatusLine};
-use super::{Console, TargetFlags, plot};
+use super::{Console, TargetFlags, curve, table};
 use crate::codegen::export::exports::Public;
 use crate::codegen::{self, Options, gpu, pipeline, target};
 use crate::diagnostic;
@@ -23,6 +23,7 @@ use crate::tune::{
 };
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
+const MAX_TIME: Duration = Duration::from_secs(100_000_000);
 
 /// Searches for faster schedules than the default, by measuring them on this machine
 #[derive(clap::Args)]
@@ -41,7 +42,7 @@ pub struct Flags {
     /// Stop when the log has this many trials of these workloads
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     trials: Option<u32>,
-    /// Stop after this long, such as 90s, 10m or 1h [default: 60s, unless there is --trials]
+    /// Stop after this long, such as 90s, 10m or 1h30m [default: 60s, unless there is --trials]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     time: Option<Duration>,
     /// A schedule with knobs to search, in place of the sketches
@@ -70,14 +71,17 @@ pub struct Flags {
     model: super::onnx::Flags,
 }
 
+/// A time such as `1h 30m`, or any number with one unit after it. No unit means seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
-    let seconds = units
-        .into_iter()
-        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
-    let seconds = seconds.filter(|seconds| *seconds > 0.0 && *seconds < 1e8);
-    seconds
-        .map(Duration::from_secs_f64)
+    let scaled = || {
+        let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+        let unit =
+            humantime::parse_duration(&format!("1{}", if unit.is_empty() { "s" } else { unit }));
+        Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit.ok()?.as_secs_f64()).ok()
+    };
+    // `M` would be months, where minutes were surely meant.
+    let is_meant = |time: &Duration| !time.is_zero() && *time < MAX_TIME && !text.contains('M');
+    (humantime::parse_duration(text).ok().or_else(scaled).filter(is_meant))
         .ok_or("a time is a positive number and ms, s, m or h".into())
 }
 
@@ -224,7 +228,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let mut runner = WorkerProcess::new(command, flags.timeout);
     let summary =
         tune::tune_on(processor, requests, &settings, &mut runner, &mut log, &mut |progress| {
-            show(&mut status, progress)
+            show(&mut status, progress, started.elapsed())
         });
     drop(status);
     let summary = summary?;
@@ -232,19 +236,13 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         let (name, threads) = processor.in_logs();
         let own = log.log.on(&name, threads).of(&keys[0]).into_iter().filter(|_| keys.len() == 1);
         let points: Vec<Option<f64>> = own.map(|record| record.speedup).collect();
-        output::write(
-            plot,
-            &plot::plot(
-                &flags.files[0].file_name().unwrap_or_default().to_string_lossy(),
-                &summary.curve,
-                &points,
-            ),
-        )?;
+        let title = flags.files[0].file_name().unwrap_or_default().to_string_lossy();
+        output::write(plot, &curve::svg(&title, &summary.curve, &points)?)?;
     }
     output::print(&report(&summary))
 }
 
-fn show(status: &mut StatusLine, progress: &Progress<'_>) {
+fn show(status: &mut StatusLine, progress: &Progress<'_>, elapsed: Duration) {
     let Progress { record, trials, seconds, speedup, time_left } = progress;
     if matches!(record.status, Status::Wrong | Status::Crashed) {
         let what = if record.status == Status::Wrong { "gave a wrong result" } else { "crashed" };
@@ -253,31 +251,31 @@ fn show(status: &mut StatusLine, progress: &Progress<'_>) {
             record.name, record.message
         ));
     }
-    status.show(&format!(
-        "trial {trials}: best {:.4} ms, {speedup:.3} times the default's speed; {:.0} s left",
-        1e3 * seconds,
-        time_left.as_secs_f64()
-    ));
+    let [done, total] = [elapsed, elapsed + *time_left].map(|time| time.as_millis() as u64);
+    status.show_share(
+        done,
+        total,
+        &format!(
+            "trial {trials}: best {:.4} ms, {speedup:.3} times the default's speed; {:.0} s left",
+            1e3 * seconds,
+            time_left.as_secs_f64()
+        ),
+    );
 }
 
 fn report(summary: &Summary) -> String {
-    let mut text = format!(
-        "{:<40} {:>6} {:>11} {:>11} {:>8} {:>8}\n",
-        "workload", "trials", "default ms", "best ms", "speedup", "GFLOPS"
-    );
+    let mut rows =
+        vec![table::titles(["workload", "trials", "default ms", "best ms", "speedup", "GFLOPS"])];
     for (name, operations, default, speedup, trials) in &summary.workloads {
-        let (name, best) = (diagnostic::one_line(name), default / speedup);
-        if *trials == 0 {
-            text += &format!("{name:<40.40} {trials:>6}\n");
-            continue;
+        let best = default / speedup;
+        let mut row = vec![format!("{name:.40}"), trials.to_string()];
+        if *trials > 0 {
+            row.extend([default, &best].map(|seconds| format!("{:.4}", 1e3 * seconds)));
+            row.extend([format!("{speedup:.3}"), format!("{:.1}", operations / best / 1e9)]);
         }
-        text += &format!(
-            "{name:<40.40} {trials:>6} {:>11.4} {:>11.4} {speedup:>8.3} {:>8.1}\n",
-            1e3 * default,
-            1e3 * best,
-            operations / best / 1e9
-        );
+        rows.push(row);
     }
+    let mut text = table::plain(&rows, &[0]);
     let (trials, seconds) = (summary.records.len(), summary.elapsed.as_secs_f64());
     let failed = summary.records.iter().filter(|record| record.status != Status::Ok).count();
     text += &match trials {
@@ -292,4 +290,23 @@ fn report(summary: &Summary) -> String {
         .map(|rho| format!(" Rank correlation of predicted and measured speed: {rho:.2}."))
         .unwrap_or_default()
         + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_may_have_any_number_or_several_units() {
+        let released =
+            [("90", 90.0), ("2.5", 2.5), ("250ms", 0.25), ("10m", 600.0), ("1.5h", 5400.0)];
+        let odd = [(".5s", 0.5), ("5.s", 5.0), ("+2m", 120.0), ("1e3ms", 1.0), ("1E-1", 0.1)];
+        let joined = [("1h30m", 5400.0), ("2min 5s", 125.0)];
+        for (text, seconds) in [&released[..], &odd, &joined].concat() {
+            assert_eq!(duration(text).map(|time| time.as_secs_f64()), Ok(seconds), "{text}");
+        }
+        for text in ["", "s", "0", "0s", "-1s", "inf", "nans", "1e8", "1e300h", "10M", "3 pints"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
 }

@@ -22,7 +22,7 @@ fn the_models_choice_is_near_the_best_on_each_cpu_that_was_timed() {
     for (machine, timed) in each_file() {
         let losses = plans::losses(&timed, &machine);
         let [mean, worst] = plans::summary(&losses);
-        assert!(mean <= 0.03 && worst <= 0.08, "{}\n{}", machine.name, plans::table(&losses));
+        assert!(mean <= 0.03 && worst <= 0.08, "{}: {losses:#.2?}", machine.name);
     }
 }
 
@@ -31,7 +31,7 @@ fn it_stays_near_the_best_when_it_is_not_told_the_prices() {
     for (mut machine, timed) in each_file() {
         machine.caches.iter_mut().for_each(|cache| cache.price = None);
         let losses = plans::losses(&timed, &machine);
-        assert!(plans::summary(&losses)[0] <= 0.03, "{}\n{}", machine.name, plans::table(&losses));
+        assert!(plans::summary(&losses)[0] <= 0.03, "{}: {losses:#.2?}", machine.name);
     }
 }
 

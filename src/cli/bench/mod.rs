@@ -1,20 +1,24 @@
 //! `hopt bench`: its flags, its progress and its outputs.
 
+mod bars;
+mod tables;
+
 use std::cell::RefCell;
-use std::io::IsTerminal;
+use std::mem::replace;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hopt_passes::ir::Scalar;
 
-use super::{Console, TargetFlags, output};
+use super::output::{self, StatusLine};
+use super::{Console, TargetFlags};
 use crate::bench::peers::{self, Peers};
 use crate::bench::shape::Shape;
 use crate::bench::suite::{self, Group, Variants};
-use crate::bench::{Bench, chart, paper, plans, table};
+use crate::bench::{Bench, paper, plans};
 use crate::codegen::target;
-use crate::diagnostic::{self, Event, Reporter};
+use crate::diagnostic::{Event, Reporter};
 use crate::mlir::source::Source;
 use crate::system::files;
 
@@ -100,18 +104,19 @@ impl Flags {
     }
 }
 
-/// A terminal gets one line that changes. A log gets each race once.
+/// A terminal gets each step on one line. A log gets each race once.
 #[derive(Default)]
-struct Progress(RefCell<String>);
+struct Progress {
+    status: StatusLine,
+    race: String,
+}
 
 impl Progress {
-    fn show(&self, step: &str) {
-        if std::io::stderr().is_terminal() {
-            return output::note(&format!("\r\x1b[K{:.78}", diagnostic::one_line(step)));
-        }
+    fn show(&mut self, step: &str) {
         let race = step.split(':').next().unwrap_or(step);
-        if !step.is_empty()
-            && !self.0.replace(race.into()).ends_with(race)
+        if self.status.is_on_terminal() {
+            self.status.show(step);
+        } else if !replace(&mut self.race, race.into()).ends_with(race)
             && !step.contains(": compiling")
         {
             output::note(&format!("{race}\n"));
@@ -129,7 +134,7 @@ fn time_plans(bench: &Bench<'_>, flags: &Flags, path: &Path) -> Result<String> {
             output::write(path, &plans::text(&all)?)?;
         }
     }
-    Ok(plans::table(&plans::losses(&all, &bench.options.cpu_or_host())))
+    Ok(tables::losses(&plans::losses(&all, &bench.options.cpu_or_host())))
 }
 
 pub fn run(flags: &Flags, console: &Console) -> Result<()> {
@@ -161,18 +166,18 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         options.threads,
     );
     for complaint in peers.complaints.iter().filter(|_| !flags.layouts) {
-        output::note(&format!("warning: {complaint}\n"));
+        console.reporter.warn(complaint);
     }
-    let progress = Progress::default();
+    let progress = RefCell::new(Progress::default());
     let bench = Bench {
         options,
         peers,
         rounds: flags.rounds.into(),
-        progress: &|step| progress.show(step),
+        progress: &|step| progress.borrow_mut().show(step),
     };
     if let Some(path) = &flags.plans {
         let outcome = time_plans(&bench, flags, path);
-        progress.show("");
+        drop(progress.take());
         return output::print(&outcome?);
     }
     let shape = flags.shapes.first().copied().unwrap_or(paper::SHAPE);
@@ -187,21 +192,21 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         (_, true) => paper::layouts(&bench, shape, &flags.types),
         _ => suite::run(&bench, &flags.shapes(), &flags.types, &variants),
     };
-    progress.show("");
+    drop(progress.take());
     let report = report?;
 
     if let Some(path) = &flags.json {
         output::write(path, &(serde_json::to_string_pretty(&report)? + "\n"))?;
     }
     if let Some(path) = &flags.svg {
-        output::write(path, &chart::svg(&report, is_one_shape))?;
+        output::write(path, &bars::svg(&report, is_one_shape)?)?;
     }
     if flags.json.iter().chain(&flags.svg).any(|path| path.as_os_str() == "-") {
         return Ok(());
     }
     output::print(&if is_one_shape {
-        table::by_contender(&report)
+        tables::by_contender(&report)
     } else {
-        table::by_shape(&report)
+        tables::by_shape(&report)
     })
 }

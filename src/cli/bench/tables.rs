@@ -1,37 +1,10 @@
-//! A report as text. The tables are Markdown, aligned to be read in a terminal.
+//! Reports as text.
 
-use super::race::Kind;
-use super::report::{Outcome, Report, Row, Spread};
-
-/// The first `labels` columns are aligned left, and the rest right.
-fn markdown(rows: &[Vec<String>], labels: usize) -> String {
-    let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).max(3)
-    };
-    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-    let line = |cell: &dyn Fn(usize, usize) -> String| {
-        let cells: Vec<String> =
-            widths.iter().enumerate().map(|(column, width)| cell(column, *width)).collect();
-        format!("| {} |\n", cells.join(" | "))
-    };
-    let text = |row: &Vec<String>| {
-        line(&|column, width| {
-            if column < labels {
-                format!("{:<width$}", row[column])
-            } else {
-                format!("{:>width$}", row[column])
-            }
-        })
-    };
-    let rule =
-        line(&|column, width| "-".repeat(width - 1) + if column < labels { "-" } else { ":" });
-    text(&rows[0]) + &rule + &rows[1..].iter().map(text).collect::<String>()
-}
-
-/// A user's attributes may name a row.
-fn label(name: &str) -> String {
-    crate::diagnostic::one_line(name).replace('|', "\\|")
-}
+use crate::bench::plans::{self, Loss};
+use crate::bench::race::Kind;
+use crate::bench::report::{Outcome, Report, Row, Spread};
+use crate::cli::table::{markdown, plain, titles};
+use crate::diagnostic::one_line;
 
 fn ratio(spread: Option<Spread>) -> String {
     spread.map_or("-".into(), |spread| {
@@ -86,15 +59,13 @@ fn heading(report: &Report) -> String {
 /// A table for each race, with a line for each contender.
 pub fn by_contender(report: &Report) -> String {
     let table = |outcome: &Outcome| {
-        let mut rows = vec![
-            [&[""], &FIGURES[..], &["rounds"]].concat().into_iter().map(String::from).collect(),
-        ];
+        let mut rows = vec![titles([&[""], &FIGURES[..], &["rounds"]].concat())];
         rows.extend(outcome.rows.iter().map(|row| {
-            [&[label(&row.name)], &figures(row)[..], &[row.rounds.to_string()]].concat()
+            [&[row.name.clone()], &figures(row)[..], &[row.rounds.to_string()]].concat()
         }));
         let against =
             outcome.baseline.as_ref().map_or(String::new(), |name| format!(", against {name}"));
-        format!("\n{} in {}{against}\n\n{}", outcome.shape, outcome.element, markdown(&rows, 1))
+        format!("\n{} in {}{against}\n\n{}", outcome.shape, outcome.element, markdown(&rows, &[0]))
     };
     heading(report) + &report.races.iter().map(table).collect::<String>()
 }
@@ -107,13 +78,7 @@ pub fn by_shape(report: &Report) -> String {
     {
         libraries.extend((!libraries.contains(&row.name.as_str())).then_some(row.name.as_str()));
     }
-    let mut rows = vec![
-        [&["shape", "type"], &FIGURES[..], &libraries]
-            .concat()
-            .into_iter()
-            .map(String::from)
-            .collect(),
-    ];
+    let mut rows = vec![titles([&["shape", "type"], &FIGURES[..], &libraries].concat())];
     for outcome in &report.races {
         let rate = |name: &&str| {
             outcome
@@ -124,17 +89,20 @@ pub fn by_shape(report: &Report) -> String {
         };
         let theirs: Vec<String> = libraries.iter().map(rate).collect();
         for (at, row) in outcome.ours().enumerate() {
-            let name =
-                if at == 0 { outcome.shape.clone() } else { format!("  {}", label(&row.name)) };
+            let name = if at == 0 { outcome.shape.clone() } else { format!("  {}", row.name) };
             rows.push([&[name, outcome.element.into()], &figures(row)[..], &theirs].concat());
         }
     }
-    let mut text =
-        format!("{}Ratios are to {}.\n\n{}", heading(report), baseline(report), markdown(&rows, 2));
+    let mut text = format!(
+        "{}Ratios are to {}.\n\n{}",
+        heading(report),
+        baseline(report),
+        markdown(&rows, &[0, 1])
+    );
     for (name, means) in &report.geometric_means {
         let means: Vec<String> =
             means.iter().map(|(group, mean)| format!("{group} {mean:.2}")).collect();
-        text += &format!("\nGeometric mean for {}: {}", label(name), means.join(", "));
+        text += &format!("\nGeometric mean for {}: {}", one_line(name), means.join(", "));
     }
     let firsts = report
         .races
@@ -144,4 +112,19 @@ pub fn by_shape(report: &Report) -> String {
         text += &format!("\nWorst: {} in {}, {worst:.2}\n", outcome.shape, outcome.element);
     }
     text
+}
+
+/// What the planner's choice loses on each case of a file of timed plans.
+pub fn losses(losses: &[Loss]) -> String {
+    let mut rows = vec![titles(["shape", "type", "plans", "chosen", "best", "loss"])];
+    rows.extend(losses.iter().map(
+        |Loss { case: (shape, element), plans, chosen, best, share }| {
+            let figures =
+                [format!("{chosen:.2}"), format!("{best:.2}"), format!("{:.1}%", 100.0 * share)];
+            [[shape.to_string(), element.to_string(), plans.to_string()], figures].concat()
+        },
+    ));
+    let [mean, worst] = plans::summary(losses).map(|share| 100.0 * share);
+    let table = plain(&rows, &[0, 1]);
+    format!("{table}\nThe planner's choice loses {mean:.1}% as a mean, and {worst:.1}% at worst.\n")
 }
