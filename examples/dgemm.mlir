@@ -1,4 +1,4 @@
-// C += A B in f64, on the paper's shape. K_U alone is set, so the tiles come from the machine model.
+// C += A B in f64, on the paper's shape. K_U alone is set, so the tiles come from the planner.
 
 func.func @dgemm(%A: memref<2088x2048xf64>, %B: memref<2048x2048xf64>, %C: memref<2088x2048xf64>) {
   hop.matmul %A, %B, %C {K_U = 4 : i32}

@@ -33,7 +33,7 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// Compiles for this CPU. With no schedule, the machine model chooses one.
+    /// Compiles for this CPU. With no schedule, the planner chooses one.
     pub fn compile(
         dag: &Dag,
         schedule: Option<&Schedule>,

@@ -88,7 +88,7 @@ impl<T: Element> Matmul<T> {
         Matmul { threads, ..self }
     }
 
-    /// Fixes the register tile, in place of the model's choice.
+    /// Fixes the register tile, in place of the planner's choice.
     pub fn register_tile(mut self, mr: usize, nr: usize) -> Self {
         self.attributes = format!("M_R = {mr}, N_R = {nr}");
         self

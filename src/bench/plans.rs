@@ -1,5 +1,5 @@
 //! Timed plans: a table of how fast several plans for each product ran on one CPU. It shows, on
-//! any computer, how well the model chooses for that CPU.
+//! any computer, how well the planner chooses for that CPU.
 
 use anyhow::{Result, anyhow, ensure};
 use hopt_passes::ir::{Packing, Scalar};
@@ -23,7 +23,7 @@ pub struct Timed {
     pub case: Case,
     /// Without an estimate.
     pub plan: Plan,
-    /// Whether it was the model's choice when it was timed.
+    /// Whether it was the planner's choice when it was timed.
     pub was_chosen: bool,
     /// Its speed over that of one fixed contender. Only the ratios of one case can be compared.
     pub ratio: Spread,
@@ -163,8 +163,8 @@ fn attributes(plan: &Plan) -> String {
     )
 }
 
-/// Races the model's plan for `case`, some rivals, and the plans that `all` has for it, which get
-/// their new ratios. Those are to the faster library or, if there is none, to the model's plan.
+/// Races the planner's plan for `case`, some rivals, and the plans that `all` has for it, which get
+/// their new ratios. Those are to the faster library or, if there is none, to the planner's plan.
 pub fn time(bench: &Bench<'_>, all: &mut Vec<Timed>, case: Case, rivals: usize) -> Result<()> {
     let (machine, (shape, element)) = (bench.machine(), case);
     let proposed = model::rivals(&product(case), &machine).into_iter().take(1 + rivals);
@@ -200,7 +200,7 @@ pub fn time(bench: &Bench<'_>, all: &mut Vec<Timed>, case: Case, rivals: usize) 
     Ok(())
 }
 
-/// What the model gives away when it chooses among the timed plans of one case.
+/// What the planner gives away when it chooses among the timed plans of one case.
 #[derive(Debug)]
 pub struct Loss {
     pub case: Case,
@@ -233,7 +233,7 @@ pub fn losses(all: &[Timed], machine: &Machine) -> Vec<Loss> {
     let is_first = |at: &usize| all[..*at].iter().all(|other| other.case != all[*at].case);
     let loss = |case: Case| {
         let mut plans = merged(&Vec::from_iter(all.iter().filter(|timed| timed.case == case)));
-        // From the slowest up, so that the order of the file cannot settle a tie in the model's favor.
+        // From the slowest up, so that the order of the file cannot settle a tie in the planner's favor.
         plans.sort_by(|a, b| a.1.median.total_cmp(&b.1.median));
         let requests: Vec<Request> = plans.iter().map(|(plan, _)| plan.request()).collect();
         let chosen = plans[model::choose(&product(case), &requests, machine)].1.median;

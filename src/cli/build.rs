@@ -60,7 +60,7 @@ pub struct Flags {
     /// The C compiler that links a shared library [default: cc, or the target's gcc]
     #[arg(long, value_name = "PROGRAM", env = "HOPT_LINKER")]
     linker: Option<OsString>,
-    /// Print each choice of the model, and its reason, on standard error
+    /// Print each choice of the planner, and its reason, on standard error
     #[arg(long)]
     explain: bool,
     #[command(flatten)]

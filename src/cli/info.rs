@@ -14,7 +14,7 @@ use crate::diagnostic;
 use crate::execute::device::{Device, Queue};
 use crate::system::files;
 
-/// Prints the versions, the CPU as the machine model sees it, the GPUs, and the libraries that `hopt bench` finds
+/// Prints the versions, the CPU as the planner sees it, the GPUs, and the libraries that `hopt bench` finds
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  hopt info\n  hopt info --measure -o machine.json\n  hopt build --matmul 512x512x512 --cpu machine.json -o libmatmul.so"

@@ -8,9 +8,8 @@ use anyhow::{Result, anyhow, bail};
 use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
-use super::{
-    Console, FloatFlags, TargetFlags, flag_name, llvm_style_arguments, output, parse_with_repeats,
-};
+use super::llvm_style::{flag_name, llvm_style_arguments, parse_with_repeats};
+use super::{Console, FloatFlags, TargetFlags, output};
 use crate::codegen;
 use crate::codegen::pipeline::{self, Own, Step};
 use crate::diagnostic::{Event, Failed, Reporter};

@@ -6,7 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
-use super::{Console, FloatFlags, TargetFlags, llvm_style_arguments, output, parse_with_repeats};
+use super::llvm_style::{llvm_style_arguments, parse_with_repeats};
+use super::{Console, FloatFlags, TargetFlags, output};
 use crate::codegen::llvm::{self, Returned};
 use crate::codegen::{pipeline, target};
 use crate::diagnostic::{self};

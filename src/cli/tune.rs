@@ -85,7 +85,7 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("a time is a positive number and ms, s, m or h".into())
 }
 
-/// The runs of linalg ops, and the products that the model would plan.
+/// The runs of linalg ops, and the products that the planner would plan.
 fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Workload)>> {
     let mut module = source.parse(&options.reporter)?;
     pipeline::prepare_linalg(&mut module)?;

@@ -22,7 +22,7 @@ pub struct Options {
     pub threads: i64,
     /// It takes the place of the CPU for a model.
     pub gpu: Option<Gpu>,
-    /// Whether the model gives its choices and their reasons in remarks.
+    /// Whether the planner gives its choices and their reasons in remarks.
     pub is_explaining: bool,
     /// What tuning has found.
     pub log: Arc<Log>,

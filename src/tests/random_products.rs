@@ -27,7 +27,7 @@ fn size(random: &mut Rng, most: i64) -> i64 {
 }
 
 fn calls(random: &mut Rng) -> Vec<[i64; 4]> {
-    // Now and then, sizes reach past the model's blocks and its threshold for threads.
+    // Now and then, sizes reach past the planner's blocks and its threshold for threads.
     let most = match random.u8(..12) {
         0 => [2, 400, 400, 700],
         1 => pick(

@@ -1,4 +1,4 @@
-//! The model against the plans in `passes/plans`, which were timed on the CPU that names each file.
+//! The planner against the plans in `passes/plans`, which were timed on the CPU that names each file.
 
 use std::path::Path;
 
@@ -55,7 +55,7 @@ fn repeated_plans_are_merged_and_a_plan_within_the_quartiles_ties() {
         let timed = plans::read(&Source { name: "plans".into(), text }).unwrap();
         plans::losses(&timed, &Machine::named("znver3").unwrap())[0].share
     };
-    // The model takes six rows over one, whatever these say.
+    // The planner takes six rows over one, whatever these say.
     assert_eq!(loss(&[(1, "2,1.9,2.1"), (6, "1.5,1.4,1.6")]), 0.25);
     assert_eq!(loss(&[(1, "2,1.5,2.1"), (6, "1.5,1.4,1.6")]), 0.0);
     assert_eq!(loss(&[(1, "3,3,3"), (6, "1,1,1"), (1, "1,1,1")]), 0.5);

@@ -1,10 +1,10 @@
 //! The auto-tuner: searches templates for the fastest schedule of each workload, by measuring.
 //!
-//! A search starts from the analytic model's best, and a learned model corrects that model's
-//! estimates as measurements arrive. Candidates are timed by a [`Runner`], and recorded in a [`Log`].
+//! A search starts from the planner's best, and learns to correct its estimates as measurements
+//! arrive. Candidates are timed by a [`Runner`], and recorded in a [`Log`].
 
-mod cost_model;
 mod on_gpu;
+mod predictor;
 mod processor;
 mod runner;
 mod scheduler;

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use hopt_passes::space::{self, Config, Estimate, Template};
 
-use super::cost_model::CostModel;
+use super::predictor::Predictor;
 use super::{Processor, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strategy {
-    /// Evolve candidates under the learned cost model
+    /// Evolve candidates, and measure those that are predicted to be fastest
     #[default]
     Model,
     /// Set every knob at random
@@ -47,7 +47,7 @@ pub struct Search {
     pub tried: HashSet<String>,
     /// Where the grid has got to.
     cursor: Option<(usize, Config)>,
-    /// The analytic model's local optima.
+    /// The estimate's local optima.
     optima: Option<Vec<Candidate>>,
     /// Why the last invalid configuration was so.
     pub complaint: Option<String>,
@@ -168,10 +168,10 @@ impl Search {
         strategy: Strategy,
         count: usize,
         measured: &[&Candidate],
-        model: &CostModel,
+        predictor: &Predictor,
     ) -> Vec<Candidate> {
         let mut proposed = if strategy == Strategy::Model {
-            self.evolve(count - count / 8, measured, model)
+            self.evolve(count - count / 8, measured, predictor)
         } else {
             Vec::new()
         };
@@ -221,7 +221,7 @@ impl Search {
         &mut self,
         count: usize,
         measured: &[&Candidate],
-        model: &CostModel,
+        predictor: &Predictor,
     ) -> Vec<Candidate> {
         let optima = self.optima();
         // Each sketch's own optimum is tried first, since one mutation never leads to another sketch.
@@ -245,7 +245,7 @@ impl Search {
         let (mut population, mut known) = (Vec::<(f64, Candidate)>::new(), HashSet::new());
         for generation in 0..=GENERATIONS {
             fresh.retain(|candidate| known.insert(candidate.estimate.fingerprint));
-            let costs = model
+            let costs = predictor
                 .predict(&fresh.iter().map(|candidate| &candidate.estimate).collect::<Vec<_>>());
             population.extend(costs.into_iter().zip(std::mem::take(&mut fresh)));
             population.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -266,7 +266,7 @@ impl Search {
                 fresh.extend(self.breed(parent, mate));
             }
         }
-        // Candidates that the model cannot tell apart would teach it nothing new.
+        // Candidates that the predictor cannot tell apart would teach it nothing new.
         population.dedup_by(|later, earlier| {
             later.0 < earlier.0 * 1.001
                 && !self.seen.contains(&earlier.1.estimate.fingerprint)

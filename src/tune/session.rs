@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use hopt_passes::machine::Machine;
 
-use super::cost_model::{CostModel, MAX_SAMPLES, rank_correlation};
+use super::predictor::{MAX_SAMPLES, Predictor, rank_correlation};
 use super::scheduler::{self, Standing};
 use super::task::Task;
 use super::{LogFile, Processor, Record, Request, Runner, Status, Strategy};
 
-/// The trials between one training of the cost model and the next.
+/// The trials between one training of the predictor and the next.
 const ROUND: usize = 8;
 /// A workload is given up after this many trials in a row that fail.
 const MAX_FAILURES: usize = 24;
@@ -60,7 +60,7 @@ struct Session<'a> {
     log: &'a mut LogFile,
     progress: &'a mut dyn FnMut(&Progress<'_>),
     tasks: Vec<Task>,
-    model: CostModel,
+    predictor: Predictor,
     started: Instant,
     /// When the first trial after the defaults began, and how many came before it.
     searching_since: (Instant, usize),
@@ -78,7 +78,7 @@ fn total(tasks: &[Task]) -> (f64, f64) {
 }
 
 /// Gives the tasks their records of earlier runs. Returns the total speedup after each.
-fn resume(tasks: &mut [Task], earlier: &[&Record], model: &mut CostModel) -> Vec<f64> {
+fn resume(tasks: &mut [Task], earlier: &[&Record], predictor: &mut Predictor) -> Vec<f64> {
     let owners: HashMap<String, usize> =
         tasks.iter().enumerate().rev().map(|(at, task)| (task.key().into(), at)).collect();
     let own = earlier.iter().filter_map(|record| Some((*owners.get(&record.workload)?, *record)));
@@ -93,9 +93,9 @@ fn resume(tasks: &mut [Task], earlier: &[&Record], model: &mut CostModel) -> Vec
     // The others would be forgotten before the first training.
     let recent = &own[own.len().saturating_sub(MAX_SAMPLES)..];
     for (at, task) in tasks.iter_mut().enumerate() {
-        task.resume(recent.iter().filter(|(owner, _)| *owner == at).count(), model);
+        task.resume(recent.iter().filter(|(owner, _)| *owner == at).count(), predictor);
     }
-    recent.iter().for_each(|(at, record)| tasks[*at].study(record, model));
+    recent.iter().for_each(|(at, record)| tasks[*at].study(record, predictor));
     curve
 }
 
@@ -131,7 +131,7 @@ impl Session<'_> {
     fn record(&mut self, at: usize, record: Record) -> Result<()> {
         self.log.append(record.clone())?;
         self.tasks[at].add(&record);
-        self.tasks[at].study(&record, &mut self.model);
+        self.tasks[at].study(&record, &mut self.predictor);
         let (seconds, speedup) = total(&self.tasks);
         self.curve.push(speedup);
         let by_trials = self.each_trial().mul_f64(self.left().min(1e9));
@@ -152,13 +152,13 @@ impl Session<'_> {
 
     /// Says whether the workload has more to try.
     fn round(&mut self, at: usize, runner: &mut dyn Runner) -> Result<bool> {
-        self.model.train();
-        let candidates = self.tasks[at].propose(self.settings, ROUND, &self.model);
+        self.predictor.train();
+        let candidates = self.tasks[at].propose(self.settings, ROUND, &self.predictor);
         for candidate in &candidates {
             if !self.may_search() {
                 break;
             }
-            let record = self.tasks[at].measure(runner, candidate, &self.model)?;
+            let record = self.tasks[at].measure(runner, candidate, &self.predictor)?;
             self.record(at, record)?;
         }
         let task = &self.tasks[at];
@@ -267,14 +267,14 @@ pub(crate) fn tune_on(
         .zip(0..)
         .map(|(request, at)| Task::new(request, processor, settings.seed.wrapping_add(at)));
     let mut tasks: Vec<Task> = tasks.collect::<Result<_>>()?;
-    let mut model = CostModel::default();
-    let curve = resume(&mut tasks, &log.log.on(&name, threads).0, &mut model);
+    let mut predictor = Predictor::default();
+    let curve = resume(&mut tasks, &log.log.on(&name, threads).0, &mut predictor);
     let mut session = Session {
         settings,
         log,
         progress,
         tasks,
-        model,
+        predictor,
         started,
         searching_since: (started, 0),
         own: Vec::new(),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 
-use super::cost_model::CostModel;
+use super::predictor::Predictor;
 use super::search::{Candidate, ELITE, Search};
 use super::{Job, Measurement, Processor, Record, Request, Runner, Settings, Status, Workload};
 use crate::codegen::log::{CONFIRMING_ROUNDS, Ranking, VERSION};
@@ -103,7 +103,7 @@ impl Task {
     }
 
     /// Estimates a record's schedule, so that it can be learned from and bred.
-    pub fn study(&mut self, record: &Record, model: &mut CostModel) {
+    pub fn study(&mut self, record: &Record, predictor: &mut Predictor) {
         let rebuilt = record
             .config
             .clone()
@@ -114,7 +114,7 @@ impl Task {
         let Some(candidate) = candidate else { return };
         self.search.seen.insert(candidate.estimate.fingerprint);
         if let Some(speedup) = record.speedup.filter(|speedup| *speedup > 0.0) {
-            model.add(&candidate.estimate, &self.default.estimate, speedup);
+            predictor.add(&candidate.estimate, &self.default.estimate, speedup);
             self.measured.retain(|(other, _)| other.text != candidate.text);
             self.measured.push((candidate, speedup));
         }
@@ -122,7 +122,7 @@ impl Task {
 
     /// Goes on from the records that it has taken in, of which the last `recent` will be studied.
     /// Of the others only the fastest are, since an estimate takes far longer than reading a record.
-    pub fn resume(&mut self, recent: usize, model: &mut CostModel) {
+    pub fn resume(&mut self, recent: usize, predictor: &mut Predictor) {
         if let Some(best) = self.ranking.best().map(|best| &self.records[best]) {
             self.best = (best.schedule.clone(), best.speedup.unwrap_or(1.0));
         }
@@ -133,7 +133,7 @@ impl Task {
         let mut parents = Vec::from_iter(older.map(|(_, it)| it).filter(|it| it.config.is_some()));
         parents.sort_by(|a, b| b.speedup.unwrap_or(0.0).total_cmp(&a.speedup.unwrap_or(0.0)));
         for parent in Vec::from_iter(parents.into_iter().take(ELITE).cloned()) {
-            self.study(&parent, model);
+            self.study(&parent, predictor);
         }
     }
 
@@ -141,12 +141,12 @@ impl Task {
         &mut self,
         settings: &Settings,
         count: usize,
-        model: &CostModel,
+        predictor: &Predictor,
     ) -> Vec<Candidate> {
         self.measured.sort_by(|a, b| b.1.total_cmp(&a.1));
         let fastest: Vec<&Candidate> =
             self.measured.iter().map(|(candidate, _)| candidate).collect();
-        self.search.propose(settings.strategy, count, &fastest, model)
+        self.search.propose(settings.strategy, count, &fastest, predictor)
     }
 
     /// The schedules to measure again at the end.
@@ -205,7 +205,7 @@ impl Task {
         &mut self,
         runner: &mut dyn Runner,
         candidate: &Candidate,
-        model: &CostModel,
+        predictor: &Predictor,
     ) -> Result<Record> {
         let (mut record, ratio) =
             self.race(runner, &candidate.text, vec![self.best.0.clone()], FIRST_ROUNDS)?;
@@ -224,7 +224,7 @@ impl Task {
             }
             record = confirmed;
         }
-        let costs = model.predict(&[&self.default.estimate, &candidate.estimate]);
+        let costs = predictor.predict(&[&self.default.estimate, &candidate.estimate]);
         Ok(Record {
             predicted: Some(costs[0] / costs[1]).filter(|ratio| ratio.is_finite()),
             config: candidate.config.clone(),

@@ -127,7 +127,7 @@ fn attribute_list(filled: &str) -> String {
     Vec::from_iter(filled.lines()).join(", ")
 }
 
-/// The six tiles, and what is packed and stays in cache, around the model's plan.
+/// The six tiles, and what is packed and stays in cache, around the planner's plan.
 fn product_template(product: &Product, machine: &Machine) -> Template {
     let (plan, mut template) =
         (model::plan(product, &Request::default(), machine), Template::default());

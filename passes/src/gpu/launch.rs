@@ -104,7 +104,7 @@ impl Launch {
     /// How many cells from the start of its buffer an access lies.
     pub(super) fn offset(&self, access: &Access) -> Affine {
         let shape = self.kernel.buffer(access.buffer).static_shape().unwrap_or_default();
-        super::offset(&access.index, &shape)
+        offset(&access.index, &shape)
     }
 
     pub(super) fn check(&self, gpu: &Gpu) -> Result<(), Refusal> {
@@ -142,4 +142,9 @@ pub(super) fn within(
     Err(Refusal::Limit(format!(
         "{owner} would have {amount} {what}; the limit on {name} is {limit}"
     )))
+}
+
+/// How many cells from the start of a row-major buffer this index lies.
+pub(super) fn offset(index: &[Affine], shape: &[i64]) -> Affine {
+    index.iter().zip(shape).fold(Affine::default(), |offset, (index, size)| offset * *size + index)
 }

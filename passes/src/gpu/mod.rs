@@ -23,7 +23,6 @@ mod step;
 mod tidy;
 
 use crate::Refusal;
-use crate::ir::Affine;
 use crate::schedule::{Nests, Refused, blame};
 use crate::te::Dag;
 
@@ -34,6 +33,7 @@ pub use launch::{Launch, Program, SHARED_ALIGNMENT};
 pub use sketch::{default_schedules, sketches};
 pub use step::{Binding, Schedule, Share, Step};
 
+use launch::offset;
 use mapping::Mapping;
 
 /// The launches before their barriers and vectors, which is enough to price them.
@@ -60,9 +60,4 @@ pub fn lower(dag: &Dag, schedule: &Schedule, gpu: &Gpu) -> Result<Program, Refus
         let is_same = |earlier: &Refusal| earlier.to_string() == reason;
         blame(&schedule.steps, refusal, |count| attempt(count).err().filter(is_same))
     })
-}
-
-/// How many cells from the start of a row-major buffer this index lies.
-fn offset(index: &[Affine], shape: &[i64]) -> Affine {
-    index.iter().zip(shape).fold(Affine::default(), |offset, (index, size)| offset * *size + index)
 }

@@ -61,7 +61,7 @@ pub struct Flags {
     /// Race a library from `hopt build --blas`, in place of a kernel for each shape
     #[arg(long, value_name = "FILE", conflicts_with_all = ["paper", "layouts"])]
     blas: Option<PathBuf>,
-    /// Time the model's plan and its rivals, keep them in this file, and report how well it chooses
+    /// Time the planner's plan and its rivals, keep them in this file, and report how well it chooses
     #[arg(long, value_name = "FILE", conflicts_with_all = ["paper", "layouts", "blas", "dynamic", "packed_once", "attributes", "threads", "json", "svg"])]
     plans: Option<PathBuf>,
     /// How many rivals to time for each shape, beside the plans that the file has
@@ -150,7 +150,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     files::check_distinct(outputs())?;
 
     let mut options = console.options(&flags.target);
-    // The kernels' text is hopt's own, so only the model's reasons are of use, and without a place.
+    // The kernels' text is hopt's own, so only the planner's reasons are of use, and without a place.
     let (shown, is_explaining) = (console.reporter.clone(), options.is_explaining);
     options.reporter = Reporter::new(move |event| match event {
         Event::Diagnostic(remark) if is_explaining && !remark.message.starts_with("-hopt") => {

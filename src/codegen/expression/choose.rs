@@ -100,7 +100,7 @@ pub fn lower<T: Scheduled>(
     })
 }
 
-/// The first of the model's schedules that lowers.
+/// The first of the planner's schedules that lowers.
 pub fn by_default<T: Scheduled>(
     dag: &Dag,
     target: &T,

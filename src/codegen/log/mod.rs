@@ -49,7 +49,7 @@ pub struct Record {
     /// Over the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speedup: Option<f64>,
-    /// What the learned model expected of that, before it was measured.
+    /// What the tuner expected of that, before it was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub predicted: Option<f64>,
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! `-hopt-auto`, on MLIR's side: writes the model's choices on each product.
+//! `-hopt-auto`, on MLIR's side: writes the planner's choices on each product.
 
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;

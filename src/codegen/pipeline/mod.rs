@@ -127,7 +127,7 @@ fn is_fallback(function: Op) -> bool {
     function.get(loops::IS_FALLBACK).is_some()
 }
 
-/// The model turns off what a product has no use for, so remarks would say nothing new.
+/// The planner turns off what a product has no use for, so remarks would say nothing new.
 fn improve(
     module: &Module,
     op: Op,

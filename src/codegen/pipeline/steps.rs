@@ -29,7 +29,7 @@ impl Own {
             "Fuse and schedule runs of linalg ops as tensor expressions",
         ),
         (Own::Raise, "hopt-raise", "Turn linalg's matrix products into hop.matmul"),
-        (Own::Auto, "hopt-auto", "Write the missing attributes from the machine model"),
+        (Own::Auto, "hopt-auto", "Write the missing attributes from the planner"),
         (Own::Hopt, "hopt", "Turn hop.matmul into an affine nest, through ISL"),
         (Own::Copy, "hopt-copy", "Pack the blocks of A and B"),
         (Own::Vect, "hopt-vect", "Vectorize at the target's width"),

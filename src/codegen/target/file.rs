@@ -13,7 +13,7 @@ use crate::mlir::source::Source;
 
 const VERSION: i64 = 1;
 
-/// The prices that the model can plan with, in hundredths.
+/// The prices that the planner can plan with, in hundredths.
 pub const MISS: RangeInclusive<i64> = 1..=100_000;
 pub const USABLE: RangeInclusive<i64> = 1..=100;
 

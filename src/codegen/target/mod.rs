@@ -48,7 +48,7 @@ fn host_isa() -> Isa {
     Isa::Neon
 }
 
-/// The caches that the model can plan for. Hypervisors report others, such as one with no ways.
+/// The caches that the planner can plan for. Hypervisors report others, such as one with no ways.
 const CACHE_KIB: RangeInclusive<i64> = 4..=4 << 20;
 const CACHE_WAYS: RangeInclusive<i64> = 1..=64;
 

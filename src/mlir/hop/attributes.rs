@@ -1,4 +1,4 @@
-//! The attributes of `hop.matmul`: reading them with care, and writing the model's choices.
+//! The attributes of `hop.matmul`: reading them with care, and writing the planner's choices.
 
 use hopt_passes::ir::{Affine, Packing, Scalar};
 use hopt_passes::model::Plan;
@@ -193,7 +193,7 @@ fn read_request(op: Entries<'_>) -> Result<Request, String> {
         *size = read_tile(op, name)?;
     }
     let tiles = Tiles::from_array(sizes);
-    // The model's own choices are not the user's fault, and unrolling has a limit of its own.
+    // The planner's own choices are not the user's fault, and unrolling has a limit of its own.
     let chosen = op(CHOSEN).and_then(attribute::as_array).unwrap_or_default();
     let given =
         |at: usize| sizes[at].filter(|_| !chosen.contains(&attribute::string(TILE_NAMES[at])));

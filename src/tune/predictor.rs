@@ -1,6 +1,6 @@
-//! The learned cost model: gradient-boosted trees that correct the analytic estimate.
+//! Predicts a candidate's speed, by gradient-boosted trees that correct the analytic estimate.
 //!
-//! They learn only how far off the estimate is, so the model is sensible before it has seen anything.
+//! They learn only how far off the estimate is, so they are sensible before they have seen anything.
 
 use forust_ml::objective::ObjectiveType;
 use forust_ml::{GradientBooster, Matrix};
@@ -13,7 +13,7 @@ const MIN_SAMPLES: usize = 8;
 pub const MAX_SAMPLES: usize = 1500;
 
 #[derive(Default)]
-pub struct CostModel {
+pub struct Predictor {
     /// An estimate, the logarithm of its error, and its weight.
     samples: Vec<(Estimate, f64, f64)>,
     trees: Option<GradientBooster>,
@@ -29,7 +29,7 @@ fn columns(estimates: &[&Estimate]) -> Vec<f64> {
         .collect()
 }
 
-impl CostModel {
+impl Predictor {
     /// `default` is the estimate for the workload's default, over which it was measured to have `speedup`.
     pub fn add(&mut self, estimate: &Estimate, default: &Estimate, speedup: f64) {
         let error = (default.cycles / speedup / estimate.cycles).ln();
@@ -103,16 +103,16 @@ mod tests {
     fn it_learns_a_cost_that_the_estimate_misses() {
         let estimate =
             |hidden: f64| Estimate { cycles: 100.0, features: vec![1.0, hidden], fingerprint: 0 };
-        let mut model = CostModel::default();
+        let mut predictor = Predictor::default();
         (0..40).for_each(|at| {
-            model.add(
+            predictor.add(
                 &estimate(f64::from(at % 2)),
                 &estimate(0.0),
                 if at % 2 == 0 { 1.0 } else { 0.5 },
             )
         });
-        model.train();
-        let predicted = model.predict(&[&estimate(0.0), &estimate(1.0)]);
+        predictor.train();
+        let predicted = predictor.predict(&[&estimate(0.0), &estimate(1.0)]);
         assert!((predicted[1] / predicted[0] - 2.0).abs() < 0.1, "{predicted:?}");
     }
 
