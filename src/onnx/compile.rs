@@ -1,5 +1,6 @@
 //! Takes a model through the passes, to its kernels and its plan.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,9 @@ use hopt_passes::te::Dag;
 
 use super::cache::Cache;
 use super::kernels::{Compiler, Kernel};
+use crate::codegen::log::key;
 use crate::codegen::{Options, gpu};
+use crate::diagnostic::{Diagnostic, Severity, one_line};
 use crate::npy::{self, Array};
 use crate::system::files;
 
@@ -71,6 +74,33 @@ impl Settings {
     }
 }
 
+/// Names the kernels of models that the log has records of, and that this model does not have.
+fn report_unused_records(kernels: &[(String, &Dag)], machine: &Machine, options: &Options) {
+    const MAX_NAMED: usize = 8;
+    let processor = options.gpu.map_or(machine.name.into(), |gpu| gpu.name());
+    let records = options.log.on(&processor, options.threads).0;
+    if records.is_empty() {
+        return;
+    }
+    let present = Vec::from_iter(kernels.iter().map(|(_, dag)| key::of_expression(dag)));
+    let mut known: HashSet<&String> = present.iter().collect();
+    // A log may serve expressions and products too. A model's kernels are named by their numbers.
+    let is_of_model =
+        |name: &str| name.split_once(' ').is_some_and(|(it, _)| it.parse::<u32>().is_ok());
+    let unused = records.iter().filter(|it| is_of_model(&it.name) && known.insert(&it.workload));
+    let names = Vec::from_iter(unused.map(|record| format!("'{:.60}'", one_line(&record.name))));
+    if !names.is_empty() {
+        let rest =
+            (names.len() > MAX_NAMED).then(|| format!(" and {} more", names.len() - MAX_NAMED));
+        let message = format!(
+            "the log's records of {}{} are unused, since the model has no such kernel",
+            names[..names.len().min(MAX_NAMED)].join(", "),
+            rest.unwrap_or_default()
+        );
+        options.reporter.report(Diagnostic::new(Severity::Remark, None, message));
+    }
+}
+
 impl Model {
     /// `written` are the files that the command will write, none of which may hold its data.
     pub fn read(path: &Path, settings: &Settings, written: &[&PathBuf]) -> Result<Model> {
@@ -118,6 +148,7 @@ impl Model {
                 .flatten();
         let dags: Vec<(String, &Dag)> =
             graph.kernels().into_iter().map(|(name, dag, _)| (name, dag)).collect();
+        report_unused_records(&dags, &machine, options);
         let kernels =
             Compiler { machine, options, cache: cache.as_ref(), is_bitcode }.compile_all(&dags)?;
         let alignment = if options.gpu.is_some() { gpu::BUFFER_ALIGNMENT } else { CACHE_LINE };
