@@ -51,17 +51,19 @@ pub fn svg(report: &Report, has_others: bool) -> Result<String> {
             .margin_right(FIGURE_WIDTH)
             .x_label_area_size(SCALE_HEIGHT)
             .build_cartesian_2d(0.0..most, bottom..0.0)?;
-        (plot.configure_mesh().disable_y_mesh().max_light_lines(0).bold_line_style(GRID))
+        (plot.configure_mesh().disable_y_mesh().max_light_lines(1).bold_line_style(GRID))
             .label_style(FONT)
             .draw()?;
         let flush_right = TextStyle::from(FONT).pos(Pos::new(HPos::Right, VPos::Center));
         for ((name, row), line) in bars.iter().zip(0..) {
             let middle = -0.5 - f64::from(line);
             let colour = if row.kind == Kind::Hopt { OURS } else { OTHERS };
-            let corners = [(0.0, middle + THICKNESS / 2.0), (value(row), middle - THICKNESS / 2.0)];
+            let corners =
+                [(0.0, middle + THICKNESS / 2.0), (value(row).min(most), middle - THICKNESS / 2.0)];
             plot.draw_series([Rectangle::new(corners, colour.filled())])?;
             plot.draw_series(row.ratio.filter(|_| has_ratios).map(|ratio| {
-                let ends = [ratio.lower_quartile, ratio.upper_quartile].map(|end| (end, middle));
+                let ends =
+                    [ratio.lower_quartile, ratio.upper_quartile].map(|end| (end.min(most), middle));
                 PathElement::new(ends, BLACK)
             }))?;
             let beside = |x: f64, offset: i32, text: String| {
