@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use hopt_passes::ir::{Affine, Reduction, Scalar};
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId, axes};
 
-use super::import::{Importer, Named};
+use super::importer::{Importer, Named};
 use super::{proto, tensors};
 use crate::graph::{Node, ValueId};
 use crate::{Array, Kind};

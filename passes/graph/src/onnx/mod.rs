@@ -2,6 +2,7 @@
 
 mod context;
 mod import;
+mod importer;
 mod ops;
 mod order;
 pub mod proto;
@@ -9,6 +10,7 @@ pub mod reference;
 mod signature;
 mod tensors;
 
-pub use import::{Bindings, import};
+pub use import::import;
+pub use importer::Bindings;
 pub use ops::table;
 pub use tensors::external_files;

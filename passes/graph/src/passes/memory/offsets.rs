@@ -94,7 +94,7 @@ mod tests {
     fn each_buffer_takes_the_lowest_gap() {
         let mut random = fastrand::Rng::with_seed(1);
         let buffer = |at: usize| {
-            let longest = if at % 10 == 0 { 60 } else { 6 };
+            let longest = if at.is_multiple_of(10) { 60 } else { 6 };
             Buffer {
                 bytes: random.i64(1..40),
                 first: at / 2,
