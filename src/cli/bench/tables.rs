@@ -61,7 +61,7 @@ pub fn by_contender(report: &Report) -> String {
     let table = |outcome: &Outcome| {
         let mut rows = vec![titles([&[""], &FIGURES[..], &["rounds"]].concat())];
         rows.extend(outcome.rows.iter().map(|row| {
-            [&[row.name.clone()], &figures(row)[..], &[row.rounds.to_string()]].concat()
+            [std::slice::from_ref(&row.name), &figures(row)[..], &[row.rounds.to_string()]].concat()
         }));
         let against =
             outcome.baseline.as_ref().map_or(String::new(), |name| format!(", against {name}"));
