@@ -17,7 +17,7 @@ use range::{Format, Range};
 use reduce::Total;
 
 use crate::ir::{Affine, Binary, Comparison, Reduction, Scalar, Var};
-use crate::te::{Cells, Dag, Data, Expr, Tensor, TensorId};
+use crate::te::{Cells, Dag, Data, Expr, Scan, Tensor, TensorId};
 
 /// A cell, a formula's value, or a row of either. An integer is `None` where rounding decides it.
 #[derive(Clone)]
@@ -48,11 +48,13 @@ impl<'a> Enclosure<'a> {
     pub fn new(dag: &'a Dag, inputs: &[&Data], processor: Processor) -> Self {
         let mut this = Enclosure { dag: Cow::Borrowed(dag), processor, tensors: Vec::new() };
         let mut inputs = inputs.iter();
-        for (tensor, is_needed) in dag.tensors.iter().zip(dag.needed()) {
-            let values = match tensor.compute() {
-                None => this.given(inputs.next().expect("each input is given")),
-                Some(compute) if is_needed => this.computed(tensor, &compute.body),
-                Some(_) => Values::Floats(Vec::new()),
+        for (id, is_needed) in dag.ids().zip(dag.needed()) {
+            let values = match (dag[id].compute(), Scan::of(dag, id)) {
+                (None, _) => this.given(inputs.next().expect("each input is given")),
+                _ if !is_needed => Values::Floats(Vec::new()),
+                _ if dag[id].extents().contains(&0) => this.without_terms(&dag[id]),
+                (_, Some(scan)) => this.scanned(&dag[id], &scan),
+                (Some(compute), None) => this.computed(&dag[id], &compute.body),
             };
             this.tensors.push(values);
         }
@@ -122,6 +124,42 @@ impl<'a> Enclosure<'a> {
             Cells::Floats(cells) => Values::Floats(cells.into_iter().map(read).collect()),
             Cells::Integers(cells) => Values::Integers(cells.into_iter().map(Some).collect()),
         }
+    }
+
+    fn without_terms(&self, tensor: &Tensor) -> Values {
+        let (element, cells) = (tensor.element, tensor.cells() as usize);
+        let identity = tensor.reduction().map_or(0.0, |kind| kind.identity(element).get());
+        match element.is_float() {
+            true => Values::Floats(vec![Range::point(identity); cells]),
+            false => Values::Integers(vec![Some(identity as i64); cells]),
+        }
+    }
+
+    /// Each cell gets the range of a reduction of its own, whose total the next one goes on from.
+    fn scanned(&self, tensor: &Tensor, scan: &Scan) -> Values {
+        let (kind, format) = (tensor.reduction().expect("it reduces"), self.format(tensor.element));
+        let length = tensor.shape[scan.axis] as usize;
+        let stride = tensor.shape[scan.axis + 1..].iter().product::<i64>() as usize;
+        let mut all = self.computed(&scan.steps(tensor), &scan.step);
+        for first in
+            (0..tensor.cells() as usize).filter(|cell| (cell / stride).is_multiple_of(length))
+        {
+            let place = |at| first + stride * if scan.is_reversed { length - 1 - at } else { at };
+            match &mut all {
+                Values::Floats(all) => {
+                    let mut total = Total::new(kind);
+                    for at in 0..length {
+                        total.take(all[place(at)], format);
+                        all[place(at)] = total.finish((at + 1) as f64, format);
+                    }
+                }
+                Values::Integers(all) => (1..length).for_each(|at| {
+                    let (before, term) = (all[place(at - 1)], all[place(at)]);
+                    all[place(at)] = integer(combiner(kind), before, term, tensor.element);
+                }),
+            }
+        }
+        all
     }
 
     /// Each row of the result takes all its terms before the next begins.
@@ -206,6 +244,12 @@ fn wrap(value: i128, element: Scalar) -> i64 {
     }
 }
 
+/// What a shift multiplies or divides by. A count that is out of range leaves none of the bits.
+fn power_of_two(count: i128, element: Scalar) -> i128 {
+    let bits = 8 * element.bytes() as u32;
+    2_i128.pow(u32::try_from(count).map_or(bits, |count| count.min(bits)))
+}
+
 fn integer(kind: Binary, a: Option<i64>, b: Option<i64>, element: Scalar) -> Option<i64> {
     let (a, b) = (i128::from(a?), i128::from(b?));
     let exact = match kind {
@@ -215,7 +259,11 @@ fn integer(kind: Binary, a: Option<i64>, b: Option<i64>, element: Scalar) -> Opt
         Binary::Max => a.max(b),
         Binary::Min => a.min(b),
         Binary::Div => a.checked_div(b).unwrap_or(0),
-        Binary::Pow => unreachable!("it takes floats"),
+        Binary::Mod if b == 0 => 0,
+        Binary::Mod => (a * b.signum()).rem_euclid(b) * b.signum(),
+        Binary::ShiftLeft => a.wrapping_mul(power_of_two(b, element)),
+        Binary::ShiftRight => a.div_euclid(power_of_two(b, element)),
+        Binary::Pow | Binary::Round => unreachable!("it takes floats"),
     };
     Some(wrap(exact, element))
 }
@@ -363,7 +411,7 @@ impl Row<'_> {
                 let stride: i64 = shape[axis + 1..].iter().product();
                 let places = self.places(index, shape).into_iter().zip(positions);
                 let place = |(start, at): (i64, Option<i64>)| {
-                    Some(start + at?.clamp(0, shape[*axis] - 1) * stride)
+                    Some(start + at?.min(shape[*axis] - 1).max(0) * stride)
                 };
                 self.read(*tensor, places.map(place))
             }

@@ -206,6 +206,16 @@ impl Format {
     }
 
     fn at_extremes(self, kind: Binary, left: Range, right: Range) -> Range {
+        if let Binary::Mod | Binary::Round = kind {
+            let quotient = self.at_extremes(Binary::Div, left, right);
+            let whole = if kind == Binary::Mod { f64::floor } else { f64::round_ties_even };
+            let whole = quotient.map(|x| Range::point(whole(x)));
+            let multiple = self.at_extremes(Binary::Mul, whole, right);
+            return match kind {
+                Binary::Mod => self.at_extremes(Binary::Sub, left, multiple),
+                _ => Range { is_rounded_product: false, ..multiple },
+            };
+        }
         // The sign of a power of a negative number changes from each whole exponent to the next.
         if kind == Binary::Pow && left.least.is_sign_negative() && !right.is_point() {
             return Range::ANY;
@@ -229,6 +239,9 @@ impl Format {
             }
             Binary::Max => Range::point(a.max(b)),
             Binary::Min => Range::point(a.min(b)),
+            Binary::Mod | Binary::Round | Binary::ShiftLeft | Binary::ShiftRight => {
+                unreachable!("it is made of others, or takes integers")
+            }
         };
         self.round(left.map(|a| right.map(|b| apply(a, b))))
     }

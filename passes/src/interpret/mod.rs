@@ -14,8 +14,8 @@ use self::shadow::{Race, Shadow, Thread, Touch};
 use self::threads::InFlight;
 pub use self::threads::run_launch;
 use crate::ir::{
-    Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Stmt, Storage, Value,
-    Var, Window,
+    Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Scalar, Stmt, Storage,
+    Value, Var, Window,
 };
 
 /// A row-major array.
@@ -60,15 +60,9 @@ fn run_with(
     arguments: &mut [Argument],
     body: impl FnOnce(&mut State<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let blank = |shape: Vec<i64>| {
-        let cells = vec![f64::NAN; shape.iter().product::<i64>() as usize];
-        Array { shape, cells }
-    };
-    let memory = kernel.buffers.iter().map(|buffer| buffer.static_shape().map(blank));
-    let memory = memory.map(Option::unwrap_or_default).collect();
     let mut state = State {
         kernel,
-        memory,
+        memory: vec![Array::default(); kernel.buffers.len()],
         vars: HashMap::new(),
         values: HashMap::new(),
         shadow: Shadow::default(),
@@ -82,6 +76,13 @@ fn run_with(
     for (param, argument) in kernel.params.iter().zip(arguments.iter()) {
         state.bind(param, argument)?;
     }
+    for (at, buffer) in kernel.buffers.iter().enumerate() {
+        if !kernel.params.contains(&Param::Buffer(BufferId(at))) {
+            let shape = state.all(&buffer.shape);
+            let cells = vec![f64::NAN; shape.iter().product::<i64>() as usize];
+            state.memory[at] = Array { shape, cells };
+        }
+    }
     check_scopes(&mut kernel.body.clone(), &mut state.vars.keys().copied().collect())?;
     body(&mut state)?;
     for (param, argument) in kernel.params.iter().zip(arguments) {
@@ -90,6 +91,15 @@ fn run_with(
         }
     }
     Ok(())
+}
+
+/// Integers wrap. A NaN stays one even among them, since it marks a cell that was never written.
+fn combine(kind: Binary, a: f64, b: f64, element: Scalar) -> f64 {
+    match element.is_float() {
+        true => kind.apply(a, b),
+        false if a.is_nan() || b.is_nan() => f64::NAN,
+        false => kind.on_integers(a as i64, b as i64, element) as f64,
+    }
 }
 
 fn check_scopes(block: &mut Block, bound: &mut Vec<Var>) -> Result<(), Fault> {
@@ -127,7 +137,9 @@ impl State<'_> {
                 for (size, actual) in shape.iter().zip(&array.shape) {
                     let mut symbols = Vec::new();
                     size.collect_vars(&mut symbols);
-                    self.vars.extend(symbols.into_iter().map(|symbol| (symbol, *actual)));
+                    symbols
+                        .into_iter()
+                        .for_each(|symbol| _ = self.vars.entry(symbol).or_insert(*actual));
                 }
                 if shape.len() != array.shape.len() || self.all(shape) != array.shape {
                     return Err(Fault::Arguments);
@@ -212,7 +224,8 @@ impl State<'_> {
             return Err(Fault::BadValue(value));
         }
         self.each_lane(access, Touch::Write, |lane, cell| {
-            *cell = kind.map_or(lanes[lane], |kind| kind.apply(*cell, lanes[lane]));
+            *cell = kind
+                .map_or(lanes[lane], |kind| combine(kind, *cell, lanes[lane], value.ty.element));
         })
     }
 
@@ -285,7 +298,7 @@ impl State<'_> {
             }
             Op::Binary(kind, a, b) => {
                 let pairs = self.get(*a)?.into_iter().zip(self.get(*b)?);
-                pairs.map(|(a, b)| kind.apply(a, b)).collect()
+                pairs.map(|(left, right)| combine(*kind, left, right, a.ty.element)).collect()
             }
             Op::FusableMul(a, b) => self.evaluate(&Op::Binary(Binary::Mul, *a, *b), width)?,
             Op::Lookup { access, axis, position } => {
@@ -312,7 +325,10 @@ impl State<'_> {
             Op::Broadcast(value) => self.get(*value)?.repeat(width),
             Op::Reduce(kind, value) => {
                 let lanes = self.get(*value)?.into_iter();
-                lanes.reduce(|a, b| kind.binary().apply(a, b)).into_iter().collect()
+                lanes
+                    .reduce(|a, b| combine(kind.binary(), a, b, value.ty.element))
+                    .into_iter()
+                    .collect()
             }
             Op::Exchange(..) => return Err(Fault::Divergent("an exchange in a warp")),
             Op::Shuffle(a, b, picks) => {

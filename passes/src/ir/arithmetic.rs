@@ -13,6 +13,15 @@ pub enum Binary {
     Div,
     /// For floats.
     Pow,
+    /// For integers. In the loop IR, the count is from 0 to below the type's bits. In a formula, any
+    /// other shifts all the bits out.
+    ShiftLeft,
+    /// The same, and it keeps the sign.
+    ShiftRight,
+    /// For floats: the nearest multiple of the second. A tie goes to the even multiple.
+    Round,
+    /// `a - floor(a / b) * b`. The loop IR has it written out.
+    Mod,
 }
 
 impl Binary {
@@ -26,7 +35,33 @@ impl Binary {
             Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
             Binary::Max => a.max(b),
             Binary::Min => a.min(b),
+            Binary::ShiftLeft => a * b.exp2(),
+            Binary::ShiftRight => (a / b.exp2()).floor(),
+            Binary::Round => (a / b).round_ties_even() * b,
+            Binary::Mod => a - (a / b).floor() * b,
         }
+    }
+
+    /// Its result for two integers of type `element`, which wraps.
+    pub fn on_integers(self, a: i64, b: i64, element: Scalar) -> i64 {
+        let bits = 8 * element.bytes();
+        let is_count = (0..bits).contains(&b);
+        let result = match self {
+            Binary::Add => a.wrapping_add(b),
+            Binary::Sub => a.wrapping_sub(b),
+            Binary::Mul => a.wrapping_mul(b),
+            Binary::Max => a.max(b),
+            Binary::Min => a.min(b),
+            Binary::Div if b != 0 => a.wrapping_div(b),
+            Binary::Mod if b != 0 => match a.wrapping_rem(b) {
+                rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+                rest => rest,
+            },
+            Binary::ShiftLeft if is_count => a << b,
+            Binary::ShiftRight => a >> if is_count { b } else { 63 },
+            Binary::Div | Binary::Mod | Binary::ShiftLeft | Binary::Pow | Binary::Round => 0,
+        };
+        result << (64 - bits) >> (64 - bits)
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Buffer {
     /// What messages call it.
     pub name: String,
     pub element: Scalar,
-    /// Each size is a constant or, for an argument, a symbol.
+    /// Each size is affine in the symbols: index parameters, and the dynamic sizes of arguments.
     pub shape: Vec<Affine>,
     /// Whether neighbours along the last axis are known to be neighbours in memory.
     pub unit_stride: bool,

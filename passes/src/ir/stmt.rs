@@ -172,7 +172,7 @@ pub enum Op {
     Exchange(Value, i64),
     /// Picks lanes out of two vectors laid end to end.
     Shuffle(Value, Value, Vec<i64>),
-    /// The first `min(active)` lanes of one vector, and the rest of another.
+    /// The first `min(active)` lanes of one vector, and the rest of another. A scalar has one lane.
     Select {
         active: Vec<Affine>,
         first: Value,

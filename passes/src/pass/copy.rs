@@ -12,7 +12,7 @@ use crate::machine::Machine;
 use crate::primitives::{Fill, Staging, pack};
 
 /// The largest buffer that is allocated for one block.
-pub(super) const MAX_PACKED_BYTES: i64 = 256 << 20;
+pub(crate) const MAX_PACKED_BYTES: i64 = 256 << 20;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let mut remarks = Remarks::new();

@@ -150,6 +150,15 @@ impl Widener<'_> {
             Stmt::Let(value, Op::Load(access)) if access.uses(self.var) => {
                 Stmt::Let(self.declare(*value), Op::Load(self.access(access)?))
             }
+            Stmt::Let(value, Op::Select { active, first, rest })
+                if stmt.uses(self.var) || self.varies(first) || self.varies(rest) =>
+            {
+                let [first, rest] = [first, rest].map(|value| self.vector(*value, out));
+                let select = |first, count| self.select(count, first, rest, out);
+                let selected = active.iter().try_fold(first, select)?;
+                self.vectors.insert(*value, selected);
+                return Ok(());
+            }
             Stmt::Let(value, op) if stmt.operands().iter().any(|operand| self.varies(operand)) => {
                 if let Op::FusableMul(a, b) = op {
                     self.products.insert(*value, [*a, *b]);
@@ -173,6 +182,23 @@ impl Widener<'_> {
         };
         out.push(widened);
         Ok(())
+    }
+
+    /// `first` in the lanes whose iteration has a positive `count`, and `rest` in the others.
+    fn select(
+        &self,
+        count: &Affine,
+        first: Value,
+        rest: Value,
+        out: &mut Block,
+    ) -> Result<Value, Refusal> {
+        let (lanes, first, rest) = match count.coefficient(self.var) {
+            None => return Err(Refusal::unsupported("a selection does not take a run of lanes")),
+            Some(0) => (count.clone() * self.width, first, rest),
+            Some(slope @ ..0) => (count.ceil_div(-slope), first, rest),
+            Some(slope) => ((-(count - 1)).ceil_div(slope), rest, first),
+        };
+        Ok(self.kernel.define(out, first.ty, Op::Select { active: vec![lanes], first, rest }))
     }
 
     /// `stmt` defines `value` from indices alone.

@@ -1,7 +1,7 @@
 //! Turns the formula for one cell into statements of the loop IR.
 
 use crate::ir::{
-    Access, Affine, Binary, Block, Branch, Comparison, Kernel, Op, Scalar, Stmt, Value,
+    Access, Affine, Binary, Block, Branch, Comparison, Kernel, Op, Scalar, Stmt, Unary, Value,
 };
 use crate::te::{Dag, Expr, TensorId, interval};
 
@@ -105,10 +105,12 @@ impl Writer<'_> {
                     };
                     return (1..exponent.get() as i64).fold(a, times);
                 }
-                if *kind == Binary::Div && !element.is_float() {
-                    return self.divide(a, b, out);
+                match kind {
+                    Binary::Div if !element.is_float() => return self.divide(a, b, out),
+                    Binary::Mod => return self.remainder(a, b, out),
+                    Binary::ShiftLeft | Binary::ShiftRight => return self.shift(*kind, a, b, out),
+                    _ => Op::Binary(*kind, a, b),
                 }
-                Op::Binary(*kind, a, b)
             }
             Expr::Cast(target, operand) => match **operand {
                 Expr::Constant(number) if target.is_float() && *target == element => {
@@ -141,6 +143,44 @@ impl Writer<'_> {
         let (divisor, factor) = (unless_trapping(one, b), unless_trapping(b, one));
         let quotient = define(Op::Binary(Binary::Div, a, divisor));
         define(Op::Binary(Binary::Mul, quotient, factor))
+    }
+
+    fn remainder(&self, a: Value, b: Value, out: &mut Block) -> Value {
+        let quotient = if a.ty.element.is_float() {
+            let quotient = self.kernel.define(out, a.ty, Op::Binary(Binary::Div, a, b));
+            self.kernel.define(out, a.ty, Op::Unary(Unary::Floor, quotient))
+        } else {
+            self.divide(a, b, out)
+        };
+        let multiple = self.kernel.define(out, a.ty, Op::Binary(Binary::Mul, quotient, b));
+        let rest = self.kernel.define(out, a.ty, Op::Binary(Binary::Sub, a, multiple));
+        if a.ty.element.is_float() {
+            return rest;
+        }
+        // The quotient was cut toward zero, so this has the sign of `a`, and should have that of `b`.
+        let zero = self.constant(a.ty.element, 0.0, out);
+        let mut define = |op| self.kernel.define(out, a.ty, op);
+        let other = define(Op::Binary(Binary::Add, rest, b));
+        let positive = define(Op::Choose(Comparison::Less, [rest, zero, other, rest]));
+        let negative = define(Op::Choose(Comparison::Less, [zero, rest, other, rest]));
+        let at_most_zero = define(Op::Choose(Comparison::Less, [b, zero, negative, zero]));
+        define(Op::Choose(Comparison::Less, [zero, b, positive, at_most_zero]))
+    }
+
+    /// Processors differ on a count that is negative or past the last bit, so they never see one.
+    fn shift(&self, kind: Binary, a: Value, count: Value, out: &mut Block) -> Value {
+        let last = (8 * a.ty.element.bytes() - 1) as f64;
+        let [zero, last] = [0.0, last].map(|value| self.constant(a.ty.element, value, out));
+        let mut define = |op| self.kernel.define(out, a.ty, op);
+        let raised = define(Op::Choose(Comparison::Less, [count, zero, last, count]));
+        let valid = define(Op::Binary(Binary::Min, raised, last));
+        let shifted = define(Op::Binary(kind, a, valid));
+        match kind {
+            Binary::ShiftLeft => {
+                define(Op::Choose(Comparison::Equal, [count, valid, shifted, zero]))
+            }
+            _ => shifted,
+        }
     }
 
     fn convert(&self, value: Value, target: Scalar, out: &mut Block) -> Value {

@@ -4,17 +4,20 @@
 //! That is cheap, so a search can try thousands. Lowering then goes in three parts:
 //!
 //! 1. [`Nests`] infers the region that each stage computes, and so the extents of its loops.
-//!    Long sums then get further loops, for their partial sums.
+//!    `refine` adds what no step asks for: scans, bounds from conditions, and partial sums.
 //! 2. `emit` writes those as scalar loops in the loop IR.
 //! 3. `finish` hands those to the passes that are behind the `-hopt` flags.
 
+mod bounds;
 mod constants;
 mod copies;
+mod diagonal;
 mod emit;
 mod finish;
 mod formula;
 mod micro_kernel;
 mod nests;
+mod refine;
 mod state;
 mod step;
 
@@ -26,7 +29,7 @@ use crate::analysis::Layout;
 use crate::ir::Kernel;
 use crate::machine::Machine;
 use crate::pass::Remarks;
-use crate::te::{Dag, TensorId, TextError, check_version};
+use crate::te::{Dag, Function, TensorId, TextError, check_version};
 
 pub use constants::packing_dag;
 pub use micro_kernel::{Blis, Routine};
@@ -166,27 +169,20 @@ pub struct Refused {
 
 /// `dag` must be valid; see [`Dag::check`].
 pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
-    let build = |state: &State, nests: &Nests| {
-        finish::run(emit::run(state, nests, &target.machine), state, nests, target)
-    };
-    let attempt = |count: usize| {
-        let state =
-            State::after(dag, &schedule.steps[..count]).map_err(|refused| refused.refusal)?;
-        let nests = Nests::infer(&state)?;
-        let mut cut = state.clone();
-        if !cut.cut_long_sums(dag, &nests, &target.machine) {
-            return build(&state, &nests);
-        }
-        // A refusal should speak of the loops that the schedule has.
-        Nests::infer(&cut).and_then(|nests| build(&cut, &nests)).or_else(|refusal| {
-            let mut lowered = build(&state, &nests)?;
-            lowered.remarks.push(format!("long sums are not cut into partial sums: {refusal}"));
-            Ok(lowered)
-        })
-    };
-    _ = State::after(dag, &schedule.steps)?;
-    attempt(schedule.steps.len())
-        .map_err(|refusal| blame(&schedule.steps, refusal, |count| attempt(count).err()))
+    lower_function(&dag.clone().into(), schedule, target)
+}
+
+/// `schedule` is one for the function's typical DAG. The kernel takes each size as an index, then the
+/// inputs, and then the outputs. It is right at all sizes within their bounds.
+pub fn lower_function(
+    function: &Function,
+    schedule: &Schedule,
+    target: &Target<'_>,
+) -> Result<Lowered, Refused> {
+    let after = |count: usize| State::at_all_sizes(function).taking(&schedule.steps[..count]);
+    let lower = |state: State| refine::lower(state, function.typical(), target);
+    let failure = |count| after(count).map_err(|refused| refused.refusal).and_then(lower).err();
+    lower(after(schedule.steps.len())?).map_err(|refusal| blame(&schedule.steps, refusal, failure))
 }
 
 /// Finds a step after which lowering fails, and before which it does not. `refusal` is that of all

@@ -2,15 +2,19 @@
 //!
 //! A stage in a loop of another computes the box around what its readers take from it in one
 //! iteration of that loop. So stages are worked out from the last to the first.
+//!
+//! A symbolic extent is taken at its upper bound, and a constraint ends its loops where the size does.
 
-use super::state::{Relation, Stage, read_too_soon};
+use super::state::{Relation, Stage, Sweep, read_too_soon};
 use super::{Cache, Location, State};
 use crate::ir::{Affine, Var};
-use crate::te::{Expr, TensorId, interval};
+use crate::te::{Expr, Size, TensorId, interval};
 use crate::{Refusal, ceil_div};
 
 /// The most copies that unrolling may make of one formula.
 const MAX_COPIES: i64 = 1024;
+/// A loop of a symbolic extent is unrolled fully only if its bound is at most this.
+const MAX_UNROLLED_BOUND: i64 = 16;
 
 /// A loop that runs from 0, and is cut short where its stage's constraints say so.
 #[derive(Clone, Debug)]
@@ -18,8 +22,11 @@ pub struct Level {
     pub stage: TensorId,
     pub(super) number: usize,
     pub var: Var,
+    /// For a symbolic loop, its upper bound.
     pub extent: i64,
-    /// The mean trip count.
+    /// Its extent in terms of the sizes.
+    pub(super) size: Affine,
+    /// The mean trip count, at the typical sizes.
     pub trips: f64,
     pub is_reduction: bool,
     pub is_vectorized: bool,
@@ -27,6 +34,13 @@ pub struct Level {
     /// At most the extent.
     pub unroll: i64,
     pub(super) starts_partial_sum: bool,
+}
+
+impl Level {
+    /// Whether each call decides its extent.
+    pub fn is_symbolic(&self) -> bool {
+        self.size.as_constant().is_none()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -84,34 +98,73 @@ impl Nest {
     }
 }
 
+/// What only lowering needs to know of a nest.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Detail {
+    /// The extents of the region, in terms of the sizes.
+    pub sizes: Vec<Affine>,
+    /// Those that were around the term, which counts only where they are at least zero.
+    pub conditions: Vec<Affine>,
+    /// Those of them and of the domain that a cell's first term may fail.
+    pub late: Vec<Affine>,
+    /// The reduction is empty unless these are at least zero.
+    pub has_terms: Vec<Affine>,
+}
+
 pub struct Nests {
-    nests: Vec<Option<Nest>>,
-    /// Of each variable, by its number.
+    nests: Vec<Option<(Nest, Detail)>>,
+    /// Of each variable, by its number. The first are the sizes, each with one more than its bound.
     pub extents: Vec<i64>,
 }
 
-/// Where a region starts along one axis, its extent, and the share of that which is used on average.
-type Span = (Affine, i64, f64);
+/// The part of one axis that a region covers.
+struct Span {
+    corner: Affine,
+    length: Length,
+}
+
+/// How long an axis or a loop is.
+#[derive(Clone, Default)]
+struct Length {
+    most: i64,
+    size: Affine,
+    mean: f64,
+}
+
+impl Length {
+    fn fixed(extent: i64, mean: f64) -> Length {
+        Length { most: extent, size: extent.into(), mean }
+    }
+
+    fn is_symbolic(&self) -> bool {
+        self.size.as_constant().is_none()
+    }
+}
 
 impl Nests {
     pub fn infer(state: &State) -> Result<Nests, Refusal> {
-        let mut nests = Nests { nests: vec![None; state.stages.len()], extents: Vec::new() };
+        let extents = state.overlay.sizes.iter().map(|size| size.most + 1).collect();
+        let mut nests = Nests { nests: vec![None; state.stages.len()], extents };
         for &id in state.order.iter().rev() {
-            let nest = nests.nest(state, id)?;
+            let (nest, detail) = nests.nest(state, id)?;
             if state.caches(id).iter().any(|cache| nest.depth_of(cache.location).is_none()) {
                 return Err(Refusal::Invalid(format!(
                     "{} is not inside the loop at which it packs",
                     state.dag[id].name
                 )));
             }
-            nests.nests[id.0] = Some(nest);
+            nests.nests[id.0] = Some((nest, detail));
         }
         Ok(nests)
     }
 
+    pub(super) fn detail(&self, id: TensorId) -> &Detail {
+        &self.nests[id.0].as_ref().expect("it is a stage").1
+    }
+
     /// `None` for an input.
     pub fn get(&self, id: TensorId) -> Option<&Nest> {
-        self.nests[id.0].as_ref()
+        self.nests[id.0].as_ref().map(|(nest, _)| nest)
     }
 
     /// The index of a cell in its buffer.
@@ -140,10 +193,15 @@ impl Nests {
         depth
     }
 
-    fn nest(&mut self, state: &State, id: TensorId) -> Result<Nest, Refusal> {
+    fn nest(&mut self, state: &State, id: TensorId) -> Result<(Nest, Detail), Refusal> {
         let (tensor, stage) = (&state.dag[id], &state.stages[id.0]);
-        let whole = |extent: &i64| (Affine::default(), *extent, 1.0);
-        let mut spans: Vec<Span> = tensor.extents().iter().map(whole).collect();
+        let (rank, sizes) = (tensor.shape.len(), state.overlay.extents(&state.dag, id));
+        let whole = |(most, size): (i64, &Affine)| {
+            let length =
+                Length { most, size: size.clone(), mean: state.overlay.typical(size) as f64 };
+            Span { corner: Affine::default(), length }
+        };
+        let mut spans: Vec<Span> = tensor.extents().into_iter().zip(&sizes).map(whole).collect();
         let mut around = Vec::new();
         if let Location::At(host, _) = stage.location {
             let Some(nest) = self.get(host) else {
@@ -154,28 +212,14 @@ impl Nests {
                 ));
             };
             around.extend(nest.chain().take(nest.depth_of(stage.location).unwrap_or(0)).cloned());
-            self.narrow(state, id, &around, &mut spans[..tensor.shape.len()])?;
+            self.narrow(state, id, &around, &mut spans[..rank])?;
         }
 
-        let (extents, trips) = extents(stage, &spans)?;
-        let mut level = |number: &usize| {
-            let (axis, var, extent) =
-                (&stage.axes[*number], Var(self.extents.len() as u32), extents[*number]);
-            self.extents.push(extent);
-            Level {
-                stage: id,
-                number: *number,
-                var,
-                extent,
-                trips: trips[*number],
-                is_reduction: axis.is_reduction,
-                is_vectorized: axis.is_vectorized && extent > 1,
-                is_parallel: axis.is_parallel && extent > 1,
-                unroll: axis.unroll.unwrap_or(1).min(extent),
-                starts_partial_sum: axis.starts_partial_sum,
-            }
-        };
-        let loops: Vec<Level> = stage.order.iter().map(&mut level).collect();
+        let lengths = lengths(stage, &spans)?;
+        let mut loops = Vec::from_iter(
+            stage.order.iter().map(|number| self.level(id, stage, *number, &lengths[*number])),
+        );
+        share_longest_of_unfused(stage, &mut loops);
         let copies =
             around.iter().chain(&loops).map(|level| level.unroll).fold(1, i64::saturating_mul);
         if copies > MAX_COPIES {
@@ -184,27 +228,35 @@ impl Nests {
                 tensor.name
             )));
         }
-        let (values, mut constraints) = self.values(stage, &loops, &extents);
-        let point: Vec<Affine> =
-            spans.iter().zip(&values).map(|((corner, ..), value)| corner + value).collect();
-        constraints.extend(
-            point
-                .iter()
-                .zip(&tensor.shape)
-                .flat_map(|(at, size)| [at.clone(), Affine::from(size - 1) - at]),
-        );
+        let Values { values, mut constraints, mut domain } = self.values(stage, &loops, &lengths);
+        let mut point: Vec<Affine> =
+            spans.iter().zip(&values).map(|(span, value)| &span.corner + value).collect();
+        if let Some(Sweep { axis, is_reversed: true, .. }) = stage.sweep {
+            point[axis] = &sizes[axis] - &point[axis] - 1;
+        }
+        let before_end = |axis: usize| &sizes[axis] - &point[axis] - 1;
+        constraints.extend((0..rank).flat_map(|axis| [point[axis].clone(), before_end(axis)]));
+        let symbolic_terms = (rank..sizes.len()).filter(|axis| spans[*axis].length.is_symbolic());
+        domain.extend(symbolic_terms.clone().map(before_end));
         let at_point = |index: &Affine| {
-            interval::simplify(
-                &index.substitute(&|var| Some(point[var.0 as usize].clone())),
-                &self.extents,
-            )
+            let value = |var: Var| match Size::named_by(var) {
+                Some(number) => Some(Var(number as u32).into()),
+                None => Some(point[var.0 as usize].clone()),
+            };
+            interval::simplify(&index.substitute(&value), &self.extents)
         };
-        let mut domain: Vec<Affine> = stage.domain.iter().map(at_point).collect();
-        for list in [&mut constraints, &mut domain] {
+        domain.extend(stage.domain.iter().map(at_point));
+        let mut conditions = Vec::from_iter(stage.guard.conditions.iter().map(at_point));
+        let given = stage.domain.iter().chain(&stage.guard.conditions);
+        let mut late =
+            Vec::from_iter(given.filter(|it| !holds_at_first(state, id, it)).map(at_point));
+        for list in [&mut constraints, &mut domain, &mut conditions, &mut late] {
             list.retain(|constraint| interval::range(constraint, &self.extents).0 < 0);
             list.sort();
             list.dedup();
         }
+        let may_be_empty = symbolic_terms.filter(|axis| state.overlay.range(&sizes[*axis]).0 < 1);
+        let has_terms = may_be_empty.map(|axis| &sizes[axis] - 1).collect();
 
         // Sums are loaded and stored again and again, so their vectors had better be contiguous.
         let mut storage: Vec<usize> = (0..tensor.shape.len()).collect();
@@ -215,13 +267,34 @@ impl Nests {
         {
             storage.sort_by_key(|axis| point[*axis].uses(level.var));
         }
-        let (corner, extents) = spans
-            .into_iter()
-            .take(tensor.shape.len())
-            .map(|(corner, extent, _)| (corner, extent))
-            .unzip();
+        spans.truncate(rank);
+        let extents = spans.iter().map(|span| span.length.most).collect();
+        let (corner, sizes) = spans.into_iter().map(|span| (span.corner, span.length.size)).unzip();
         let body = state.compute(id).body.map_indices(at_point);
-        Ok(Nest { around, loops, point, body, constraints, domain, corner, extents, storage })
+        let nest =
+            Nest { around, loops, point, body, constraints, domain, corner, extents, storage };
+        Ok((nest, Detail { sizes, conditions, late, has_terms }))
+    }
+
+    /// Gives one of a stage's loops its variable.
+    fn level(&mut self, id: TensorId, stage: &Stage, number: usize, length: &Length) -> Level {
+        let (axis, extent) = (&stage.axes[number], length.most);
+        self.extents.push(extent);
+        let is_endless = length.is_symbolic() && extent > MAX_UNROLLED_BOUND;
+        let unroll = axis.unroll.filter(|factor| *factor < extent || !is_endless);
+        Level {
+            stage: id,
+            number,
+            var: Var(self.extents.len() as u32 - 1),
+            extent,
+            size: if extent == 1 { 1.into() } else { length.size.clone() },
+            trips: length.mean,
+            is_reduction: axis.is_reduction,
+            is_vectorized: axis.is_vectorized && extent > 1,
+            is_parallel: axis.is_parallel && extent > 1,
+            unroll: unroll.unwrap_or(1).min(extent),
+            starts_partial_sum: axis.starts_partial_sum,
+        }
     }
 
     /// Cuts each of `spans` down to what one iteration of the loops `around` reads.
@@ -253,36 +326,40 @@ impl Nests {
                     .map(|(_, index)| (nest, index)),
             );
         }
-        let is_inner = |var: Var| !around.iter().any(|level| level.var == var);
+        let is_size = |var: Var| (var.0 as usize) < state.overlay.sizes.len();
+        let is_inner = |var: Var| !is_size(var) && !around.iter().any(|level| level.var == var);
         for (axis, span) in spans.iter_mut().enumerate() {
             let (nest, first) = (reads[0].0, &reads[0].1[axis]);
             let base = first.filter(|atom| !atom.mentions(&is_inner));
-            let ranges = reads
-                .iter()
-                .map(|(_, index)| interval::range(&(&index[axis] - &base), &self.extents));
+            let offsets = reads.iter().map(|(nest, index)| (nest, &index[axis] - &base));
+            let grows = |(nest, offset): (&&Nest, Affine)| {
+                offset.mentions(&is_size)
+                    || nest.chain().any(|level| level.is_symbolic() && offset.uses(level.var))
+            };
+            // The box would have to be as long as the bounds allow, where the axis is just long enough.
+            if span.length.is_symbolic() && offsets.clone().any(grows) {
+                continue;
+            }
+            let ranges = offsets.map(|(_, offset)| interval::range(&offset, &self.extents));
             let (least, most) =
                 ranges.fold((i64::MAX, i64::MIN), |all, one| (all.0.min(one.0), all.1.max(one.1)));
-            if most - least + 1 < span.1 {
+            let extent = most - least + 1;
+            if extent < span.length.most {
                 let moving =
                     nest.chain().filter(|level| is_inner(level.var) && first.uses(level.var));
-                *span = (
-                    base + least,
-                    most - least + 1,
-                    moving.map(|level| level.trips / level.extent as f64).product(),
-                );
+                let share: f64 = moving.map(|level| level.trips / level.extent as f64).product();
+                *span = Span {
+                    corner: base + least,
+                    length: Length::fixed(extent, extent as f64 * share),
+                };
             }
         }
         Ok(())
     }
 
-    /// The value of each axis of a stage in terms of its loops, and the constraints on those.
-    fn values(
-        &self,
-        stage: &Stage,
-        loops: &[Level],
-        extents: &[i64],
-    ) -> (Vec<Affine>, Vec<Affine>) {
-        let (mut values, mut constraints) = (vec![Affine::default(); extents.len()], Vec::new());
+    fn values(&self, stage: &Stage, loops: &[Level], lengths: &[Length]) -> Values {
+        let mut values = vec![Affine::default(); lengths.len()];
+        let (mut constraints, mut domain) = (Vec::new(), Vec::new());
         loops
             .iter()
             .filter(|level| level.extent > 1)
@@ -291,49 +368,86 @@ impl Nests {
             match *relation {
                 Relation::Split { whole, first, ref factors } => {
                     let parts = first..=first + factors.len();
-                    values[whole] = parts
-                        .fold(Affine::default(), |sum, part| sum * extents[part] + &values[part]);
-                    constraints.push(Affine::from(extents[whole] - 1) - &values[whole]);
+                    values[whole] = parts.fold(Affine::default(), |sum, part| {
+                        sum * lengths[part].most + &values[part]
+                    });
+                    // A sum without terms still has its cell cleared.
+                    let bounds_terms =
+                        stage.axes[whole].is_reduction && lengths[whole].is_symbolic();
+                    let list = if bounds_terms { &mut domain } else { &mut constraints };
+                    list.push(&lengths[whole].size - &values[whole] - 1);
                 }
                 Relation::Fuse { outer, inner, fused } => {
-                    let (value, size) = (values[fused].clone(), extents[inner]);
+                    let (value, size) = (values[fused].clone(), lengths[inner].most);
                     values[outer] = interval::simplify(&value.floor_div(size), &self.extents);
                     values[inner] = interval::simplify(&value.modulo(size), &self.extents);
                 }
             }
         }
-        (values, constraints)
+        Values { values, constraints, domain }
     }
 }
 
-/// The extent and the mean trip count of each axis of a stage.
-fn extents(stage: &Stage, spans: &[Span]) -> Result<(Vec<i64>, Vec<f64>), Refusal> {
-    let (mut extents, mut trips) = (vec![1; stage.axes.len()], vec![1.0; stage.axes.len()]);
-    for (axis, (_, extent, share)) in spans.iter().enumerate() {
-        (extents[axis], trips[axis]) = (*extent, *extent as f64 * share);
+/// The value of each axis of a stage in terms of its loops, and what its splits require of those.
+struct Values {
+    values: Vec<Affine>,
+    constraints: Vec<Affine>,
+    domain: Vec<Affine>,
+}
+
+/// Whether a constraint on a stage's axes holds for the first term of every cell.
+fn holds_at_first(state: &State, id: TensorId, constraint: &Affine) -> bool {
+    let (dag, overlay) = (&state.dag, &state.overlay);
+    let is_term = |var: Var| var.0 as usize >= dag[id].shape.len() && Size::named_by(var).is_none();
+    let first = constraint.substitute(&|var| is_term(var).then(Affine::default));
+    interval::range(&first, &overlay.limits(dag, id)).0 >= 0
+        || overlay.facts(dag, id).implies(&first)
+}
+
+/// Of the loops that a `fuse` had to leave apart, the threads get the one that is typically longest.
+fn share_longest_of_unfused(stage: &Stage, loops: &mut [Level]) {
+    let Some(at) = loops.iter().position(|level| stage.axes[level.number].is_parallel) else {
+        return;
+    };
+    let is_unfused = |level: &&Level| stage.axes[level.number].is_unfused && !level.is_reduction;
+    let first = at - loops[..at].iter().rev().take_while(is_unfused).count();
+    let longest = (first..=at).rev().max_by(|a, b| loops[*a].trips.total_cmp(&loops[*b].trips));
+    if let Some(longest) = longest.filter(|longest| *longest != at) {
+        loops[at].is_parallel = false;
+        loops[longest].is_parallel = loops[longest].extent > 1;
     }
+}
+
+/// Of each axis of a stage. The outermost part of a split takes what is symbolic.
+fn lengths(stage: &Stage, spans: &[Span]) -> Result<Vec<Length>, Refusal> {
+    let mut lengths = Vec::from_iter(spans.iter().map(|span| span.length.clone()));
+    lengths.resize(stage.axes.len(), Length::default());
     for relation in &stage.relations {
         match *relation {
             Relation::Split { whole, first, ref factors } => {
-                let (mut count, mut mean) = (extents[whole], trips[whole]);
+                let Length { most: mut count, mut mean, .. } = lengths[whole];
+                let mut stride = 1;
                 for (at, factor) in factors.iter().enumerate().rev() {
                     let extent = count.min(*factor);
                     let groups = ceil_div(count, extent);
                     let mean_groups = (groups as f64 * mean / count as f64).max(1.0);
-                    (extents[first + 1 + at], trips[first + 1 + at]) = (extent, mean / mean_groups);
-                    (count, mean) = (groups, mean_groups);
+                    lengths[first + 1 + at] = Length::fixed(extent, mean / mean_groups);
+                    (count, mean, stride) = (groups, mean_groups, stride * extent);
                 }
-                (extents[first], trips[first]) = (count, mean);
+                lengths[first] =
+                    Length { most: count, size: lengths[whole].size.ceil_div(stride), mean };
             }
             Relation::Fuse { outer, inner, fused } => {
-                let extent =
-                    extents[outer].checked_mul(extents[inner]).filter(|extent| *extent < 1 << 40);
-                extents[fused] = extent.ok_or_else(|| {
-                    Refusal::Limit("a fused loop is past the limit of 2^40 iterations".into())
+                let (outer, inner) = (&lengths[outer], &lengths[inner]);
+                let bits = if outer.is_symbolic() { 52 } else { 40 };
+                let most = outer.most.checked_mul(inner.most).filter(|most| *most < 1 << bits);
+                let most = most.ok_or_else(|| {
+                    Refusal::Limit(format!("a fused loop is past the limit of 2^{bits} iterations"))
                 })?;
-                trips[fused] = trips[outer] * trips[inner];
+                let size = outer.size.clone() * inner.most;
+                lengths[fused] = Length { most, size, mean: outer.mean * inner.mean };
             }
         }
     }
-    Ok((extents, trips))
+    Ok(lengths)
 }

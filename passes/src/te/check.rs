@@ -1,21 +1,26 @@
 //! What makes a DAG valid: its names, sizes and types, and that no read leaves its tensor.
 
-use super::{Dag, Expr, Tensor, TensorId, interval, syntax};
+use super::sizes::Overlay;
+use super::{Dag, Definition, Expr, Function, Passing, Size, Strides, Tensor, TensorId};
+use super::{interval, print, syntax};
 use crate::analysis::Facts;
-use crate::ir::{Affine, Binary, Scalar, Var};
+use crate::ir::{Affine, Binary, Reduction, Scalar};
 
 pub const MAX_TENSORS: usize = 256;
 /// A reduction's axes count too.
 pub const MAX_RANK: usize = 16;
 pub const MAX_CELLS: i64 = 1 << 31;
 const MAX_POINTS: f64 = 1e15;
-const MAX_PARTS: usize = 4096;
+const MAX_SIZES: usize = 32;
+pub(super) const MAX_PARTS: usize = 4096;
 /// Inlining one remainder into another doubles the terms of an index.
 pub(super) const MAX_TERMS: usize = 64;
 /// Each combination of a formula's conditions gets code of its own.
 const MAX_CASES: usize = 256;
 /// This keeps a schedule's arithmetic on indices far from overflow.
 const MAX_INDEX: i64 = 1 << 34;
+/// The same, with every size at its upper bound.
+const MAX_WIDEST_INDEX: i64 = 1 << 48;
 
 impl Expr {
     /// How many ways there are through its conditions.
@@ -73,9 +78,6 @@ impl Dag {
         require(tensor.cells() <= MAX_CELLS, || {
             format!("it has more than the limit of {MAX_CELLS} cells")
         })?;
-        require(tensor.points() <= MAX_POINTS, || {
-            format!("it has more than the limit of {MAX_POINTS:e} terms")
-        })?;
         let Some(compute) = tensor.compute() else {
             return require(!tensor.is_output, || "an input cannot be an output".into());
         };
@@ -85,18 +87,16 @@ impl Dag {
             require(!compute.axes[..at].contains(name), || format!("two axes are named '{name}'"))?;
         }
         compute.body.check_size()?;
-        let bounds = extents
-            .iter()
-            .zip(0..)
-            .flat_map(|(extent, axis)| [Var(axis).into(), Var(axis) * -1 + (extent - 1)]);
-        Checker { dag: self, id, extents: &extents }
-            .indices(&compute.body, &Facts::default().assuming(bounds))?;
+        check_indices(self, &Overlay::default(), id, &compute.body)?;
         let is_cast = matches!(compute.body, Expr::Cast(element, _) if element == tensor.element && compute.reduction.is_none());
         let found = compute.body.element(self).unwrap_or(Scalar::F32);
         require(is_cast || found == tensor.element, || {
             format!("its formula gives {found}, not {}", tensor.element)
         })?;
-        self.check_types(&compute.body, found)
+        self.check_types(&compute.body, found)?;
+        require(tensor.points() <= MAX_POINTS || self.terms(id) <= MAX_POINTS, || {
+            format!("it has more than the limit of {MAX_POINTS:e} terms")
+        })
     }
 
     /// `element` is the type that `expr` must have.
@@ -115,8 +115,13 @@ impl Dag {
                     element.is_float() || value.fract() == 0.0 && (least..=most).contains(&value);
                 require(fits, || format!("{value} is not an {element}"))
             }
-            Expr::Unary(..) | Expr::Binary(Binary::Pow, _) if !element.is_float() => {
+            Expr::Unary(..) | Expr::Binary(Binary::Pow | Binary::Round, _)
+                if !element.is_float() =>
+            {
                 Err(format!("math functions take floats, not {element}; cast with f32(...)"))
+            }
+            Expr::Binary(Binary::ShiftLeft | Binary::ShiftRight, _) if element.is_float() => {
+                Err(format!("shifts take integers, not {element}; cast with i32(...)"))
             }
             Expr::Unary(..) | Expr::Binary(..) | Expr::If(..) => same(expr.operands()),
             Expr::Select(_, all) => own(&all[..2]).and_then(|()| same(&all[2..])),
@@ -134,13 +139,129 @@ impl Dag {
     }
 }
 
-struct Checker<'a> {
-    dag: &'a Dag,
-    id: TensorId,
-    extents: &'a [i64],
+impl Function {
+    pub(super) fn check_size(&self, size: &Size) -> Result<(), String> {
+        let Size { name, least, most, typical } = size;
+        require(self.sizes().len() < MAX_SIZES, || {
+            format!("there are more than the limit of {MAX_SIZES} sizes")
+        })?;
+        require(syntax::is_name(name), || format!("'{name}' cannot be a name"))?;
+        let has_name = |tensor: &Tensor| {
+            tensor.name == *name || tensor.compute().is_some_and(|it| it.axes.contains(name))
+        };
+        let is_taken = self.sizes().iter().any(|other| other.name == *name)
+            || self.typical().tensors.iter().any(has_name);
+        require(!is_taken, || format!("'{name}' is defined twice"))?;
+        require(0 <= *least && least.max(&1) <= most && *most <= MAX_CELLS, || {
+            format!(
+                "{name} cannot be from {least} to {most}: its bounds must rise, within 0 to {MAX_CELLS}"
+            )
+        })?;
+        require((least.max(&1)..=most).contains(&typical), || {
+            format!("the typical value of {name} must be from {} to {most}", least.max(&1))
+        })
+    }
+
+    /// All that does not depend on other tensors.
+    pub(super) fn check_declaration(
+        &self,
+        tensor: &Tensor,
+        extents: &[Affine],
+        passing: Passing,
+    ) -> Result<(), String> {
+        require(extents.len() == tensor.extents().len(), || "each axis needs one extent".into())?;
+        let axes = tensor.compute().map_or(&[][..], |compute| &compute.axes);
+        for Size { name, .. } in self.sizes() {
+            require(*name != tensor.name && !axes.contains(name), || {
+                format!("'{name}' is a size, and cannot name anything else")
+            })?;
+        }
+        for extent in extents.iter().filter(|extent| extent.as_constant().is_none()) {
+            require(!extent.mentions(&|var| var.0 as usize >= self.sizes().len()), || {
+                "an extent has an unknown size in it".into()
+            })?;
+            let (least, most) = self.overlay.range(extent);
+            require(-MAX_WIDEST_INDEX <= least && most <= MAX_WIDEST_INDEX, || {
+                format!(
+                    "an extent can be past the limit of {MAX_WIDEST_INDEX}; bound its sizes with 'to'"
+                )
+            })?;
+            require(
+                least >= 0 || self.overlay.bounds().implies(&Function::in_formula(extent)),
+                || format!("the extent {} can be negative; bound its sizes", self.spell(extent)),
+            )?;
+            require(tensor.definition != Definition::Constant, || {
+                "a constant is packed ahead of the calls, so its shape cannot have a size in it; make it an input".into()
+            })?;
+        }
+        let is_input = tensor.definition == Definition::Input;
+        require(passing.strides == Strides::Dense || is_input || tensor.is_output, || {
+            "only an input or an output can be strided".into()
+        })?;
+        require(passing.strides == Strides::Dense || !tensor.shape.is_empty(), || {
+            "it has no axis, so it cannot be strided".into()
+        })?;
+        require(!passing.is_scalar || is_input && extents.is_empty(), || {
+            "only an input without axes can be a scalar".into()
+        })?;
+        require(!passing.accumulates || tensor.is_output, || {
+            "only an output can be added to; write 'output' before it".into()
+        })?;
+        require(
+            !passing.accumulates || matches!(tensor.reduction(), None | Some(Reduction::Add)),
+            || "of the reductions, only a sum can be added to an output".into(),
+        )?;
+        let element = tensor.element;
+        require(
+            element.arithmetic() == element || !passing.is_scalar && !passing.accumulates,
+            || {
+                format!(
+                    "{element} is only for storage, so it can be neither a scalar nor added to; use f32"
+                )
+            },
+        )
+    }
+
+    /// The typical DAG answers for the limits and the types.
+    pub(super) fn check_tensor(&self, id: TensorId) -> Result<(), String> {
+        self.typical().check_tensor(id)?;
+        match self.widest[id].compute().filter(|_| !self.sizes().is_empty()) {
+            Some(compute) => check_indices(&self.widest, &self.overlay, id, &compute.body),
+            None => Ok(()),
+        }
+    }
 }
 
-impl Checker<'_> {
+/// Whether `formula` could be evaluated at every point of a tensor.
+pub(crate) fn reads_stay_inside(
+    dag: &Dag,
+    overlay: &Overlay,
+    id: TensorId,
+    formula: &Expr,
+) -> bool {
+    let checker = Checker::new(dag, overlay, id);
+    checker.indices(formula, &overlay.facts(dag, id)).is_ok()
+}
+
+fn check_indices(dag: &Dag, overlay: &Overlay, id: TensorId, formula: &Expr) -> Result<(), String> {
+    require(formula.reads().iter().all(|(read, _)| *read < id), || {
+        "it reads a tensor that is not before it".into()
+    })?;
+    Checker::new(dag, overlay, id).indices(formula, &overlay.facts(dag, id))
+}
+
+struct Checker<'a> {
+    dag: &'a Dag,
+    overlay: &'a Overlay,
+    /// What each variable stays under.
+    limits: Vec<i64>,
+}
+
+impl<'a> Checker<'a> {
+    fn new(dag: &'a Dag, overlay: &'a Overlay, id: TensorId) -> Checker<'a> {
+        Checker { dag, overlay, limits: overlay.limits(dag, id) }
+    }
+
     fn indices(&self, expr: &Expr, facts: &Facts) -> Result<(), String> {
         match expr {
             Expr::Index(index) => self.size(index)?,
@@ -150,14 +271,13 @@ impl Checker<'_> {
                 return self.indices(&sides[1], &facts.denying(conditions));
             }
             Expr::Load(tensor, index) | Expr::Lookup { tensor, index, .. } => {
-                require(*tensor < self.id, || "it reads a tensor that is not before it".into())?;
                 let read = &self.dag[*tensor];
                 if let Expr::Lookup { axis, .. } = expr {
                     require(read.compute().is_none() && *axis < index.len(), || {
                         format!("a value can index only an axis of an input, and not {}", read.name)
                     })?;
                 }
-                self.read(read, index, facts)?;
+                self.read(*tensor, index, facts)?;
             }
             _ => {}
         }
@@ -165,26 +285,37 @@ impl Checker<'_> {
     }
 
     fn size(&self, index: &Affine) -> Result<(), String> {
-        require(!index.mentions(&|var| var.0 as usize >= self.extents.len()), || {
+        require(!index.mentions(&|var| var.0 as usize >= self.limits.len()), || {
             "an index has another tensor's axis in it".into()
         })?;
-        let (least, most) = interval::range(index, self.extents);
-        require(-MAX_INDEX <= least && most <= MAX_INDEX, || {
-            format!("an index is past the limit of {MAX_INDEX}")
+        let (least, most) = interval::range(index, &self.limits);
+        let (limit, cure) = match self.overlay.sizes.is_empty() {
+            true => (MAX_INDEX, ""),
+            false => (MAX_WIDEST_INDEX, "; bound the sizes with 'to'"),
+        };
+        require(-limit <= least && most <= limit, || {
+            format!("an index is past the limit of {limit}{cure}")
         })
     }
 
-    fn read(&self, tensor: &Tensor, index: &[Affine], facts: &Facts) -> Result<(), String> {
-        let (name, rank) = (&tensor.name, tensor.shape.len());
-        require(index.len() == rank, || {
-            format!("{name} has {rank} axes, but is read with {} indices", index.len())
+    fn read(&self, id: TensorId, index: &[Affine], facts: &Facts) -> Result<(), String> {
+        let (name, shape) = (&self.dag[id].name, self.overlay.shape(self.dag, id));
+        require(index.len() == shape.len(), || {
+            format!("{name} has {} axes, but is read with {} indices", shape.len(), index.len())
         })?;
-        for (axis, (index, size)) in index.iter().zip(&tensor.shape).enumerate() {
+        for (axis, (index, size)) in index.iter().zip(&shape).enumerate() {
             self.size(index)?;
-            let (least, most) = interval::range(index, self.extents);
+            let (least, most) = interval::range(index, &self.limits);
+            let room = Function::in_formula(size) - index - 1;
             let is_inside = (least >= 0 || facts.implies(index))
-                && (most < *size || facts.implies(&(Affine::from(size - 1) - index)));
+                && (most < self.overlay.range(size).0 || facts.implies(&room));
             require(is_inside, || {
+                let size = print::extent(size, &self.overlay.sizes);
+                if !self.overlay.sizes.is_empty() {
+                    return format!(
+                        "axis {axis} of {name} has {size} cells, and at some sizes is read outside them; guard the read with 'if', or bound the sizes"
+                    );
+                }
                 let range = facts.range(index);
                 let (least, most) = (range.min.unwrap_or(least), range.max.unwrap_or(most));
                 format!(

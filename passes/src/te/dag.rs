@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut, Range};
 
-use super::Expr;
+use super::{Expr, Scan};
 use crate::ir::{Affine, Reduction, Scalar, Var};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -155,11 +155,14 @@ impl Dag {
 
     /// A tensor of the type of its formula. A cast at the top may make that a narrow float.
     pub fn define(&mut self, name: &str, shape: &[i64], compute: Compute) -> TensorId {
-        let element = match compute.body {
+        self.add(name, self.element_of(&compute), shape, Definition::Computed(compute))
+    }
+
+    pub(super) fn element_of(&self, compute: &Compute) -> Scalar {
+        match compute.body {
             Expr::Cast(element, _) if compute.reduction.is_none() => element,
             _ => compute.body.element(self).unwrap_or(Scalar::F32),
-        };
-        self.add(name, element, shape, Definition::Computed(compute))
+        }
     }
 
     pub fn compute<const N: usize>(
@@ -229,11 +232,16 @@ impl Dag {
                 _ => operands.sum(),
             }
         }
-        let each = |tensor: &Tensor| {
-            let own = count(&tensor.compute()?.body);
-            Some(tensor.points() * (own + usize::from(tensor.reduction().is_some())) as f64)
+        let each = |id: TensorId| {
+            let own = count(&self[id].compute()?.body);
+            Some(self.terms(id) * (own + usize::from(self[id].reduction().is_some())) as f64)
         };
-        self.tensors.iter().filter_map(each).sum()
+        self.ids().filter_map(each).sum()
+    }
+
+    /// How many terms it takes to compute a tensor. A scan has one for each cell.
+    pub(super) fn terms(&self, id: TensorId) -> f64 {
+        Scan::of(self, id).map_or(self[id].points(), |_| self[id].cells() as f64)
     }
 
     /// The DAG without the tensors that fail `keep`, which no other may read.

@@ -4,34 +4,24 @@
 //! A formula is evaluated for a whole row of points at a time, in `f64` or `i64`, and each operation
 //! is then rounded to its type. A reduction is rounded only at its end.
 
-use super::{Cells, Dag, Data, Expr, Tensor};
+use super::{Cells, Dag, Data, Expr, Scan, Tensor};
 use crate::ir::{Affine, Binary, Scalar, Var};
 
 /// The outputs of a valid DAG, from its inputs. Both are in the order of the tensors.
 pub fn evaluate(dag: &Dag, inputs: &[&Data]) -> Vec<Data> {
     let (mut inputs, needed, mut known) = (inputs.iter(), dag.needed(), Vec::new());
-    for (tensor, is_needed) in dag.tensors.iter().zip(needed) {
-        let cells = match tensor.compute() {
-            None => inputs.next().expect("each input is given").cells(),
-            Some(compute) if is_needed => tensor_cells(dag, &known, tensor, &compute.body),
-            Some(_) => Cells::Floats(Vec::new()),
+    for (id, is_needed) in dag.ids().zip(needed) {
+        let tensor = &dag[id];
+        let cells = match (tensor.compute(), Scan::of(dag, id)) {
+            (None, _) => inputs.next().expect("each input is given").cells(),
+            _ if !is_needed => Cells::Floats(Vec::new()),
+            (_, Some(scan)) => scanned(dag, &known, tensor, scan),
+            (Some(compute), None) => tensor_cells(dag, &known, tensor, &compute.body),
         };
         known.push(cells);
     }
     let outputs = dag.tensors.iter().zip(known).filter(|(tensor, _)| tensor.is_output);
     outputs.map(|(tensor, cells)| Data::new(tensor.element, &tensor.shape, cells)).collect()
-}
-
-fn integer(kind: Binary, a: i64, b: i64) -> i64 {
-    match kind {
-        Binary::Add => a.wrapping_add(b),
-        Binary::Sub => a.wrapping_sub(b),
-        Binary::Mul => a.wrapping_mul(b),
-        Binary::Max => a.max(b),
-        Binary::Min => a.min(b),
-        Binary::Div if b != 0 => a.wrapping_div(b),
-        Binary::Div | Binary::Pow => 0,
-    }
 }
 
 fn filled(element: Scalar, value: f64, count: usize) -> Cells {
@@ -61,6 +51,9 @@ fn tensor_cells(dag: &Dag, known: &[Cells], tensor: &Tensor, body: &Expr) -> Cel
     let (kind, target) = (tensor.reduction(), flat(&tensor.identity(), &tensor.shape));
     let start = kind.map_or(0.0, |kind| kind.identity(tensor.element).get());
     let mut cells = filled(tensor.element, start, tensor.cells() as usize);
+    if extents.contains(&0) {
+        return cells;
+    }
     let length = std::mem::replace(&mut extents[along], 1) as usize;
     let mut row = Row { dag, known, point: vec![0; extents.len()], along, length };
     loop {
@@ -75,7 +68,7 @@ fn tensor_cells(dag: &Dag, known: &[Cells], tensor: &Tensor, body: &Expr) -> Cel
             }),
             (Cells::Integers(cells), kind) => {
                 scatter(cells, &places, terms.into_integers(), |a, b| {
-                    kind.map_or(b, |kind| integer(kind, a, b))
+                    kind.map_or(b, |kind| kind.on_integers(a, b, tensor.element))
                 })
             }
         }
@@ -86,6 +79,28 @@ fn tensor_cells(dag: &Dag, known: &[Cells], tensor: &Tensor, body: &Expr) -> Cel
         row.point[axis] += 1;
         row.point[axis + 1..].fill(0);
     }
+}
+
+/// Takes each term once, where the definition would take it for every later cell.
+fn scanned(dag: &Dag, known: &[Cells], tensor: &Tensor, scan: Scan) -> Cells {
+    fn run<T: Copy>(cells: &mut [T], shape: &[i64], scan: &Scan, combine: impl Fn(T, T) -> T) {
+        let stride = shape[scan.axis + 1..].iter().product::<i64>() as usize;
+        for run in cells.chunks_mut((stride * shape[scan.axis] as usize).max(1)) {
+            let last = run.len() - 1;
+            let place = |at: usize| if scan.is_reversed { last - at } else { at };
+            (stride..=last)
+                .for_each(|at| run[place(at)] = combine(run[place(at - stride)], run[place(at)]));
+        }
+    }
+    let kind = tensor.reduction().expect("a scan is a reduction").binary();
+    let mut cells = tensor_cells(dag, known, &scan.steps(tensor), &scan.step);
+    match &mut cells {
+        Cells::Floats(cells) => run(cells, &tensor.shape, &scan, |a, b| kind.apply(a, b)),
+        Cells::Integers(cells) => {
+            run(cells, &tensor.shape, &scan, |a, b| kind.on_integers(a, b, tensor.element))
+        }
+    }
+    cells.cast(tensor.element)
 }
 
 fn scatter<T: Copy>(cells: &mut [T], places: &[i64], terms: Vec<T>, combine: impl Fn(T, T) -> T) {
@@ -158,7 +173,7 @@ impl Row<'_> {
                 let stride: i64 = shape[axis + 1..].iter().product();
                 let positions = self.evaluate(position, Scalar::I64).into_integers();
                 let place =
-                    |offset, position: i64| offset + position.clamp(0, shape[*axis] - 1) * stride;
+                    |offset, position: i64| offset + position.min(shape[*axis] - 1).max(0) * stride;
                 gather(&self.known[tensor.0], &pairwise(self.index(&index[0]), &positions, place))
             }
             Expr::Unary(kind, operand) => Cells::Floats(
@@ -168,12 +183,21 @@ impl Row<'_> {
                 (Cells::Floats(a), b, Binary::Mul) => {
                     Cells::Floats(pairwise(a, &b.into_floats(), |a, b| round(a * b)))
                 }
+                (Cells::Floats(a), b, Binary::Round) => {
+                    let nearest = |a: f64, b| round(round(a / b).round_ties_even() * b);
+                    Cells::Floats(pairwise(a, &b.into_floats(), nearest))
+                }
+                (Cells::Floats(a), b, Binary::Mod) => {
+                    let rest = |a: f64, b| round(a - round(round(a / b).floor() * b));
+                    Cells::Floats(pairwise(a, &b.into_floats(), rest))
+                }
                 (Cells::Floats(a), b, _) => {
                     Cells::Floats(pairwise(a, &b.into_floats(), |a, b| round(kind.apply(a, b))))
                 }
                 (Cells::Integers(a), b, _) => {
-                    Cells::Integers(pairwise(a, &b.into_integers(), |a, b| integer(*kind, a, b)))
-                        .cast(element)
+                    Cells::Integers(pairwise(a, &b.into_integers(), |a, b| {
+                        kind.on_integers(a, b, element)
+                    }))
                 }
             },
             Expr::Cast(target, _) => own(expr.operands(), 0).cast(*target),

@@ -22,7 +22,7 @@ pub enum Expr {
         position: Box<Expr>,
     },
     Unary(Unary, Box<Expr>),
-    /// An integer divided by zero is zero.
+    /// An integer's quotient and remainder by zero are zero.
     Binary(Binary, Box<[Expr; 2]>),
     /// Integers wrap. A float is cut toward zero, saturates, and gives zero if it is NaN.
     Cast(Scalar, Box<Expr>),
@@ -51,6 +51,11 @@ impl Expr {
 
     pub fn sigmoid(self) -> Expr {
         Expr::from(1.0) / ((-self).apply(Unary::Exp) + 1.0)
+    }
+
+    /// The nearest whole number, and of two such the even one.
+    pub fn round(self) -> Expr {
+        self.combine(Binary::Round, 1.0)
     }
 
     pub fn cast(self, element: Scalar) -> Expr {
@@ -131,9 +136,22 @@ impl Expr {
         mapped
     }
 
-    /// The formula at the point where each axis has the value given.
+    /// The formula at the point where each axis has the value given. Other variables stay.
     pub fn at(&self, point: &[Affine]) -> Expr {
-        self.map_indices(|index| index.substitute(&|var: Var| Some(point[var.0 as usize].clone())))
+        self.map_indices(|index| index.substitute(&|var: Var| point.get(var.0 as usize).cloned()))
+    }
+
+    /// The indices of all its parts.
+    pub(crate) fn indices(&self) -> impl Iterator<Item = &Affine> {
+        self.parts().into_iter().flat_map(|part| match part {
+            Expr::Index(index) => std::slice::from_ref(index),
+            Expr::Load(_, index) | Expr::Lookup { index, .. } | Expr::If(index, _) => index,
+            _ => &[],
+        })
+    }
+
+    pub(crate) fn uses(&self, var: Var) -> bool {
+        self.indices().any(|index| index.uses(var))
     }
 
     /// Every load and lookup.
@@ -209,6 +227,7 @@ impl Expr {
             }
             Expr::Unary(Unary::Abs | Unary::Floor | Unary::Ceil, _) => 1.0,
             Expr::Unary(Unary::Sqrt, _) | Expr::Binary(Binary::Div, _) => 8.0,
+            Expr::Binary(Binary::Mod, _) => 12.0,
             Expr::Unary(..) | Expr::Binary(Binary::Pow, _) => 20.0,
             Expr::Select(..) | Expr::Binary(Binary::Max | Binary::Min, _) => 2.0,
             _ => 1.0,

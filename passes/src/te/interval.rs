@@ -1,13 +1,17 @@
 //! Quick answers about indices whose variables each run from zero to below an extent.
 
-use crate::ir::{Affine, Atom, gcd};
+use crate::ir::{Affine, Atom, Var, gcd};
 
-/// Bounds on the values of `index`. `extents` are by the variables' numbers.
+/// No loop gets this far.
+const ANY: i64 = 1 << 56;
+
+/// Bounds on the values of `index`. `extents` are by the variables' numbers, and a variable past
+/// their end may have any value.
 pub fn range(index: &Affine, extents: &[i64]) -> (i64, i64) {
     let constant = index.constant_term();
     index.terms().fold((constant, constant), |(least, most), (atom, factor)| {
         let (low, high) = match atom {
-            Atom::Var(var) => (0, extents[var.0 as usize] - 1),
+            Atom::Var(var) => extents.get(var.0 as usize).map_or((-ANY, ANY), |end| (0, end - 1)),
             Atom::Floor(inner, divisor) => {
                 let (low, high) = range(inner, extents);
                 (low.div_euclid(*divisor), high.div_euclid(*divisor))
@@ -20,13 +24,13 @@ pub fn range(index: &Affine, extents: &[i64]) -> (i64, i64) {
 
 /// Drops the variables that are always zero, and from each division the terms that cannot change it.
 pub fn simplify(index: &Affine, extents: &[i64]) -> Affine {
-    let is_plain =
-        |(atom, _): (&Atom, i64)| matches!(atom, Atom::Var(var) if extents[var.0 as usize] > 1);
+    let is_zero = |var: &Var| extents.get(var.0 as usize) == Some(&1);
+    let is_plain = |(atom, _): (&Atom, i64)| matches!(atom, Atom::Var(var) if !is_zero(var));
     if index.terms().all(is_plain) {
         return index.clone();
     }
     index.map_atoms(|atom| match atom {
-        Atom::Var(var) if extents[var.0 as usize] == 1 => Affine::default(),
+        Atom::Var(var) if is_zero(var) => Affine::default(),
         Atom::Var(var) => (*var).into(),
         Atom::Floor(inner, divisor) => divide(&simplify(inner, extents), *divisor, extents),
     })
@@ -59,7 +63,6 @@ pub fn terms(index: &Affine) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::Var;
 
     #[test]
     fn simplifying_keeps_every_value() {

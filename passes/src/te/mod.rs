@@ -1,16 +1,19 @@
 //! Tensor expressions: a DAG of tensors, each of whose cells is a formula in those of earlier ones.
 //!
 //! A [`Dag`] says what to compute and nothing of how. It is written in text or built in Rust, and
-//! [`evaluate`] gives it a meaning.
+//! [`evaluate`] gives it a meaning. A [`Function`] is a DAG whose sizes and strides each call gives.
 
 mod check;
 mod dag;
 mod data;
 mod evaluate;
 mod expr;
+mod function;
+mod guard;
 pub mod interval;
 mod parse;
 mod print;
+mod sizes;
 mod syntax;
 
 pub use check::{MAX_CELLS, MAX_RANK, MAX_TENSORS};
@@ -18,6 +21,12 @@ pub use dag::{Compute, Dag, Definition, Tensor, TensorId, axes};
 pub use data::{Cells, Data};
 pub use evaluate::evaluate;
 pub use expr::Expr;
+pub use function::Function;
+pub use guard::{Guarded, Scan};
+pub use sizes::{Passing, Size, Strides};
+
+pub(crate) use check::reads_stay_inside;
+pub(crate) use sizes::Overlay;
 
 /// The version of the text formats of expressions, schedules and templates. A text may state it in
 /// a line `version 1`.

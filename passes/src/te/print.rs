@@ -1,47 +1,87 @@
-//! Writes a DAG as text that reads back as the same DAG.
+//! Writes a DAG or a function as text that reads back as the same.
 
 use std::fmt;
 
-use super::{Dag, Definition, Expr, Tensor};
+use super::sizes::Overlay;
+use super::{Dag, Definition, Expr, Function, MAX_CELLS, Size, Strides, Tensor, TensorId};
 use crate::ir::{Affine, Atom, Binary};
 
 impl fmt::Display for Dag {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tensors.iter().try_for_each(|tensor| writeln!(out, "{}", statement(self, tensor)))
+        let overlay = Overlay::default();
+        self.ids().try_for_each(|id| writeln!(out, "{}", statement(self, &overlay, id)))
     }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Size { name, least, most, typical } in self.sizes() {
+            let from = if *least > 0 { format!(" from {least}") } else { String::new() };
+            let to = if *most < MAX_CELLS { format!(" to {most}") } else { String::new() };
+            writeln!(out, "size {name}{from}{to} typical {typical}")?;
+        }
+        let (dag, overlay) = (&self.widest, &self.overlay);
+        dag.ids().try_for_each(|id| writeln!(out, "{}", statement(dag, overlay, id)))
+    }
+}
+
+impl Function {
+    /// An extent, as the text has it.
+    pub fn spell(&self, extent: &Affine) -> String {
+        self::extent(extent, self.sizes())
+    }
+}
+
+pub(super) fn extent(extent: &Affine, sizes: &[Size]) -> String {
+    let printer = Printer { dag: &Dag::default(), axes: &[], sizes };
+    printer.index(&Function::in_formula(extent))
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-fn statement(dag: &Dag, tensor: &Tensor) -> String {
+fn statement(dag: &Dag, overlay: &Overlay, id: TensorId) -> String {
+    let (tensor, passing, sizes) = (&dag[id], overlay.passing(id), &overlay.sizes[..]);
     let Tensor { name, element, shape, .. } = tensor;
+    let extents = overlay.extents(dag, id).into_iter().map(|each| extent(&each, sizes));
+    let strides = match passing.strides {
+        Strides::Dense => "",
+        Strides::Outer => "strided ",
+        Strides::All => "fully strided ",
+    };
     let Some(compute) = tensor.compute() else {
         let keyword = if tensor.definition == Definition::Input { "input" } else { "constant" };
-        return format!("{keyword} {name}: {element}[{}]", list(shape.iter().map(i64::to_string)));
+        let shape = if passing.is_scalar { String::new() } else { format!("[{}]", list(extents)) };
+        return format!("{strides}{keyword} {name}: {element}{shape}");
     };
     let mut axes =
-        compute.axes.iter().zip(tensor.extents()).map(|(name, extent)| format!("{name}: {extent}"));
+        compute.axes.iter().zip(extents).map(|(name, extent)| format!("{name}: {extent}"));
     let own = list(axes.by_ref().take(shape.len()));
     let reduction = tensor
         .reduction()
         .map(|kind| format!("{}[{}] ", kind.name(), list(axes)))
         .unwrap_or_default();
-    let body = Printer { dag, axes: &compute.axes }.value(&compute.body, 0);
-    format!("{}{name}[{own}] = {reduction}{body}", if tensor.is_output { "output " } else { "" })
+    let body = Printer { dag, axes: &compute.axes, sizes }.value(&compute.body, 0);
+    let keyword = if tensor.is_output { "output " } else { "" };
+    let sign = if passing.accumulates { "+=" } else { "=" };
+    format!("{strides}{keyword}{name}[{own}] {sign} {reduction}{body}")
 }
 
 struct Printer<'a> {
     dag: &'a Dag,
     axes: &'a [String],
+    sizes: &'a [Size],
 }
 
 impl Printer<'_> {
     fn index(&self, index: &Affine) -> String {
         let term = |(atom, factor): (&Atom, i64)| {
             let text = match atom {
-                Atom::Var(var) => self.axes[var.0 as usize].clone(),
+                Atom::Var(var) => match Size::named_by(*var).and_then(|at| self.sizes.get(at)) {
+                    Some(size) => size.name.clone(),
+                    None => self.axes[var.0 as usize].clone(),
+                },
                 Atom::Floor(inner, divisor) => format!("(({}) / {divisor})", self.index(inner)),
             };
             (factor, if factor.abs() == 1 { text } else { format!("{} * {text}", factor.abs()) })
@@ -93,6 +133,15 @@ impl Printer<'_> {
             Expr::Binary(Binary::Sub, pair) => infix(1, "-", pair),
             Expr::Binary(Binary::Mul, pair) => infix(2, "*", pair),
             Expr::Binary(Binary::Div, pair) => infix(2, "/", pair),
+            Expr::Binary(Binary::Mod, pair) => infix(2, "%", pair),
+            Expr::Binary(kind @ (Binary::ShiftLeft | Binary::ShiftRight), pair) => {
+                let sign = if *kind == Binary::ShiftLeft { "<<" } else { ">>" };
+                (3, format!("({} {sign} {})", self.value(&pair[0], 1), self.value(&pair[1], 1)))
+            }
+            Expr::Binary(Binary::Round, pair) if pair[1] == 1.0.into() => {
+                (3, format!("round({})", self.value(&pair[0], 0)))
+            }
+            Expr::Binary(Binary::Round, _) => (3, format!("round({})", all())),
             Expr::Binary(Binary::Max, _) => (3, format!("max({})", all())),
             Expr::Binary(Binary::Min, _) => (3, format!("min({})", all())),
             Expr::Binary(Binary::Pow, _) => (3, format!("pow({})", all())),

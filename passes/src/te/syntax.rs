@@ -1,11 +1,18 @@
 //! The tokens and the formulas of the text format, before names have a meaning.
 
-use super::TextError;
+use std::collections::HashSet;
 
+use super::TextError;
+use crate::ir::Reduction;
+
+/// The format's other words, such as `or` and `size`, may be names too.
 const KEYWORDS: [&str; 11] =
     ["version", "let", "input", "constant", "output", "if", "then", "else", "and", "inf", "nan"];
-const SYMBOLS: [&str; 17] =
-    ["<=", ">=", "==", "!=", "<", ">", "=", "+", "-", "*", "/", "%", "(", ")", "[", "]", ","];
+const SYMBOLS: [&str; 20] = [
+    "<<", ">>", "<=", ">=", "==", "!=", "+=", "<", ">", "=", "+", "-", "*", "/", "%", "(", ")",
+    "[", "]", ",",
+];
+pub const ORDERS: [&str; 4] = ["<", "<=", ">", ">="];
 /// Both of brackets and of chains of operators.
 const MAX_DEPTH: usize = 400;
 
@@ -59,6 +66,13 @@ pub struct Node<'a> {
     depth: usize,
 }
 
+impl Node<'_> {
+    /// How many nodes it has, itself included.
+    pub fn size(&self) -> usize {
+        1 + self.operands.iter().map(Node::size).sum::<usize>()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Number,
@@ -66,11 +80,21 @@ pub enum Kind {
     Subscript,
     Call,
     Operator,
+    /// Its operands are its axes, and then its term.
+    Reduction,
+    /// The `:` or the comparison between a reduction's axis and its extent or its end.
+    Axis,
 }
 
 /// From the loosest to the tightest.
-const LEVELS: [&[&str]; 4] =
-    [&["and"], &["<", "<=", ">", ">=", "==", "!="], &["+", "-"], &["*", "/", "%"]];
+const LEVELS: [&[&str]; 6] = [
+    &["or"],
+    &["and"],
+    &["<", "<=", ">", ">=", "==", "!="],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
 
 pub struct Parser<'a> {
     tokens: Vec<Token<'a>>,
@@ -133,7 +157,7 @@ impl<'a> Parser<'a> {
     pub fn list<T>(
         &mut self,
         end: &str,
-        item: impl Fn(&mut Self) -> Result<T, TextError>,
+        mut item: impl FnMut(&mut Self) -> Result<T, TextError>,
     ) -> Result<Vec<T>, TextError> {
         let mut items = Vec::new();
         while !self.accept(end) {
@@ -156,8 +180,36 @@ impl<'a> Parser<'a> {
         })
     }
 
+    /// Every word of the text.
+    pub fn words(&self) -> HashSet<&'a str> {
+        self.tokens.iter().map(|token| token.text).collect()
+    }
+
+    /// Outside brackets and conditions, `or` may be the name with which the next statement starts.
     pub fn formula(&mut self) -> Result<Node<'a>, TextError> {
+        self.chain(1)
+    }
+
+    fn condition(&mut self) -> Result<Node<'a>, TextError> {
         self.chain(0)
+    }
+
+    /// `k: 8` or `k <= i`
+    fn axis(&mut self) -> Result<Node<'a>, TextError> {
+        let name = Parser::node(self.name()?, Kind::Name, Vec::new())?;
+        let sign = self.peek(0);
+        if !ORDERS.into_iter().any(|order| self.accept(order)) {
+            self.expect(":")?;
+        }
+        Parser::node(sign, Kind::Axis, vec![name, self.formula()?])
+    }
+
+    /// Whether the axes of a reduction follow. A tensor may be called `sum` too.
+    fn has_axes(&self, name: &str) -> bool {
+        let sign = self.peek(2).text;
+        Reduction::ALL.iter().any(|kind| kind.name() == name)
+            && self.peek(0).text == "["
+            && (sign == ":" || ORDERS.contains(&sign))
     }
 
     fn chain(&mut self, level: usize) -> Result<Node<'a>, TextError> {
@@ -184,10 +236,10 @@ impl<'a> Parser<'a> {
         }
         self.take();
         let (kind, operands) = match token.text {
-            "(" => return self.formula().and_then(|inner| self.expect(")").map(|()| inner)),
+            "(" => return self.condition().and_then(|inner| self.expect(")").map(|()| inner)),
             "-" => (Kind::Operator, vec![self.chain(LEVELS.len())?]),
             "if" => {
-                let condition = self.formula()?;
+                let condition = self.condition()?;
                 let then = self.expect("then").and_then(|()| self.formula())?;
                 (
                     Kind::Operator,
@@ -195,6 +247,12 @@ impl<'a> Parser<'a> {
                 )
             }
             _ if is_number => (Kind::Number, Vec::new()),
+            name if self.has_axes(name) => {
+                self.take();
+                let mut operands = self.list("]", Parser::axis)?;
+                operands.push(self.formula()?);
+                (Kind::Reduction, operands)
+            }
             _ if self.accept("[") => (Kind::Subscript, self.list("]", Parser::formula)?),
             _ if self.accept("(") => (Kind::Call, self.list(")", Parser::formula)?),
             _ => (Kind::Name, Vec::new()),

@@ -202,6 +202,7 @@ impl Body<'_> {
             "arith.extf" | "arith.extsi" | "arith.truncf" | "arith.trunci" | "arith.sitofp"
             | "arith.fptosi" | "arith.index_cast" => input(0)?.cast(element),
             "arith.negf" => -input(0)?,
+            "math.roundeven" => input(0)?.round(),
             "math.rsqrt" => Expr::from(1.0) / input(0)?.apply(Unary::Sqrt),
             // An f64 holds the product unrounded. Nothing does so for a product of f64s.
             "math.fma" if element != Scalar::F64 => {

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use hopt_passes::ir::{
-    self, Affine, Binary, Branch, BufferId, Kernel, Loop, Param, Reduction, Stmt, Unary, Var, visit,
+    self, Affine, Binary, Branch, BufferId, Comparison, Kernel, Loop, Param, Reduction, Stmt,
+    Unary, Var, visit,
 };
 use melior::ir::AffineMap;
 
@@ -14,8 +15,8 @@ use crate::mlir::{
     ops, raw, types,
 };
 
-/// Each operation's op on floats and on integers.
-pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 7] = [
+/// Each operation's op on floats and on integers, in the order of [`Binary`].
+pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 9] = [
     (Binary::Add, ["arith.addf", "arith.addi"]),
     (Binary::Sub, ["arith.subf", "arith.subi"]),
     (Binary::Mul, ["arith.mulf", "arith.muli"]),
@@ -23,6 +24,8 @@ pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 7] = [
     (Binary::Min, ["arith.minimumf", "arith.minsi"]),
     (Binary::Div, ["arith.divf", "arith.divsi"]),
     (Binary::Pow, ["math.powf", "math.ipowi"]),
+    (Binary::ShiftLeft, ["arith.shli"; 2]),
+    (Binary::ShiftRight, ["arith.shrsi"; 2]),
 ];
 
 /// Each comparison's predicate in `arith.cmpf` and in `arith.cmpi`.
@@ -302,6 +305,10 @@ impl<'a> Emitter<'a> {
         match op {
             ir::Op::Constant(number) => at.constant(ty, number.get()),
             ir::Op::Load(access) => self.load(at, access),
+            ir::Op::Binary(Binary::Round, a, step) => {
+                let steps = self.binary(at, Binary::Div, self.values[a], *step);
+                self.binary(at, Binary::Mul, at.op("math.roundeven", &[steps]).value(ty), *step)
+            }
             ir::Op::Binary(kind, a, b) => self.binary(at, *kind, self.values[a], *b),
             ir::Op::FusableMul(a, b) if is_float => at
                 .op("arith.mulf", &[self.values[a], self.values[b]])
@@ -366,12 +373,14 @@ impl<'a> Emitter<'a> {
                     .with("static_position", attribute::integers(&[lane]))
                     .value(ty)
             }
-            ir::Op::Select { active, first, rest } => at
-                .op(
-                    "arith.select",
-                    &[self.mask(at, active, result.lanes), self.values[first], self.values[rest]],
-                )
-                .value(ty),
+            ir::Op::Select { active, first, rest } => {
+                let less = PREDICATES[Comparison::Less as usize][1];
+                let is_active = match result.lanes {
+                    1 => at.compare("arith.cmpi", less, at.index(0), self.least(at, active)),
+                    lanes => self.mask(at, active, lanes),
+                };
+                at.op("arith.select", &[is_active, self.values[first], self.values[rest]]).value(ty)
+            }
         }
     }
 }

@@ -274,6 +274,10 @@ impl Lifter {
                     self.kernel.define(out, input(0)?.ty, ir::Op::FusableMul(input(0)?, input(1)?));
                 ir::Op::Binary(Binary::Add, input(2)?, product)
             }
+            "math.roundeven" => {
+                let one = self.kernel.define(out, input(0)?.ty, ir::Op::Constant(1.0.into()));
+                ir::Op::Binary(Binary::Round, input(0)?, one)
+            }
             "arith.muli" => ir::Op::FusableMul(input(0)?, input(1)?),
             "arith.mulf" if op.get("fastmath") == Some(contract()) => {
                 ir::Op::FusableMul(input(0)?, input(1)?)
@@ -295,7 +299,19 @@ impl Lifter {
                 Some(active) => ir::Op::Select { active, first: input(1)?, rest: input(2)? },
                 None => {
                     let (test, [a, b]) = comparison(mlir::definition(inputs[0])?)?;
-                    ir::Op::Choose(test, [self.value(a)?, self.value(b)?, input(1)?, input(2)?])
+                    let is_count = test == Comparison::Less && mlir::constant_integer(a) == Some(0);
+                    match self
+                        .least(b)
+                        .filter(|_| is_count && input(1).is_some_and(|it| !it.ty.is_vector()))
+                    {
+                        Some(active) => {
+                            ir::Op::Select { active, first: input(1)?, rest: input(2)? }
+                        }
+                        None => ir::Op::Choose(
+                            test,
+                            [self.value(a)?, self.value(b)?, input(1)?, input(2)?],
+                        ),
+                    }
                 }
             },
             "arith.trunci" | "arith.sitofp" | "arith.fptosi" | "arith.truncf" => {

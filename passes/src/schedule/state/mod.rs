@@ -1,16 +1,19 @@
 //! What the steps so far have made of a DAG: its stages, their loops, and where each stands.
 
 mod caches;
+mod conditions;
 mod partial_sums;
 mod restructure;
+mod symbols;
 
 use super::{Level, Refused, Step};
 use crate::Refusal;
 use crate::analysis::{Dependence, Effect, Layout};
 use crate::ir::Affine;
-use crate::te::{Compute, Dag, TensorId};
+use crate::te::{Compute, Dag, Overlay, TensorId};
 
 pub(super) use caches::without_offsets;
+pub(super) use conditions::{Guard, Sweep};
 
 /// The most loops that one stage may have.
 const MAX_LOOPS: usize = 64;
@@ -26,6 +29,8 @@ pub(super) struct Axis {
     pub unroll: Option<i64>,
     /// Whether it and the loops in it sum from zero, apart from the terms before them.
     pub starts_partial_sum: bool,
+    /// Whether a `fuse` had to leave it outside the loop that has the fused name.
+    pub is_unfused: bool,
 }
 
 /// How new loops came from old ones, all by their numbers in the stage.
@@ -73,6 +78,8 @@ pub(super) struct Stage {
     pub order: Vec<usize>,
     /// A point of the reduction counts only where these are at least zero.
     pub domain: Vec<Affine>,
+    pub guard: Guard,
+    pub sweep: Option<Sweep>,
     pub location: Location,
     pub caches: Vec<Cache>,
     /// For each of those, the one read of its tensor that it packs, if it does not pack them all.
@@ -92,6 +99,7 @@ pub struct State {
     pub(super) stages: Vec<Stage>,
     /// The tensors that are computed by loops, each after those that it reads.
     pub order: Vec<TensorId>,
+    pub(super) overlay: Overlay,
 }
 
 fn invalid<T>(reason: String) -> Result<T, Refusal> {
@@ -123,6 +131,8 @@ impl Stage {
             relations: Vec::new(),
             order: (0..names.len()).collect(),
             domain: Vec::new(),
+            guard: Guard::default(),
+            sweep: None,
             location,
             caches: Vec::new(),
             cached_reads: Vec::new(),
@@ -131,6 +141,11 @@ impl Stage {
             chooses_threads: false,
             routine: None,
         }
+    }
+
+    pub fn retain_caches(&mut self, mut keep: impl FnMut(&Cache) -> bool) {
+        let all = self.caches.drain(..).zip(self.cached_reads.drain(..));
+        (self.caches, self.cached_reads) = all.filter(|(cache, _)| keep(cache)).unzip();
     }
 
     fn names(&self) -> Vec<&str> {
@@ -168,19 +183,23 @@ impl State {
                 if order.contains(&id) { Location::Root } else { Location::Nowhere },
             )
         };
-        State { dag: dag.clone(), stages: dag.ids().map(stage).collect(), order }
+        let stages = dag.ids().map(stage).collect();
+        State { dag: dag.clone(), stages, order, overlay: Overlay::default() }
     }
 
     pub fn after(dag: &Dag, steps: &[Step]) -> Result<State, Refused> {
-        let mut state = State::new(dag);
+        State::new(dag).taking(steps)
+    }
+
+    pub(super) fn taking(mut self, steps: &[Step]) -> Result<State, Refused> {
         for (step, each) in steps.iter().enumerate() {
-            state.apply(each).map_err(|refusal| Refused {
+            self.apply(each).map_err(|refusal| Refused {
                 step,
                 text: each.to_string(),
                 refusal,
             })?;
         }
-        Ok(state)
+        Ok(self)
     }
 
     /// The stages that read a tensor.
@@ -380,9 +399,11 @@ impl State {
 
     fn fuse(&mut self, stage: &str, outer: &str, inner: &str) -> Result<(), Refusal> {
         let (id, name) = (self.find(stage)?, format!("{outer}+{inner}"));
-        let (first, second, stage) =
-            (self.unused(id, outer)?, self.unused(id, inner)?, &mut self.stages[id.0]);
-        if second != first + 1 {
+        let (first, second) = (self.unused(id, outer)?, self.unused(id, inner)?);
+        let is_symbolic = self.is_symbolic(id, self.stages[id.0].order[second]);
+        let stage = &mut self.stages[id.0];
+        let between = stage.order.get(first + 1..second);
+        if !between.is_some_and(|between| between.iter().all(|axis| stage.axes[*axis].is_unfused)) {
             return invalid(format!(
                 "'{inner}' is not the loop right inside '{outer}'; reorder them first"
             ));
@@ -391,6 +412,11 @@ impl State {
         let is_reduction = stage.axes[outer].is_reduction;
         if is_reduction != stage.axes[inner].is_reduction {
             return invalid("only one of the two is a loop of the reduction".into());
+        }
+        // A division by a symbolic extent is not affine, so the inner loop stands in for the two.
+        if is_symbolic || second > first + 1 {
+            (stage.axes[outer].is_unfused, stage.axes[inner].name) = (true, name);
+            return Ok(());
         }
         stage.axes.push(Axis { name, is_reduction, ..Axis::default() });
         stage.order.splice(first..=second, [fused]);

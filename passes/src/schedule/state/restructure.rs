@@ -2,7 +2,7 @@
 
 use super::{Location, Stage, State, invalid};
 use crate::ir::{Affine, Binary, Scalar, Var};
-use crate::te::{Compute, Definition, Expr, TensorId, interval};
+use crate::te::{Compute, Definition, Expr, Function, TensorId, interval};
 use crate::{Refusal, ceil_div};
 
 fn may_end_in_product(formula: &Expr) -> bool {
@@ -33,7 +33,7 @@ impl State {
         let reads = self.order.iter().flat_map(|reader| self.dag[*reader].reads());
         let is_shared = reads.filter(|(read, _)| *read == id).count() > 1;
         for reader in self.readers(id) {
-            let (stage, extents) = (&self.stages[reader.0], self.dag[reader].extents());
+            let (stage, extents) = (&self.stages[reader.0], self.overlay.limits(&self.dag, reader));
             if stage.caches.iter().any(|cache| cache.tensor == id)
                 || stage.prefetches.iter().any(|(tensor, ..)| *tensor == id)
             {
@@ -86,11 +86,14 @@ impl State {
         let id = self.untouched(name)?;
         let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
         let axes = compute.axes[..tensor.shape.len()].into();
-        self.precede(id, "local", &tensor.shape, compute, |local| Compute {
+        let extents = self.overlay.extents(&self.dag, id);
+        let local = self.precede(id, "local", &tensor.shape, compute, |local| Compute {
             axes,
             reduction: None,
             body: local.at(tensor.identity()),
         });
+        self.overlay.set_extents(id, extents[..tensor.shape.len()].into());
+        self.overlay.set_extents(local, extents);
         Ok(())
     }
 
@@ -104,29 +107,35 @@ impl State {
         let id = self.untouched(name)?;
         let (tensor, compute) = (self.dag[id].clone(), self.compute(id).clone());
         let (at, rank) = (self.stages[id.0].find(axis)?, tensor.shape.len());
-        let Some((kind, mut extents)) =
-            compute.reduction.clone().filter(|_| at >= rank && parts > 0)
-        else {
+        let Some(kind) = tensor.reduction().filter(|_| at >= rank && parts > 0) else {
             return invalid(format!("'{axis}' is not a loop of a reduction"));
         };
         if !self.stages[id.0].domain.is_empty() {
             return Err(Refusal::unsupported("the reduction is a part of another already"));
         }
-        let extent = extents[at - rank];
-        let terms = ceil_div(extent, parts.min(extent));
-        let parts = if is_outer { ceil_div(extent, terms) } else { parts.min(extent) };
-        if tensor.cells().saturating_mul(parts) > crate::te::MAX_CELLS {
+        let mut extents = self.overlay.extents(&self.dag, id);
+        let whole = extents[at].clone();
+        // An index is affine, so of the two factors the inner one is fixed, and the outer may be symbolic.
+        let inner = match is_outer {
+            true => ceil_div(self.overlay.typical(&whole), parts.min(self.overlay.typical(&whole))),
+            false => parts.min(tensor.extents()[at]),
+        };
+        let outer = whole.ceil_div(inner);
+        let [parts, terms] = if is_outer { [outer, inner.into()] } else { [inner.into(), outer] };
+        extents[at] = terms;
+        extents.insert(rank, parts);
+        let typical = extents[..=rank].iter().map(|extent| self.overlay.typical(extent));
+        if typical.fold(1, i64::saturating_mul) > crate::te::MAX_CELLS {
             return Err(Refusal::Limit(format!(
                 "the partial results are past the limit of {} cells",
                 crate::te::MAX_CELLS
             )));
         }
-        extents[at - rank] = terms;
         let (part, term) = (Var(rank as u32), Var(at as u32 + 1));
         let mut point: Vec<Affine> = (0..compute.axes.len())
             .map(|axis| Var((axis + usize::from(axis >= rank)) as u32).into())
             .collect();
-        point[at] = if is_outer { part * terms + term } else { term * parts + part };
+        point[at] = if is_outer { part * inner + term } else { term * inner + part };
 
         let mut axes = compute.axes.clone();
         let mut names = (1..).map(|marks| format!("{axis}{}part", "_".repeat(marks)));
@@ -134,16 +143,20 @@ impl State {
             rank,
             names.find(|name| !compute.axes.contains(name)).expect("the names do not end"),
         );
-        let (shape, outer_axes) = ([&tensor.shape[..], &[parts]].concat(), axes[..=rank].into());
+        let widest = Vec::from_iter(extents.iter().map(|extent| self.overlay.widest(extent)));
+        let (shape, terms) = widest.split_at(rank + 1);
+        let outer_axes = axes[..=rank].into();
         let first =
-            Compute { axes, reduction: Some((kind, extents)), body: compute.body.at(&point) };
+            Compute { axes, reduction: Some((kind, terms.into())), body: compute.body.at(&point) };
         let second = |partial: TensorId| Compute {
             axes: outer_axes,
-            reduction: Some((kind, vec![parts])),
+            reduction: Some((kind, vec![shape[rank]])),
             body: partial.at((0..=rank as u32).map(Var)),
         };
-        let partial = self.precede(id, "partial", &shape, first, second);
-        self.stages[partial.0].domain.push(Affine::from(extent - 1) - &point[at]);
+        let partial = self.precede(id, "partial", shape, first, second);
+        self.stages[partial.0].domain.push(Function::in_formula(&whole) - &point[at] - 1);
+        self.overlay.set_extents(id, extents[..=rank].into());
+        self.overlay.set_extents(partial, extents);
         Ok(())
     }
 }
