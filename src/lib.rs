@@ -35,7 +35,8 @@ mod system;
 mod tests;
 pub mod tune;
 
-pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Operator, Output};
+pub use api::Operator;
+pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};
 pub use codegen::target::host;
 pub use hopt_passes::ir::{Reduction, Scalar, Unary};
 pub use hopt_passes::machine::Machine;

@@ -9,6 +9,8 @@ pub use matrix::{Element, Input, Layout, Output};
 pub use operator::Operator;
 pub use product::{Kernel, Matmul};
 
+use crate::execute::Fault;
+
 /// Why a kernel could not be compiled or called.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -19,12 +21,24 @@ pub enum Error {
     /// A slice does not have one element for each of the matrix's.
     #[error("{operand} has {found} elements, but the kernel takes {expected}")]
     Length { operand: char, expected: usize, found: usize },
-    /// The inputs of an [`Operator`] are not those of its DAG.
+    /// The arguments of an [`Operator`] are not those that its expression declares.
     #[error("{0}")]
     Input(String),
     /// The compiler refused, for the reason given.
     #[error("{0}")]
     Compile(String),
+    /// A call could not allocate its buffers, and has written nothing.
+    #[error("{}", Fault::OutOfMemory)]
+    OutOfMemory,
+}
+
+impl Error {
+    fn of_call(fault: Fault) -> Error {
+        match fault {
+            Fault::Arguments(reason) => Error::Input(reason),
+            Fault::OutOfMemory => Error::OutOfMemory,
+        }
+    }
 }
 
 /// Runs the compiler on a thread that has the stack it needs, and whose MLIR context ends with it.

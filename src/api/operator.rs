@@ -4,9 +4,8 @@ use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::te::{Dag, Data};
 
 use super::{Error, compiling};
-use crate::codegen::{expression, target};
+use crate::codegen::{Options, expression, target};
 use crate::execute::Compiled;
-use crate::execute::memory::Placement;
 
 /// Machine code for a tensor expression. Like a [`crate::Kernel`], it is `Send` and `Sync`.
 ///
@@ -84,7 +83,8 @@ impl Operator {
                     (schedule.for_cpu()?, lowered)
                 }
             };
-            Ok(Operator { code: Compiled::new(dag, &lowered, &target.machine)?, schedule })
+            let code = Compiled::of_expression(dag, &lowered, &Options::new(target.machine, 1))?;
+            Ok(Operator { code, schedule })
         })
     }
 
@@ -92,13 +92,8 @@ impl Operator {
         &self.schedule
     }
 
-    /// The outputs, from the inputs. Both are in the order of the DAG's tensors, and are copied.
+    /// New outputs, from the inputs. Both are in the order of the DAG's tensors.
     pub fn run(&self, inputs: &[&Data]) -> Result<Vec<Data>, Error> {
-        let mut bound = self
-            .code
-            .bind(inputs, Placement::staggered)
-            .map_err(|error| Error::Input(error.to_string()))?;
-        self.code.run(&mut bound);
-        Ok(bound.outputs())
+        self.code.run(inputs).map_err(Error::of_call)
     }
 }

@@ -8,10 +8,8 @@ use ndarray::{ArrayBase, Ix2, RawData};
 
 use super::matrix::Expected;
 use super::{Element, Error, Input, Layout, Output, compiling};
-use crate::codegen::pipeline::Own;
 use crate::codegen::{self, target};
-use crate::execute;
-use crate::execute::jit::Program;
+use crate::execute::Compiled;
 use crate::mlir::hop;
 
 /// Describes `C = alpha A B + beta C`, where A is M x K, B is K x N and C is M x N.
@@ -106,12 +104,9 @@ impl<T: Element> Matmul<T> {
         let layouts = self.layouts.map(|layout| layout == Layout::ColumnMajor);
         let [alpha, beta] = self.factors.map(Factor::Constant);
         let product = Product { alpha, beta, ..Product::with_layouts(T::SCALAR, sizes, layouts) };
-        let text = hop::text::function(&product, &self.attributes);
-        let program = compiling(|| {
-            let options = codegen::Options::new(target::host(), threads);
-            execute::compile(&text, "product", &[Own::All], &options, Vec::new())
-        })?;
-        Ok(Kernel { description: self.clone(), program })
+        let options = codegen::Options::new(target::host(), threads);
+        let code = compiling(|| Compiled::of_product(&product, &self.attributes, &options))?;
+        Ok(Kernel { description: self.clone(), code })
     }
 }
 
@@ -119,7 +114,7 @@ impl<T: Element> Matmul<T> {
 /// the code.
 pub struct Kernel<T> {
     description: Matmul<T>,
-    program: Program,
+    code: Compiled,
 }
 
 /// The view whose rows are the contiguous runs of `layout`.
@@ -150,10 +145,11 @@ impl<T: Element> Kernel<T> {
         let mut copy = (!c.is_standard_layout()).then(|| c.as_standard_layout().into_owned());
         let cells = copy.as_mut().map_or(c.as_mut_ptr(), |copy| copy.as_mut_ptr());
         let [a, b, cells] = [a.as_ptr() as u64, b.as_ptr() as u64, cells as u64];
-        let words = [m as u64, a, a, 0, b, b, 0, cells, cells, 0];
+        let words = [m as u64, a, b, cells];
         // SAFETY: each operand is dense and has the shape that the code was compiled for, and C is
         // borrowed exclusively.
-        unsafe { self.program.call(&words[usize::from(fixed.is_some())..]) };
+        unsafe { self.code.call_with_words(0, &words[usize::from(fixed.is_some())..]) }
+            .map_err(Error::of_call)?;
         copy.inspect(|copy| c.assign(copy));
         Ok(())
     }

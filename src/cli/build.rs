@@ -12,7 +12,7 @@ use hopt_passes::product::{Extent, Factor, Product};
 
 use super::input::{Input, ScheduleFlags};
 use super::{Console, FloatFlags};
-use crate::codegen::export::{self, Code, Format, Linker, interface};
+use crate::codegen::export::{self, Caller, Format, Linker, interface};
 use crate::codegen::gpu::function::Function;
 use crate::codegen::gpu::library::Export;
 use crate::codegen::{self, gpu, target};
@@ -202,7 +202,7 @@ fn compile(
         machines.extend(target::recorded(&source.parse(&Default::default())?)?);
     }
     machines.extend(machines.is_empty().then(target::host));
-    let name = &flags.name();
+    let symbol = &interface::symbol(&flags.name());
     let mut compile = |machine| {
         let options = codegen::Options {
             is_explaining: flags.explain,
@@ -210,15 +210,22 @@ fn compile(
             ..codegen::Options::new(machine, flags.threads)
         };
         let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
-        match (input, flags.product.product()) {
-            (Some(Input::Module(source)), _) => Code::of_source(source, &options),
+        let exported = match (input, flags.product.product()) {
+            (Some(Input::Module(source)), _) => export::module::export_all(source, &options)?,
             (Some(Input::Model(model)), _) => {
-                onnx::library::compile((**model).clone(), name, format, &options)
+                return onnx::library::compile((**model).clone(), symbol, format, &options);
             }
-            (Some(Input::Expression(dag)), _) => export::expression::compile(dag, name, &options),
-            (None, Some(product)) => export::product::compile(&product, name, &options),
-            (None, None) => export::blas::compile(&options),
-        }
+            (Some(Input::Expression(dag)), _) => {
+                let lowered = codegen::expression::choose(dag, &machine, &options)?;
+                export::expression::export(dag, &lowered, symbol, Caller::Library, &options)?
+            }
+            (None, Some(product)) => {
+                export::product::check_factors(&product)?;
+                export::product::export(&product, "", symbol, Caller::Library, &options)?
+            }
+            (None, None) => export::blas::export(&options)?,
+        };
+        exported.translate(&options)
     };
     export::run(
         &machines,

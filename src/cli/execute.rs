@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::device::DeviceFlags;
 use super::input::{Input, ScheduleFlags};
-use super::{Console, FloatFlags, TargetFlags, output};
+use super::{Console, FloatFlags, TargetFlags, output, table};
 use crate::codegen::{Options, target};
-use crate::execute::callable::{Arrays, Callable, Expression, Function};
+use crate::execute::callable::{Callable, Profile, Profiled};
 use crate::execute::device::Queue;
+use crate::execute::prepare::{self, Function};
+use crate::execute::{Arrays, Given};
 use crate::system::files;
 use crate::{execute, npy, onnx};
 
@@ -89,7 +91,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         .reps
         .map_or(Ok(vec![first]), |reps| (0..reps).map(|_| timed(callable.as_mut())).collect())?;
     if flags.profile {
-        let table = callable.profile(flags.reps.unwrap_or(10))?;
+        let table = profile_table(callable.profile(flags.reps.unwrap_or(10))?);
         if flags.json { output::note(&table) } else { output::print(&table)? }
     }
     match &flags.output {
@@ -135,22 +137,16 @@ fn compile(
     console: &Console,
 ) -> Result<Box<dyn Callable>> {
     let input = Input::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
-    let (seed, entry) = (flags.seed, flags.entry.as_deref());
-    let given = || npy::read_all(&flags.model.inputs);
-    Ok(match (input, queue) {
-        (Input::Model(model), None) => Box::new(onnx::Session::new(*model, seed, options)?),
-        (Input::Model(model), Some(queue)) => Box::new(model.on_gpu(queue, seed, options)?),
-        (Input::Expression(dag), None) => Box::new(Expression::new(&dag, given()?, seed, options)?),
-        (Input::Expression(dag), Some(queue)) => {
-            Box::new(Expression::on_gpu(queue, dag, given()?, seed, options)?)
-        }
-        (Input::Module(source), None) => {
-            Box::new(Function::new(&source, entry, given()?, seed, options)?)
-        }
-        (Input::Module(source), Some(queue)) => {
-            Box::new(Function::on_gpu(queue, &source, entry, given()?, seed, options)?)
-        }
-    })
+    let seed = flags.seed;
+    let given = || anyhow::Ok(Given { arrays: npy::read_all(&flags.model.inputs)?, seed });
+    let function = |source| Function { source, entry: flags.entry.clone() };
+    match (input, queue) {
+        (Input::Model(model), None) => Ok(Box::new(onnx::Session::new(*model, seed, options)?)),
+        (Input::Model(model), Some(queue)) => Ok(Box::new(model.on_gpu(queue, seed, options)?)),
+        (Input::Expression(dag), _) => prepare::of_expression(dag, given()?, queue, options),
+        (Input::Module(source), None) => function(source).on_cpu(given()?, options),
+        (Input::Module(source), Some(queue)) => function(source).on_gpu(given()?, queue, options),
+    }
 }
 
 /// In milliseconds.
@@ -165,13 +161,26 @@ fn verify(outputs: &Arrays, callable: &mut dyn Callable) -> Result<()> {
         !outputs.is_empty(),
         "there is nothing to verify: the function writes none of its arguments"
     );
-    for ((name, found), expected) in outputs.iter().zip(callable.reference()?) {
-        if let Some(difference) = found.difference(expected) {
-            bail!("verification failed: in {name}, {difference}");
-        }
-    }
+    callable.verify(outputs)?;
     output::note("verified: the outputs match the reference\n");
     Ok(())
+}
+
+/// The last two details of a kernel are words.
+fn profile_table(profile: Profile) -> String {
+    let titles = table::titles(["kernel", "ms", "share"].iter().chain(profile.titles).copied());
+    let last = titles.len() - 1;
+    let milliseconds = |seconds: f64| format!("{:.4}", 1e3 * seconds);
+    let mut rows = vec![titles];
+    for Profiled { number, seconds, details } in profile.kernels {
+        let share = format!("{:.1}%", 100.0 * seconds / profile.seconds);
+        rows.push([vec![number.to_string(), milliseconds(seconds), share], details].concat());
+    }
+    let mut total = vec!["total".into(), milliseconds(profile.seconds)];
+    total.resize(last, String::new());
+    total.push(profile.remark);
+    rows.push(total);
+    table::plain(&rows, &[last - 1, last])
 }
 
 fn glimpse((name, array): &(String, npy::Array)) -> String {

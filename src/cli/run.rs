@@ -84,10 +84,11 @@ pub fn main(console: &Console) -> Result<()> {
     }
     let inputs = entry_inputs(&module, &flags.entry)?;
     jit.hooks = (flags.verify || flags.reps.is_some()).then(|| watch::hooks(&module));
-    let program = Program::compile(&module, &flags.entry, &jit)?;
+    let program = Program::compile(&module, &[&flags.entry], &jit)?;
     let compile_seconds = started.elapsed().as_secs_f64();
-    let returned = flags.entry_point_result.unwrap_or(program.returned);
-    if ![program.returned, Returned::Void].contains(&returned) {
+    let declared = program.described[0].returned;
+    let returned = flags.entry_point_result.unwrap_or(declared);
+    if ![declared, Returned::Void].contains(&returned) {
         let name = |kind: Returned| {
             kind.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
         };
@@ -195,7 +196,7 @@ fn random_array(at: usize, ty: Type, random: &mut fastrand::Rng) -> Result<Array
 fn run_once(call: &Call<'_>, is_checking: bool) -> Result<u64> {
     let (result, record) = watch::during(is_checking, || call.run());
     if let Some((position, mismatch)) = record.mismatch {
-        return Err(diagnostic::error(position, format!("verification failed: {mismatch}")).into());
+        return Err(diagnostic::error(position, mismatch.to_string()).into());
     }
     if is_checking {
         ensure!(

@@ -11,7 +11,7 @@ use super::device::DeviceFlags;
 use super::input::{self, Input};
 use super::output::{self, StatusLine};
 use super::{Console, TargetFlags, curve, table};
-use crate::codegen::export::exports::Public;
+use crate::codegen::export::module::Public;
 use crate::codegen::{self, Options, gpu, pipeline, target};
 use crate::diagnostic;
 use crate::mlir::hop::{self, Matmul};

@@ -3,23 +3,28 @@
 //! MLIR's own execution engine is not used, because it takes the CPU from the host, and reports a
 //! missing symbol by failing at the first call.
 
+use std::ffi::CString;
+
 use anyhow::Result;
 
-use crate::codegen::llvm::{Options, Output, Returned, Unit, glue, link};
+use crate::codegen::llvm::glue::{self, Entry};
+use crate::codegen::llvm::{Options, Output, Unit, link};
 use crate::codegen::target;
 use crate::mlir::Module;
 
-type Entry = unsafe extern "C" fn(arguments: *const u64, result: *mut u64);
+/// Takes a word for each parameter, and returns the bits of a number.
+type Code = unsafe extern "C" fn(words: *const u64) -> u64;
 
-/// Machine code for one entry function, and all that it calls.
+type End = unsafe extern "C" fn();
+
+/// Some entry points, and all that they call.
 pub struct Program {
-    entry: Entry,
-    start: unsafe extern "C" fn(),
-    finish: unsafe extern "C" fn(),
-    /// How many words [`Program::call`] takes.
-    pub parameters: usize,
-    pub returned: Returned,
-    _image: link::Image,
+    entries: Vec<Code>,
+    /// How each is called, if it was compiled here.
+    pub described: Vec<Entry>,
+    /// What runs its constructors, and its destructors.
+    ends: Option<[End; 2]>,
+    image: link::Image,
 }
 
 // The code is immutable, kernels are reentrant, and LLVM's JIT may be freed on any thread.
@@ -27,93 +32,55 @@ unsafe impl Sync for Program {}
 unsafe impl Send for Program {}
 
 impl Program {
-    /// The host must be able to run code for `options.machine`.
-    pub fn compile(module: &Module, entry: &str, options: &Options) -> Result<Program> {
+    /// Its entry points are these functions of a lowered module.
+    pub fn compile(module: &Module, functions: &[&str], options: &Options) -> Result<Program> {
         target::check_runnable(&options.machine)?;
         let unit = Unit::translate(module, options)?;
-        let (parameters, returned) = glue::add(&unit, entry, options.hooks.as_ref())?;
+        let symbols = Vec::from_iter((0..functions.len()).map(|at| format!("hopt.entry.{at}")));
+        let symbols = Vec::from_iter(symbols.iter().map(String::as_str));
+        let described = glue::add_entries(&unit, functions, &symbols, options.hooks.as_ref())?;
+        glue::add_ends(&unit);
         unit.optimize()?;
-        let image = link::Image::load(&[&unit.emit(Output::Object)?], options)?;
-        // `glue` has defined these symbols with these types.
-        unsafe {
-            let routine = |name| {
-                image
-                    .address(name)
-                    .map(|address| std::mem::transmute::<usize, unsafe extern "C" fn()>(address))
-            };
-            let entry = std::mem::transmute::<usize, Entry>(image.address(glue::ENTRY)?);
-            let (start, finish) = (routine(glue::START)?, routine(glue::FINISH)?);
-            start();
-            Ok(Program { entry, start, finish, parameters, returned, _image: image })
-        }
+        let mut program = Program::load(&[&unit.emit(Output::Object)?], &symbols, options)?;
+        let [start, finish] = [glue::START, glue::FINISH].map(|it| program.image.address(it));
+        // `glue` has defined them with this type.
+        let ends = [start?, finish?].map(|it| unsafe { std::mem::transmute::<usize, End>(it) });
+        unsafe { ends[0]() };
+        (program.described, program.ends) = (described, Some(ends));
+        Ok(program)
+    }
+
+    /// Links object files that have no constructors, and in which [`glue`] has defined `symbols`.
+    pub fn load(objects: &[&[u8]], symbols: &[&str], options: &Options) -> Result<Program> {
+        target::check_runnable(&options.machine)?;
+        let image = link::Image::load(objects, options)?;
+        let entry = |symbol: &&str| {
+            let address = image.address(&CString::new(*symbol)?)?;
+            Ok(unsafe { std::mem::transmute::<usize, Code>(address) })
+        };
+        let entries = symbols.iter().map(entry).collect::<Result<_>>()?;
+        Ok(Program { entries, described: Vec::new(), ends: None, image })
     }
 
     /// Runs the destructors and the constructors again, as if it were loaded anew.
     pub fn reload(&self) {
-        unsafe {
-            (self.finish)();
-            (self.start)();
-        }
+        self.ends.iter().flatten().rev().for_each(|end| unsafe { end() });
     }
 
-    /// Calls the entry with one word for each of its parameters in LLVM. Returns the bits of a
-    /// scalar result.
+    /// Returns the bits of the entry's result, if that is a number.
     ///
     /// # Safety
     ///
-    /// The words must describe memory that the program may use as it does.
+    /// There must be a word for each of its parameters in LLVM, and those must describe memory that
+    /// it may use as it does.
     #[inline]
-    pub unsafe fn call(&self, arguments: &[u64]) -> u64 {
-        assert_eq!(arguments.len(), self.parameters);
-        let mut result = 0;
-        unsafe { (self.entry)(arguments.as_ptr(), &raw mut result) };
-        result
+    pub unsafe fn call(&self, entry: usize, words: &[u64]) -> u64 {
+        unsafe { self.entries[entry](words.as_ptr()) }
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
-        unsafe { (self.finish)() }
-    }
-}
-
-/// Functions of object files, each of which takes an array of pointers.
-pub struct Routines {
-    entries: Vec<unsafe extern "C" fn(*const *mut u8)>,
-    _image: link::Image,
-}
-
-// As for `Program`.
-unsafe impl Sync for Routines {}
-unsafe impl Send for Routines {}
-
-impl Routines {
-    /// Each object defines its symbol as such a function.
-    pub fn load(objects: &[(&str, &[u8])], options: &Options) -> Result<Routines> {
-        target::check_runnable(&options.machine)?;
-        let image = link::Image::load(
-            &objects.iter().map(|(_, object)| *object).collect::<Vec<_>>(),
-            options,
-        )?;
-        let entry = |(symbol, _): &(&str, &[u8])| {
-            let address = image.address(&std::ffi::CString::new(*symbol)?)?;
-            Ok(unsafe {
-                std::mem::transmute::<usize, unsafe extern "C" fn(*const *mut u8)>(address)
-            })
-        };
-        Ok(Routines { entries: objects.iter().map(entry).collect::<Result<_>>()?, _image: image })
-    }
-
-    /// Something that no other live code has.
-    pub fn identity(&self) -> usize {
-        self.entries.as_ptr() as usize
-    }
-
-    /// # Safety
-    ///
-    /// The pointers must be to the buffers that the routine was compiled for.
-    #[inline]
-    pub unsafe fn call(&self, routine: usize, pointers: &[*mut u8]) {
-        unsafe { self.entries[routine](pointers.as_ptr()) }
+        self.ends.inspect(|[_, finish]| unsafe { finish() });
     }
 }

@@ -6,10 +6,19 @@ use anyhow::{Result, ensure};
 use half::{bf16, f16};
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::CACHE_LINE;
-
 use hopt_passes::te::Data;
+use smallvec::SmallVec;
 
 use crate::execute::jit::Program;
+
+/// The sizes or the strides of a view. Those of the usual ranks need no allocation.
+pub type Extents = SmallVec<[i64; 6]>;
+
+/// Of a row-major array.
+pub fn dense_strides(sizes: &[i64]) -> Extents {
+    let after = |axis: usize| sizes[axis + 1..].iter().copied().fold(1, i64::saturating_mul);
+    (0..sizes.len()).map(after).collect()
+}
 
 /// A memref's fields. Its cells must be readable and writable for as long as it is used.
 #[derive(Clone, Debug)]
@@ -17,11 +26,18 @@ pub struct View {
     pub element: Scalar,
     base: *mut u8,
     offset: i64,
-    pub sizes: Vec<i64>,
-    pub strides: Vec<i64>,
+    pub sizes: Extents,
+    pub strides: Extents,
 }
 
 impl View {
+    /// # Safety
+    ///
+    /// The cells must outlive the view.
+    pub unsafe fn new(element: Scalar, start: *mut u8, sizes: &[i64], strides: &[i64]) -> View {
+        View { element, base: start, offset: 0, sizes: sizes.into(), strides: strides.into() }
+    }
+
     /// Reads the fields as a kernel gets them.
     ///
     /// # Safety
@@ -67,6 +83,45 @@ impl View {
                 action,
             );
         }
+    }
+
+    /// Calls `action` on the address and the bytes of each stretch of neighbours, in row-major order.
+    fn each_run(&self, mut action: impl FnMut(*mut u8, usize)) {
+        let (mut outer, mut cells) = (self.clone(), 1);
+        while outer.strides.last() == Some(&cells) {
+            outer.strides.pop();
+            cells *= outer.sizes.pop().expect("each stride has a size");
+        }
+        let bytes = (cells * self.element.bytes()) as usize;
+        if !self.sizes.contains(&0) {
+            outer.each_cell(0, self.start(), &mut |start| action(start, bytes));
+        }
+    }
+
+    /// A copy of its cells.
+    pub fn data(&self) -> Data {
+        let mut bytes = Vec::new();
+        self.each_run(|start, count| {
+            bytes.extend(unsafe { std::slice::from_raw_parts(start, count) })
+        });
+        Data { element: self.element, shape: self.sizes.to_vec(), bytes }
+    }
+
+    /// `data` must have its type and its shape.
+    pub fn write(&self, data: &Data) {
+        let mut bytes = &data.bytes[..];
+        self.each_run(|start, count| {
+            let run = bytes.split_off(..count).expect("it has as many cells");
+            unsafe { start.copy_from_nonoverlapping(run.as_ptr(), count) }
+        });
+    }
+
+    /// Those of the one cell of a view of rank 0.
+    pub fn bits(&self) -> u64 {
+        assert!(self.sizes.is_empty());
+        let mut bits = [0; 8];
+        unsafe { self.start().copy_to(bits.as_mut_ptr(), self.element.bytes() as usize) };
+        u64::from_le_bytes(bits)
     }
 
     /// The cells, in row-major order.
@@ -136,6 +191,7 @@ impl Placement {
 }
 
 /// A view that owns its memory, which starts as zeros. Pages that are never touched cost nothing.
+#[derive(Debug)]
 pub struct Array {
     pub view: View,
     mapping: (*mut u8, usize),
@@ -148,10 +204,7 @@ unsafe impl Send for Array {}
 
 impl Array {
     pub fn dense(element: Scalar, sizes: &[i64], placement: Placement) -> Result<Array> {
-        let strides: Vec<i64> = (1..=sizes.len())
-            .map(|axis| sizes[axis..].iter().copied().fold(1, i64::saturating_mul))
-            .collect();
-        Array::strided(element, sizes, &strides, 0, placement)
+        Array::strided(element, sizes, &dense_strides(sizes), 0, placement)
     }
 
     pub fn strided(
@@ -228,15 +281,6 @@ impl Array {
         }
     }
 
-    /// The cells of a row-major array.
-    pub fn data(&mut self) -> Data {
-        Data {
-            element: self.view.element,
-            shape: self.view.sizes.clone(),
-            bytes: self.bytes_mut().into(),
-        }
-    }
-
     /// Asks for huge pages, which spare the TLB on a large array that is read again and again.
     pub fn prefer_huge_pages(&self) {
         unsafe { libc::madvise(self.mapping.0.cast(), self.mapping.1, libc::MADV_HUGEPAGE) };
@@ -246,7 +290,13 @@ impl Array {
     #[cfg(test)]
     pub fn span(&self) -> View {
         let (base, cells) = self.span;
-        View { element: self.view.element, base, offset: 0, sizes: vec![cells], strides: vec![1] }
+        View {
+            element: self.view.element,
+            base,
+            offset: 0,
+            sizes: [cells][..].into(),
+            strides: [1][..].into(),
+        }
     }
 }
 
@@ -256,7 +306,7 @@ impl Drop for Array {
     }
 }
 
-/// A call of a program on arrays that outlive it.
+/// A call of a function of a lowered module, which takes each array as the fields of a memref.
 pub struct Call<'a> {
     program: &'a Program,
     words: Vec<u64>,
@@ -265,34 +315,10 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// The arrays must have the types that the entry declares. The bits of its scalars follow them.
     pub fn new(program: &'a Program, arrays: &'a [Array], scalars: &[u64]) -> Result<Call<'a>> {
-        Call::of_words(
-            program,
-            arrays
-                .iter()
-                .flat_map(|array| array.view.words())
-                .chain(scalars.iter().copied())
-                .collect(),
-        )
-    }
-
-    /// The same for an entry that takes each array as a pointer or, if `is_memref`, as a memref of rank 0.
-    pub fn of_pointers(
-        program: &'a Program,
-        arrays: &'a [Array],
-        is_memref: bool,
-    ) -> Result<Call<'a>> {
-        let starts = arrays.iter().map(|array| array.view.start() as u64);
-        Call::of_words(
-            program,
-            starts
-                .flat_map(|start| [start, start, 0].into_iter().take(if is_memref { 3 } else { 1 }))
-                .collect(),
-        )
-    }
-
-    fn of_words(program: &'a Program, words: Vec<u64>) -> Result<Call<'a>> {
+        let fields = arrays.iter().flat_map(|array| array.view.words());
+        let words = Vec::from_iter(fields.chain(scalars.iter().copied()));
         ensure!(
-            words.len() == program.parameters,
+            words.len() == program.described[0].parameters,
             "the entry's parameters are not those of its recorded signature"
         );
         Ok(Call { program, words })
@@ -301,6 +327,6 @@ impl<'a> Call<'a> {
     /// Returns the bits of a scalar result.
     #[inline]
     pub fn run(&self) -> u64 {
-        unsafe { self.program.call(&self.words) }
+        unsafe { self.program.call(0, &self.words) }
     }
 }

@@ -1,15 +1,20 @@
 //! Runs compiled programs: data for their arguments, timing, and checks against a reference.
 
-pub mod callable;
-pub mod device;
 #[allow(unsafe_code)]
-mod expression;
+mod arguments;
+pub mod callable;
+#[allow(unsafe_code)]
+mod compiled;
+pub mod device;
 #[allow(unsafe_code)]
 pub mod jit;
 #[allow(unsafe_code)]
 pub mod memory;
 mod plain_softmax;
+pub mod prepare;
+pub mod race;
 pub mod reference;
+mod values;
 #[allow(unsafe_code)]
 pub mod watch;
 
@@ -22,7 +27,12 @@ use crate::execute::jit::Program;
 use crate::mlir::Module;
 use crate::mlir::source::Source;
 
-pub use expression::{Bound, Compiled, random_inputs};
+pub use arguments::Argument;
+pub use compiled::{Bound, Compiled, Fault, Packed, Values};
+pub use race::{median, quantile};
+pub use values::{Given, random_inputs};
+
+pub type Arrays = Vec<(String, crate::npy::Array)>;
 
 /// Lowers whatever is not lowered yet. A `hop.matmul` gets the fastest pipeline.
 pub fn lower(module: &mut Module, options: &codegen::Options) -> Result<(), Failed> {
@@ -45,7 +55,7 @@ pub fn compile(
     passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
     lower(&mut module, options)?;
     let machine = options.machine(&module)?;
-    Program::compile(&module, entry, &llvm::Options { data, ..llvm::Options::new(machine) })
+    Program::compile(&module, &[entry], &llvm::Options { data, ..llvm::Options::new(machine) })
 }
 
 /// Refuses work that the machine's memory cannot hold, before the system ends the process for it.
@@ -59,17 +69,4 @@ pub fn check_memory(bytes: i64) -> Result<()> {
         bytes >> 20
     );
     Ok(())
-}
-
-pub fn median(values: &[f64]) -> f64 {
-    quantile(values, 0.5)
-}
-
-/// Interpolates between neighbours. There must be at least one value.
-pub fn quantile(values: &[f64], fraction: f64) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let position = fraction * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
-    below + (above - below) * position.fract()
 }

@@ -9,7 +9,7 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::product::Factor;
 
 use super::memory::View;
-use super::reference::{Expected, Mismatch};
+use super::reference::{Mismatch, Reference};
 use crate::codegen::llvm::Hooks;
 use crate::diagnostic::Position;
 use crate::mlir::loops::Description;
@@ -68,7 +68,7 @@ pub fn hooks(module: &Module) -> Hooks {
 struct Running {
     watched: &'static Watched,
     c: View,
-    expected: Option<Expected>,
+    expected: Option<Reference<'static>>,
     operations: f64,
     started: Instant,
 }
@@ -91,8 +91,8 @@ unsafe extern "C" fn enter(watched: usize, arguments: *const u64) -> usize {
         (Factor::RunTime, Scalar::F32) => f32::from_bits(take(2)[0] as u32).into(),
         (Factor::RunTime, _) => (take(2)[0] as i32).into(),
     });
-    let expected =
-        with_record(|record| record.is_checking).then(|| Expected::of([&a, &b, &c], alpha, beta));
+    let expected = with_record(|record| record.is_checking)
+        .then(|| Reference::of_product([&a, &b, &c], alpha, beta));
     let operations =
         c.sizes.iter().chain(a.sizes.last()).fold(2.0, |count, size| count * *size as f64);
     let mut running =
@@ -105,7 +105,8 @@ unsafe extern "C" fn leave(running: usize) {
     let ended = Instant::now();
     // It is what `enter` returned for this call.
     let running = unsafe { Box::from_raw(running as *mut Running) };
-    let mismatch = running.expected.as_ref().and_then(|expected| expected.check(&running.c).err());
+    let mismatch =
+        running.expected.as_ref().and_then(|expected| expected.check_product(&running.c).err());
     with_record(|record| {
         record.calls += 1;
         record.seconds += (ended - running.started).as_secs_f64();

@@ -71,6 +71,41 @@ impl Builder {
         self.op("func.call", operands).with("callee", attribute::symbol(callee)).build(&[])
     }
 
+    pub fn llvm_call(self, callee: &str, operands: &[Value]) -> Draft {
+        (self.op("llvm.call", operands).with("callee", attribute::symbol(callee)))
+            .segments(&[operands.len(), 0])
+            .with("op_bundle_sizes", attribute::segments(&[]))
+    }
+
+    pub fn address_of(self, global: &str) -> Value {
+        let address = self.op("llvm.mlir.addressof", &[]);
+        address.with("global_name", attribute::symbol(global)).value(types::pointer())
+    }
+
+    /// A pointer to room on the stack for `count` values.
+    pub fn slots(self, ty: Type, count: usize) -> Value {
+        let count = self.constant(types::integer(64), count as f64);
+        self.op("llvm.alloca", &[count])
+            .with("elem_type", attribute::of_type(ty))
+            .value(types::pointer())
+    }
+
+    /// The pointer that is an `i64` number of bytes further.
+    pub fn advance(self, pointer: Value, bytes: Value) -> Value {
+        (self.op("llvm.getelementptr", &[pointer, bytes]))
+            .with("elem_type", attribute::of_type(types::integer(8)))
+            .with("rawConstantIndices", attribute::parse(&format!("array<i32: {}>", i32::MIN)))
+            .value(types::pointer())
+    }
+
+    /// Stores pointers in consecutive slots.
+    pub fn store_all(self, slots: Value, pointers: impl IntoIterator<Item = Value>) {
+        for (pointer, offset) in pointers.into_iter().zip((0..).step_by(8)) {
+            let slot = self.advance(slots, self.constant(types::integer(64), offset.into()));
+            self.op("llvm.store", &[pointer, slot]).finish();
+        }
+    }
+
     /// Calls one of LLVM's intrinsics, and returns its results.
     pub fn intrinsic(self, name: &str, operands: &[Value], results: &[Type]) -> Vec<Value> {
         (self.op("llvm.call_intrinsic", operands).segments(&[operands.len(), 0]))

@@ -6,7 +6,7 @@ use melior::ir::attribute::StridedLayoutAttribute;
 use melior::ir::r#type::{FunctionType, IntegerType, MemRefType};
 
 use super::raw::{self, DYNAMIC};
-use super::{Attribute, Type, TypeLike, context};
+use super::{Attribute, Op, OpExt, Type, TypeLike, context};
 
 /// A type of a dialect for which the C API has no constructor.
 pub fn parse(text: &str) -> Type {
@@ -77,6 +77,12 @@ pub fn as_function(ty: Type) -> Option<(Vec<Type>, Vec<Type>)> {
     let inputs = (0..function.input_count()).filter_map(|at| function.input(at).ok());
     let results = (0..function.result_count()).filter_map(|at| function.result(at).ok());
     Some((inputs.collect(), results.collect()))
+}
+
+/// The inputs and the results of a `func.func`.
+pub fn of_function(function: Op) -> (Vec<Type>, Vec<Type>) {
+    let ty = function.get("function_type").and_then(super::attribute::as_type);
+    ty.and_then(as_function).unwrap_or_default()
 }
 
 /// A ranked memref with a strided layout.

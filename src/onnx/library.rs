@@ -1,175 +1,121 @@
 //! A library of one model: its kernels, its weights, and the function that calls them in order.
 
 use anyhow::Result;
-use hopt_graph::plan::{Area, Place, Step};
-use hopt_graph::{Graph, ValueId};
+use hopt_graph::plan::{Area, Place, Plan, Step};
+use hopt_passes::machine::CACHE_LINE;
 
 use super::compile::{Compiled, Model};
-use crate::codegen::export::exports::c_element;
-use crate::codegen::export::interface::{self, Function, Interface, Parameter};
-use crate::codegen::export::{Code, Format};
-use crate::codegen::llvm::{self, Unit};
-use crate::codegen::{Options, expression, target};
-use crate::npy::Kind;
+use super::kernels::Kernel;
+use crate::codegen::export::entry::Entry;
+use crate::codegen::export::interface::Interface;
+use crate::codegen::export::plan::Declaration;
+use crate::codegen::export::signature::Status;
+use crate::codegen::export::{Code, Exported, Format};
+use crate::codegen::{Options, target};
+use crate::mlir::{Builder, Module, Value, attribute, types};
 
-const WRONG_CPU: i32 = -2;
+const DECLARATIONS: &str = "
+    llvm.mlir.global external @hopt.weights() : i8
+    llvm.func @memcpy(!llvm.ptr, !llvm.ptr, i64) -> !llvm.ptr
+    llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
+    llvm.func @free(!llvm.ptr)\n";
 
-/// LLVM IR for `hopt.run_in`, which takes a workspace, and `hopt.run`, which allocates one.
-fn driver(compiled: &Compiled) -> String {
-    let plan = &compiled.plan;
-    let ports = Vec::from_iter((0..plan.ports.len()).map(|at| format!("ptr %port{at}"))).join(", ");
-    let widest = plan
-        .steps
-        .iter()
-        .map(|step| if let Step::Call { operands, .. } = step { operands.len() } else { 1 })
-        .max();
-    let mut body = format!("  %array = alloca ptr, i64 {}\n", widest.unwrap_or(1));
-    for (at, step) in plan.steps.iter().enumerate() {
-        let mut address = |slot: usize, place: &Place| {
-            let Place { area, offset } = *place;
-            let base = match area {
-                Area::Port(number) => format!("%port{number}"),
-                Area::Weights => "@hopt.weights".into(),
-                Area::Workspace => "%workspace".into(),
-            };
-            body += &format!("  %place{at}.{slot} = getelementptr i8, ptr {base}, i64 {offset}\n");
-            format!("%place{at}.{slot}")
-        };
-        let text = match step {
-            Step::Call { routine, operands, .. } => {
-                let store = |(slot, place)| {
-                    format!(
-                        "  %slot{at}.{slot} = getelementptr ptr, ptr %array, i64 {slot}\n  store ptr {}, ptr %slot{at}.{slot}\n",
-                        address(slot, place)
-                    )
-                };
-                operands.iter().enumerate().map(store).collect::<String>()
-                    + &format!(
-                        "  call void @{}(ptr %array) noinline\n",
-                        plan.routines[*routine].symbol
-                    )
-            }
-            Step::Copy { from, to, bytes } => format!(
-                "  call ptr @memcpy(ptr {}, ptr {}, i64 {bytes})\n",
-                address(0, to),
-                address(1, from)
-            ),
-            Step::Check { number, flag } => format!(
-                "  %flag{at} = load i64, ptr {}, align 1\n  %is_fine{at} = icmp eq i64 %flag{at}, 0\n  br i1 %is_fine{at}, label %fine{at}, label %failed{at}\nfailed{at}:\n  ret i32 {}\nfine{at}:\n",
-                address(0, flag),
-                number + 1
-            ),
-        };
-        body += &text;
-    }
-    let declarations: String = plan
-        .routines
-        .iter()
-        .map(|kernel| format!("declare hidden void @{}(ptr)\n", kernel.symbol))
-        .collect();
-    let bytes = plan.workspace_bytes.max(64);
-    format!(
-        "@hopt.weights = external global i8
-declare ptr @memcpy(ptr, ptr, i64)
-declare ptr @aligned_alloc(i64, i64)
-declare void @free(ptr)
-{declarations}
-define i32 @hopt.run_in(ptr %workspace, {ports}) noinline nounwind {{
-{body}  ret i32 0
-}}
+const EQUAL: i64 = 0;
+const DIFFERS: i64 = 1;
 
-define i32 @hopt.run({ports}) nounwind {{
-  %workspace = call ptr @aligned_alloc(i64 64, i64 {bytes})
-  %is_null = icmp eq ptr %workspace, null
-  br i1 %is_null, label %failed, label %fine
-failed:
-  ret i32 -1
-fine:
-  %status = call i32 @hopt.run_in(ptr %workspace, {ports})
-  call void @free(ptr %workspace)
-  ret i32 %status
-}}
-"
-    )
+fn word(at: Builder, value: i64) -> Value {
+    at.constant(types::integer(64), value as f64)
 }
 
-fn interface(graph: &Graph, symbol: &str, workspace_bytes: i64) -> Interface {
-    let parameter = |name: &str, value: ValueId, is_output: bool| {
-        let (kind, signed) = (
-            graph[value].kind,
-            c_element(graph[value].kind.storage().name()).expect("C has every type"),
-        );
-        let element = if let Kind::Plain(_) = kind { signed.into() } else { format!("u{signed}") };
-        let is_fixed = !is_output && graph.fixed.contains(&value);
-        let remark = format!(
-            "'{name}', {kind}{:?}{}",
-            graph[value].shape,
-            if is_fixed { "; its value is compiled in" } else { "" }
-        );
-        Parameter::pointer(&element, is_output, name, remark)
-    };
-    let inputs = graph.inputs.iter().map(|input| parameter(&graph[*input].name, *input, false));
-    let ports: Vec<Parameter> = inputs
-        .chain(graph.outputs.iter().map(|(name, output)| parameter(name, *output, true)))
-        .collect();
-    let mut summary = vec![
-        "Runs the model; any number of threads may do so at once. Returns 0, or -1 if memory ran out.".to_owned(),
-        format!("It returns {WRONG_CPU} if the CPU lacks instructions that the code needs."),
-    ];
-    summary.extend(
-        graph
-            .checks
-            .iter()
-            .zip(1..)
-            .map(|((message, _), status)| format!("It returns {status} if, {message}.")),
-    );
-    let size = format!("{}_WORKSPACE_BYTES", symbol.to_uppercase());
-    let workspace = Parameter::pointer(
-        "void",
-        true,
-        "workspace",
-        format!("{size} bytes for this call alone, best aligned to 64"),
-    );
-    let bare = ports.iter().map(|port| Parameter { remark: None, ..port.clone() });
-    let in_workspace = Function {
-        definition: "hopt.run_in".into(),
-        symbol: format!("{symbol}_in_workspace"),
-        summary: vec!["The same, in memory that the caller provides.".into()],
-        prototype: Some(("int", std::iter::once(workspace).chain(bare).collect())),
-    };
-    let run = Function {
-        definition: "hopt.run".into(),
-        symbol: symbol.into(),
-        summary,
-        prototype: Some(("int", ports)),
-    };
-    Interface {
-        functions: vec![run, in_workspace],
-        sizes: vec![(size, workspace_bytes.max(64))],
-        wrong_cpu_status: Some(WRONG_CPU),
-        ..Interface::default()
+/// The body of the function that takes a workspace, and then the ports.
+fn take_steps(entry: &mut Entry<'_>, plan: &Plan<Kernel>) {
+    let weights = entry.at.address_of("hopt.weights");
+    let operands =
+        |step: &Step| if let Step::Call { operands, .. } = step { operands.len() } else { 0 };
+    let words =
+        entry.at.slots(types::pointer(), plan.steps.iter().map(operands).max().unwrap_or(0));
+    for step in &plan.steps {
+        let at = entry.at;
+        let address = |&Place { area, offset }: &Place| {
+            let base = match area {
+                Area::Workspace => entry.values[0],
+                Area::Port(number) => entry.values[1 + number],
+                Area::Weights => weights,
+            };
+            at.advance(base, word(at, offset))
+        };
+        match step {
+            Step::Call { routine, operands, .. } => {
+                at.store_all(words, operands.iter().map(address));
+                let call = at.llvm_call(&plan.routines[*routine].symbol, &[words]);
+                call.with("no_inline", attribute::unit()).value(types::integer(64));
+            }
+            Step::Copy { from, to, bytes } => {
+                let operands = [address(to), address(from), word(at, *bytes)];
+                at.llvm_call("memcpy", &operands).value(types::pointer());
+            }
+            Step::Check { number, flag } => {
+                let load =
+                    at.op("llvm.load", &[address(flag)]).with("alignment", attribute::integer(1));
+                let is_fine =
+                    at.compare("arith.cmpi", EQUAL, load.value(types::integer(64)), word(at, 0));
+                entry.require(is_fine, *number as i32 + 1);
+            }
+        }
     }
+}
+
+/// The body of the function that allocates a workspace for `callee`.
+fn allocate_for(entry: &mut Entry<'_>, callee: &str, bytes: i64) {
+    let at = entry.at;
+    let request = [word(at, CACHE_LINE), word(at, bytes)];
+    let workspace = at.llvm_call("aligned_alloc", &request).value(types::pointer());
+    let address = at.op("llvm.ptrtoint", &[workspace]).value(types::integer(64));
+    entry.require(
+        at.compare("arith.cmpi", DIFFERS, address, word(at, 0)),
+        Status::OutOfMemory as i32,
+    );
+    let call = entry.at.op("func.call", &[&[workspace], &entry.values[..]].concat());
+    let call = call.with("callee", attribute::symbol(callee)).with("no_inline", attribute::unit());
+    entry.set_status(call.value(types::integer(32)));
+    entry.at.llvm_call("free", &[workspace]).finish();
 }
 
 /// A library takes the kernels' object files as they are. Any other format is made of one module.
-pub fn compile(model: Model, name: &str, format: Format, options: &Options) -> Result<Code> {
+pub fn compile(model: Model, symbol: &str, format: Format, options: &Options) -> Result<Code> {
     let machine = options.cpu_or_host();
-    let compiled = model.compile(machine, options, !format.is_library())?;
-    let unit = Unit::translate(
-        &expression::empty_module(),
-        &llvm::Options::new(target::baseline(machine.isa)),
-    )?;
-    unit.absorb(driver(&compiled).as_bytes())?;
-    let Compiled { graph, plan } = compiled;
-    let weights = plan.joined_weights();
-    unit.define_data(c"hopt.weights", &weights);
-    let mut objects: Vec<Vec<u8>> = plan.routines.into_iter().map(|kernel| kernel.code).collect();
-    if !format.is_library() {
-        objects.drain(..).try_for_each(|bitcode| unit.absorb(&bitcode))?;
+    let Compiled { graph, plan } = model.compile(machine, options, !format.is_library())?;
+    let [no_memory, wrong_cpu] =
+        [Status::OutOfMemory, Status::WrongCpu].map(|status| status as i32);
+    let summary = vec![
+        format!(
+            "Runs the model; any number of threads may do so at once. Returns 0, or {no_memory} if memory ran out."
+        ),
+        format!("It returns {wrong_cpu} if the CPU lacks instructions that the code needs."),
+    ];
+    let mut declaration =
+        Declaration::of(&plan, symbol, summary, "for this call alone, best aligned to 64");
+    let bytes = plan.workspace_bytes.max(CACHE_LINE);
+    declaration.workspace_bytes = bytes;
+    for (input, parameter) in graph.inputs.iter().zip(&mut declaration.parameters) {
+        let remark = parameter.remark.as_mut().filter(|_| graph.fixed.contains(input));
+        remark.into_iter().for_each(|remark| *remark += "; its value is compiled in");
     }
-    Ok(Code {
-        unit,
-        interface: interface(&graph, &interface::symbol(name), plan.workspace_bytes),
-        objects,
-    })
+    let mut interface = Interface::default();
+    let [run, in_workspace] = declaration.add_to(&mut interface);
+
+    let declare =
+        |kernel: &Kernel| format!("llvm.func hidden @{}(!llvm.ptr) -> i64\n", kernel.symbol);
+    let text = DECLARATIONS.to_owned() + &plan.routines.iter().map(declare).collect::<String>();
+    let module = Module::parse(&text).expect("declarations parse");
+    in_workspace.define(&module, |entry| take_steps(entry, &plan));
+    run.define(&module, |entry| allocate_for(entry, &in_workspace.definition, bytes));
+    let mut code = Exported { module, interface }
+        .translate(&Options::new(target::baseline(machine.isa), 1))?;
+    code.unit.define_data(c"hopt.weights", &plan.joined_weights());
+    code.objects.extend(plan.routines.into_iter().map(|kernel| kernel.code));
+    if !format.is_library() {
+        code.objects.drain(..).try_for_each(|bitcode| code.unit.absorb(&bitcode))?;
+    }
+    Ok(code)
 }

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use hopt_graph::Graph;
-use hopt_graph::onnx::reference;
 use hopt_passes::gpu::Gpu;
 
 use super::compile::{Compiled, Model};
@@ -10,8 +9,8 @@ use super::kernels::Kernel;
 use super::runtime;
 use crate::codegen::Options;
 use crate::codegen::gpu::{Plan, Routine};
+use crate::execute::Arrays;
 use crate::execute::device::{OnGpu, Queue};
-use crate::npy;
 
 fn plan_of(Compiled { graph, plan }: Compiled) -> (Plan, Graph) {
     let routine = |Kernel { code, entries, scratch, .. }| Routine { code, entries, scratch };
@@ -31,18 +30,8 @@ impl Model {
     pub fn on_gpu(self, queue: &Queue, seed: u64, options: &Options) -> Result<OnGpu> {
         let (values, path) = (runtime::input_values(&self, seed)?, self.path.clone());
         let (plan, graph) = self.compile_for(&queue.gpu, options)?;
-        let ports = plan.ports.clone();
-        let reference = move |values: &[_], _: &[_]| {
-            let (inputs, outputs) = ports.split_at(values.len());
-            let named = inputs.iter().zip(values.to_vec());
-            let inputs =
-                named.map(|(port, data)| (port.name.clone(), npy::Array { kind: port.kind, data }));
-            reference::run(
-                &path,
-                inputs.collect(),
-                &Vec::from_iter(outputs.iter().map(|it| it.name.as_str())),
-            )
-        };
-        OnGpu::new(queue, plan, values, Some(graph.operations()), Box::new(reference))
+        let (ports, inputs) = (plan.ports.clone(), values.clone());
+        let verify = move |found: &Arrays| runtime::verify(&path, &ports, inputs.clone(), found);
+        OnGpu::new(queue, plan, &values, Some(graph.operations()), Box::new(verify))
     }
 }

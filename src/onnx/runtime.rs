@@ -1,28 +1,30 @@
 //! Runs a compiled model in this process.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use hopt_graph::onnx::reference;
-use hopt_graph::plan::{Area, Place, Step};
+use hopt_graph::plan::{Area, Place, Port, Step};
 use hopt_graph::{Graph, Value};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
 
 use super::compile::{Compiled, Model};
 use crate::codegen::{Options, llvm};
-use crate::diagnostic::one_line;
-use crate::execute::callable::{Arrays, Callable};
-use crate::execute::jit::Routines;
+use crate::execute::Arrays;
+use crate::execute::callable::{Callable, Profile, Profiled, time_steps};
+use crate::execute::jit::Program;
 use crate::execute::memory::{Array, Placement};
+use crate::execute::reference::Reference;
 use crate::{execute, npy};
 
 pub struct Session {
     graph: Graph,
-    code: Routines,
+    code: Program,
+    ports: Vec<Port>,
     /// Each with the addresses of its places.
-    steps: Vec<(Step, Vec<*mut u8>)>,
+    steps: Vec<(Step, Vec<u64>)>,
     inputs: Vec<Array>,
     outputs: Vec<Array>,
     /// The weights and the workspace.
@@ -49,6 +51,15 @@ pub(super) fn input_values(model: &Model, seed: u64) -> Result<Vec<Data>> {
     model.graph.inputs.iter().map(|input| &model.graph[*input]).map(value).collect()
 }
 
+/// Holds a model's outputs against what the reference makes of its file. `inputs` are of the first ports.
+pub(super) fn verify(path: &Path, ports: &[Port], inputs: Vec<Data>, found: &Arrays) -> Result<()> {
+    let outputs = Vec::from_iter(ports[inputs.len()..].iter().map(|port| port.name.as_str()));
+    let named =
+        |(port, data): (&Port, Data)| (port.name.clone(), npy::Array { kind: port.kind, data });
+    let expected = reference::run(path, ports.iter().zip(inputs).map(named).collect(), &outputs)?;
+    Ok(Reference::of_values(expected).check(found)?)
+}
+
 fn bytes(count: i64) -> Result<Array> {
     Array::dense(Scalar::I8, &[count], Placement::Start).inspect(Array::prefer_huge_pages)
 }
@@ -63,9 +74,9 @@ impl Session {
             .map(|(at, data)| Array::of(&data, Placement::staggered(at)));
         let inputs: Vec<Array> = inputs.collect::<Result<_>>()?;
         let Compiled { graph, plan } = model.compile(machine, options, false)?;
-        let objects: Vec<(&str, &[u8])> =
-            plan.routines.iter().map(|kernel| (kernel.symbol.as_str(), &kernel.code[..])).collect();
-        let code = Routines::load(&objects, &llvm::Options::new(machine))?;
+        let (objects, symbols): (Vec<&[u8]>, Vec<&str>) =
+            plan.routines.iter().map(|kernel| (&kernel.code[..], kernel.symbol.as_str())).unzip();
+        let code = Program::load(&objects, &symbols, &llvm::Options::new(machine))?;
 
         let results = || graph.outputs.iter().map(|(_, output)| &graph[*output]);
         execute::check_memory(
@@ -87,7 +98,7 @@ impl Session {
                 Area::Weights => &weights,
                 Area::Workspace => &workspace,
             };
-            array.view.start().wrapping_add(place.offset as usize)
+            array.view.start().wrapping_add(place.offset as usize) as u64
         };
         let resolve = |step: Step| {
             let addresses = match &step {
@@ -98,18 +109,20 @@ impl Session {
             (step, addresses)
         };
         let steps = plan.steps.into_iter().map(resolve).collect();
-        Ok(Session { graph, code, steps, inputs, outputs, memory: [weights, workspace], path })
+        let (ports, memory) = (plan.ports, [weights, workspace]);
+        Ok(Session { graph, code, ports, steps, inputs, outputs, memory, path })
     }
 
-    fn take(&self, (step, addresses): &(Step, Vec<*mut u8>)) -> Result<()> {
+    fn take(&self, (step, addresses): &(Step, Vec<u64>)) -> Result<()> {
+        let pointer = |at: usize| addresses[at] as *mut u8;
         // SAFETY: the plan gave each place room for its value, in memory that the session owns.
         unsafe {
             match *step {
-                Step::Call { routine, .. } => self.code.call(routine, addresses),
+                Step::Call { routine, .. } => _ = self.code.call(routine, addresses),
                 Step::Copy { bytes, .. } => {
-                    std::ptr::copy_nonoverlapping(addresses[0], addresses[1], bytes as usize)
+                    std::ptr::copy_nonoverlapping(pointer(0), pointer(1), bytes as usize)
                 }
-                Step::Check { number, .. } if addresses[0].cast::<i64>().read() != 0 => {
+                Step::Check { number, .. } if pointer(0).cast::<i64>().read() != 0 => {
                     bail!("{}", self.graph.checks[number].0)
                 }
                 Step::Check { .. } => {}
@@ -125,66 +138,53 @@ impl Callable for Session {
     }
 
     fn outputs(&mut self) -> Arrays {
-        let named = self.graph.outputs.iter().zip(&mut self.outputs);
+        let named = self.graph.outputs.iter().zip(&self.outputs);
         named
             .map(|((name, value), array)| {
-                (name.clone(), npy::Array { kind: self.graph[*value].kind, data: array.data() })
+                (
+                    name.clone(),
+                    npy::Array { kind: self.graph[*value].kind, data: array.view.data() },
+                )
             })
             .collect()
     }
 
-    fn reference(&mut self) -> Result<Vec<Data>> {
-        let inputs = self.graph.inputs.iter().zip(&mut self.inputs).map(|(input, array)| {
-            let value = &self.graph[*input];
-            (value.name.clone(), npy::Array { kind: value.kind, data: array.data() })
-        });
-        let outputs = Vec::from_iter(self.graph.outputs.iter().map(|(name, _)| name.as_str()));
-        reference::run(&self.path, inputs.collect(), &outputs)
+    fn verify(&mut self, outputs: &Arrays) -> Result<()> {
+        let inputs = self.inputs.iter().map(|array| array.view.data());
+        verify(&self.path, &self.ports, inputs.collect(), outputs)
     }
 
     fn operations(&self) -> Option<f64> {
         Some(self.graph.operations())
     }
 
-    /// Each kernel is timed within whole runs, and so with the caches as it meets them.
-    fn profile(&mut self, reps: u32) -> Result<String> {
-        let mut times = vec![Vec::new(); self.steps.len()];
-        for _ in 0..reps.min(1000) {
-            for (step, times) in self.steps.iter().zip(&mut times) {
-                let started = Instant::now();
-                self.take(step)?;
-                times.push(started.elapsed().as_secs_f64().max(1e-9));
-            }
-        }
-        let times: Vec<f64> = times.iter().map(|times| execute::median(times)).collect();
-        let (total, mut table) = (
-            times.iter().sum::<f64>(),
-            format!(
-                "{:>6} {:>9} {:>6} {:>7}  {:<24} node\n",
-                "kernel", "ms", "share", "GFLOPS", "result"
-            ),
-        );
-        let calls =
-            self.steps.iter().zip(times).filter(|((step, _), _)| matches!(step, Step::Call { .. }));
-        for ((_, seconds), (node, dag, kernel)) in calls.zip(self.graph.calls()) {
-            let (rate, shape) = (
-                dag.operations() / seconds / 1e9,
+    fn profile(&mut self, reps: u32) -> Result<Profile> {
+        let times = time_steps(self.steps.len(), reps, |step| {
+            let started = Instant::now();
+            self.take(&self.steps[step]).map(|()| started.elapsed().as_secs_f64())
+        })?;
+        let calls = self
+            .steps
+            .iter()
+            .zip(&times)
+            .filter(|((step, _), _)| matches!(step, Step::Call { .. }));
+        let kernels = calls.zip(self.graph.calls()).map(|((_, &seconds), (node, dag, number))| {
+            let details = vec![
+                format!("{:.1}", dag.operations() / seconds / 1e9),
                 format!("{:?}", self.graph[node.outputs[0]].shape),
-            );
-            let (name, share) = (one_line(&node.name), 100.0 * seconds / total);
-            table += &format!(
-                "{kernel:>6} {:>9.4} {share:>5.1}% {rate:>7.1}  {shape:<24} {} ({name})\n",
-                1e3 * seconds,
-                node.operator
-            );
-        }
+                format!("{} ({})", node.operator, node.name),
+            ];
+            Profiled { number, seconds, details }
+        });
         let [weights, workspace] =
             self.memory.each_ref().map(|array| array.view.sizes[0] as f64 / f64::from(1 << 20));
-        Ok(table
-            + &format!(
-                "{:>6} {:>9.4}  with {weights:.1} MiB of weights and a workspace of {workspace:.1} MiB\n",
-                "total",
-                1e3 * total
-            ))
+        Ok(Profile {
+            titles: &["GFLOPS", "result", "node"],
+            kernels: kernels.collect(),
+            seconds: times.iter().sum(),
+            remark: format!(
+                "with {weights:.1} MiB of weights and a workspace of {workspace:.1} MiB"
+            ),
+        })
     }
 }

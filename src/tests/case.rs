@@ -9,7 +9,7 @@ use crate::codegen::{self, llvm, target};
 use crate::execute;
 use crate::execute::jit::Program;
 use crate::execute::memory::{Array, Call, Placement};
-use crate::execute::reference::Expected;
+use crate::execute::reference::Reference;
 use crate::mlir::source::Source;
 
 /// What fills the cells between those of a view. It fits every type, and spoils any sum.
@@ -169,7 +169,7 @@ impl Case {
         execute::lower(&mut module, &codegen::Options { cpu: Some(cpu), ..self.options.clone() })?;
         Program::compile(
             &module,
-            "product",
+            &["product"],
             &llvm::Options { level: self.level, ..llvm::Options::new(cpu) },
         )
     }
@@ -228,7 +228,8 @@ impl Case {
     /// Makes one call on `arrays`, and checks C and the cells between its own.
     pub fn call(&self, program: &Program, arrays: &[Array; 3]) -> anyhow::Result<()> {
         let [alpha, beta] = self.factors.map(Factor::value);
-        let expected = Expected::of(arrays.each_ref().map(|array| &array.view), alpha, beta);
+        let expected =
+            Reference::of_product(arrays.each_ref().map(|array| &array.view), alpha, beta);
         let bits = |factor: &Factor| match (*factor, self.element(2)) {
             (Factor::Attribute(_), _) => None,
             (Factor::Operand(value), Scalar::F64) => Some(value.to_bits()),
@@ -237,7 +238,7 @@ impl Case {
         };
         Call::new(program, arrays, &self.factors.iter().filter_map(bits).collect::<Vec<_>>())?
             .run();
-        Ok(expected.check(&arrays[2].view)?)
+        Ok(expected.check_product(&arrays[2].view)?)
     }
 
     pub fn check(&self) -> anyhow::Result<()> {

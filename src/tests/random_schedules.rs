@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
 
 use anyhow::Context;
 use fastrand::Rng;
@@ -17,8 +18,9 @@ use super::expressions::{pick, random_text};
 use super::formulas::runnable_machines;
 use super::{extremes, seeds};
 use crate::api::compiling;
+use crate::codegen::Options;
 use crate::execute::memory::Placement;
-use crate::execute::{Compiled, random_inputs};
+use crate::execute::{Bound, Compiled, Values, random_inputs};
 
 fn random_step(random: &mut Rng, state: &State) -> String {
     let [id, other] = [(); 2].map(|()| pick(random, &state.order));
@@ -91,10 +93,15 @@ impl<'a> Trial<'a> {
     }
 
     /// Where no terms can change places, all schedules must give the very same numbers.
-    fn check(&mut self, code: &Compiled, placement: fn(usize) -> Placement) -> anyhow::Result<()> {
-        let mut bound = code.bind(&Vec::from_iter(&self.inputs), placement)?;
-        code.run(&mut bound);
-        let outputs = bound.outputs();
+    fn check(
+        &mut self,
+        code: &Arc<Compiled>,
+        placement: fn(usize) -> Placement,
+    ) -> anyhow::Result<()> {
+        let values = Values { sizes: Vec::new(), operands: self.inputs.clone() };
+        let mut bound = Bound::new(code.clone(), &values, placement)?;
+        bound.run()?;
+        let outputs = Vec::from_iter(bound.outputs().into_iter().map(|(_, array)| array.data));
         self.allowed.violation(&outputs).map_or(Ok(()), |violation| anyhow::bail!(violation))?;
         let has_order = self.dag.tensors.iter().any(|tensor| {
             tensor.element.is_float()
@@ -171,7 +178,8 @@ fn check(seed: u64, coverage: &mut Coverage) -> anyhow::Result<()> {
         check_races(&dag, &lowered.kernel).context(case.clone())?;
         let is_uncut = lowered.remarks.iter().any(|remark| remark.contains("partial sums"));
         anyhow::ensure!(!is_uncut, "{case}{:?}", lowered.remarks);
-        let code = Compiled::new(&dag, &lowered, &cpu).context(case.clone())?;
+        let code = Compiled::of_expression(&dag, &lowered, &Options::new(cpu, 1));
+        let code = Arc::new(code.context(case.clone())?);
         for trial in &mut trials {
             for placement in [|_| Placement::Start, |_| Placement::End] {
                 trial.check(&code, placement).context(case.clone())?;

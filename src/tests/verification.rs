@@ -5,7 +5,7 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Dag, Data};
 
 use crate::execute::memory::{Array, Placement};
-use crate::execute::reference::Expected;
+use crate::execute::reference::Reference;
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
@@ -51,7 +51,7 @@ fn a_product_is_judged_at_its_extremes() {
             Array::of(&data(element, shape, cells), Placement::Start).unwrap()
         };
         let [a, b, c] = [array(&[1, 3], &a), array(&[3, 1], &b), array(&[1, 1], &[c])];
-        Expected::of([&a.view, &b.view, &c.view], 1.0, 0.0).check(&c.view).is_ok()
+        Reference::of_product([&a.view, &b.view, &c.view], 1.0, 0.0).check_product(&c.view).is_ok()
     };
     let sums = |a, results: [f64; 3]| results.map(|c| allows(Scalar::F32, a, [1.0; 3], c));
     assert_eq!(sums([INF, 1.0, 2.0], [INF, NAN, -INF]), [true, false, false]);

@@ -5,12 +5,13 @@ use std::rc::Rc;
 use anyhow::Result;
 use hopt_graph::plan::Port;
 use hopt_passes::gpu::Schedule;
-use hopt_passes::te::{self, Dag, Data};
+use hopt_passes::te::{self, Dag};
 
 use crate::codegen::expression;
 use crate::codegen::gpu;
-use crate::execute;
 use crate::execute::device::{Arguments, Device, Queue, Session};
+use crate::execute::reference::Reference;
+use crate::execute::{self, Arrays};
 
 /// The evaluator takes about a second for this many points. A larger expression's reference is its
 /// plainest schedule, which shares and unrolls nothing.
@@ -20,19 +21,24 @@ pub struct Bench {
     queue: Queue,
     dag: Dag,
     arguments: Rc<Arguments>,
-    pub expected: Vec<Data>,
+    pub reference: Reference<'static>,
 }
 
 impl Bench {
     pub fn new(device: Device, dag: Dag) -> Result<Bench> {
         let (queue, inputs) = (Queue::open(device)?, execute::random_inputs(&dag, 1));
         let arguments = Rc::new(Arguments::new(&queue, &Port::all_of(&dag), &inputs)?);
-        let mut bench = Bench { queue, dag, arguments, expected: Vec::new() };
+        let mut bench =
+            Bench { queue, dag, arguments, reference: Reference::of_values(Vec::new()) };
         let computed = bench.dag.tensors.iter().filter(|tensor| tensor.compute().is_some());
-        bench.expected = match computed.map(te::Tensor::points).sum::<f64>() {
+        let expected = match computed.map(te::Tensor::points).sum::<f64>() {
             ..=MAX_EVALUATED_POINTS => te::evaluate(&bench.dag, &Vec::from_iter(&inputs)),
-            _ => bench.outputs(&bench.load(Schedule::default())?)?,
+            _ => {
+                let plainest = bench.outputs(&bench.load(Schedule::default())?)?;
+                plainest.into_iter().map(|(_, array)| array.data).collect()
+            }
         };
+        bench.reference = Reference::of_values(expected);
         Ok(bench)
     }
 
@@ -48,9 +54,9 @@ impl Bench {
     }
 
     /// Of one call, which finds nothing of an earlier one's in them.
-    pub fn outputs(&self, session: &Session) -> Result<Vec<Data>> {
+    pub fn outputs(&self, session: &Session) -> Result<Arrays> {
         self.arguments.spoil(self.dag.inputs().len())?;
         session.run(1)?;
-        Ok(self.arguments.results()?.into_iter().map(|(_, array)| array.data).collect())
+        self.arguments.results()
     }
 }

@@ -4,8 +4,9 @@
 
 use anyhow::Result;
 
-use super::Code;
-use super::interface::{Function, Interface, Parameter};
+use super::Exported;
+use super::interface::{Function, Interface};
+use super::signature::{Parameter, Returns, Signature};
 use crate::codegen;
 use crate::codegen::pipeline::{self, Own, Step};
 use crate::mlir::source::Source;
@@ -23,7 +24,7 @@ fn routines(letter: &str, real: &str) -> [Function; 2] {
             "alpha" | "beta" | "a" | "b" | "c" => real,
             _ => "int",
         };
-        Parameter { remark: None, ..Parameter::pointer(ty, name == "c", name, String::new()) }
+        Parameter::pointer(name, ty, name == "c")
     };
     let parameters = "transa transb m n k alpha a lda b ldb beta c ldc".split(' ').map(parameter);
     let (fortran, c) = (format!("{letter}gemm_"), format!("cblas_{letter}gemm"));
@@ -34,14 +35,17 @@ fn routines(letter: &str, real: &str) -> [Function; 2] {
             definition: fortran.clone(),
             symbol: fortran,
             summary,
-            prototype: Some(("void", parameters.collect())),
+            signature: Some(Signature {
+                parameters: parameters.collect(),
+                returns: Returns::Nothing,
+            }),
         },
         // A prototype here would conflict with that of cblas.h, which has enumerations in it.
-        Function { definition: c.clone(), symbol: c, summary: Vec::new(), prototype: None },
+        Function { definition: c.clone(), symbol: c, summary: Vec::new(), signature: None },
     ]
 }
 
-pub fn compile(options: &codegen::Options) -> Result<Code> {
+pub fn export(options: &codegen::Options) -> Result<Exported> {
     let instance = |(letter, real, _): (&str, &str, &str)| {
         let named = GEMM.replace("xgemm", &format!("{letter}gemm"));
         named.replace("XGEMM", &format!("{}GEMM", letter.to_uppercase())).replace("REAL", real)
@@ -50,9 +54,6 @@ pub fn compile(options: &codegen::Options) -> Result<Code> {
     let mut module = Source { name: "--blas".into(), text }.parse(&options.reporter)?;
     pipeline::run(&mut module, &Step::Own(Own::All), options)?;
     let functions = PRECISIONS.into_iter().flat_map(|(letter, _, real)| routines(letter, real));
-    Code::lowering(
-        module,
-        Interface { functions: functions.collect(), ..Interface::default() },
-        options,
-    )
+    let interface = Interface { functions: functions.collect(), ..Interface::default() };
+    Ok(Exported { module, interface })
 }

@@ -1,97 +1,79 @@
-//! A library of one tensor expression.
+//! Exports one tensor expression, and the functions that pack its constants.
 
 use anyhow::Result;
+use hopt_graph::plan::Port;
+use hopt_passes::analysis::Layout;
 use hopt_passes::ir::Kernel;
-use hopt_passes::schedule::{Schedule, Target, packing_dag};
+use hopt_passes::schedule::{Lowered, Schedule, Target, packing_dag};
 use hopt_passes::te::{Dag, Definition};
 
-use super::Code;
-use super::exports::{c_element, receive};
-use super::interface::{self, Function, Interface, Parameter};
+use super::interface::{self, Function, Interface};
+use super::signature::{Parameter, Returns, Role, Signature};
+use super::{Caller, Exported};
 use crate::codegen::{Options, expression};
-use crate::mlir::{Builder, Module, types};
+use crate::mlir::{Builder, Module};
 
-/// The function takes a pointer to each input, and then to each output.
-fn export(
-    module: &Module,
-    symbol: String,
-    summary: Vec<String>,
-    dag: &Dag,
-    kernel: &Kernel,
-) -> Function {
-    let (inner, definition, types) = (
-        format!("hopt.kernel.{symbol}"),
-        format!("hopt.export.{symbol}"),
-        expression::parameter_types(kernel),
-    );
-    expression::define(Builder::inside(module.root(), 0), &inner, kernel);
-    let (at, pointers) =
-        expression::public_function(module, &definition, &vec![types::pointer(); types.len()]);
-    let mut pointers = pointers.into_iter();
-    at.call(
-        &inner,
-        &types.into_iter().map(|ty| receive(at, ty, &mut pointers)).collect::<Vec<_>>(),
-    );
-    at.op("func.return", &[]).finish();
-    let parameter = |id| {
-        let tensor: &hopt_passes::te::Tensor = &dag[id];
-        let packed = if tensor.definition == Definition::Constant {
-            ", as its packing function gives it"
-        } else {
-            ""
-        };
-        let remark = format!("{}{:?}{packed}", tensor.element, tensor.shape);
-        Parameter::pointer(
-            c_element(tensor.element.name()).expect("C has every type"),
-            tensor.is_output,
-            &tensor.name,
-            remark,
-        )
-    };
-    let parameters = dag.inputs().into_iter().chain(dag.outputs()).map(parameter).collect();
-    Function { definition, symbol, summary, prototype: Some(("void", parameters)) }
+/// Each input, and then each output.
+pub fn signature(dag: &Dag, returns: Returns) -> Signature {
+    let parameter =
+        |port: &Port| Parameter::of_port(port).saying(format!("{}{:?}", port.kind, port.shape));
+    Signature { parameters: Port::all_of(dag).iter().map(parameter).collect(), returns }
 }
 
-/// Each constant gets a function that packs it, whatever the schedule, so that callers need not know that.
-pub fn compile(dag: &Dag, name: &str, options: &Options) -> Result<Code> {
-    let (module, symbol, mut interface) =
-        (expression::empty_module(), interface::symbol(name), Interface::default());
-    let machine = options.machine(&module)?;
-    let lowered = expression::choose(dag, &machine, options)?;
+fn define(module: &Module, function: &Function, kernel: &Kernel) {
+    let name = format!("hopt.kernel.{}", function.symbol);
+    let callee = expression::define(Builder::inside(module.root(), 0), &name, kernel);
+    function.define(module, |entry| entry.forward(callee));
+}
+
+/// In a library each constant gets a function that packs it, whatever the schedule, so that callers
+/// need not know that.
+pub fn export(
+    dag: &Dag,
+    lowered: &Lowered,
+    symbol: &str,
+    caller: Caller,
+    options: &Options,
+) -> Result<Exported> {
+    let (module, mut interface) = (expression::empty_module(), Interface::default());
+    let mut own = signature(dag, caller.returns());
+    for (number, id) in dag.inputs().into_iter().enumerate() {
+        let (tensor, plain) = (&dag[id], Layout::row_major(dag[id].shape.len()));
+        let layout = lowered.packed.iter().find(|(packed, _)| *packed == id).map(|(_, it)| it);
+        let is_constant = tensor.definition == Definition::Constant;
+        let Some(layout) = layout.or((is_constant && caller == Caller::Library).then_some(&plain))
+        else {
+            continue;
+        };
+        let packing = packing_dag(tensor, layout);
+        let mut name = format!("{symbol}_pack_{}", interface::identifier(&tensor.name));
+        while interface.functions.iter().any(|other| other.symbol == name) {
+            name.push('_');
+        }
+        let cells = format!("{}_CELLS", name.to_uppercase());
+        let mut signature = signature(&packing, caller.returns());
+        signature.parameters[1].remark = Some(format!("{cells} cells"));
+        let packer =
+            Function::new(name, vec![format!("Packs {} for {symbol}.", tensor.name)], signature);
+        let target = Target::new(options.cpu_or_host(), 1);
+        define(
+            &module,
+            &packer,
+            &expression::lower(&packing, &Schedule::default(), &target)?.kernel,
+        );
+        interface.sizes.push((cells, packing.tensors[1].cells()));
+        interface.functions.push(packer);
+
+        let parameter = &mut own.parameters[number];
+        parameter.remark.iter_mut().for_each(|it| *it += ", as its packing function gives it");
+        if let Role::Array(array) = &mut parameter.role {
+            array.packer = Some(interface.functions.len());
+        }
+    }
     let formulas =
         dag.to_string().lines().filter(|line| line.contains(" = ")).map(String::from).collect();
-    interface.functions.push(export(&module, symbol.clone(), formulas, dag, &lowered.kernel));
-    for id in dag.ids().filter(|id| dag[*id].definition == Definition::Constant) {
-        let (tensor, plain) =
-            (&dag[id], hopt_passes::analysis::Layout::row_major(dag[id].shape.len()));
-        let layout = lowered
-            .packed
-            .iter()
-            .find(|(packed, _)| *packed == id)
-            .map_or(&plain, |(_, layout)| layout);
-        let (packer, mut own) = (
-            packing_dag(tensor, layout),
-            format!("{symbol}_pack_{}", interface::identifier(&tensor.name)),
-        );
-        while interface.functions.iter().any(|other| other.symbol == own) {
-            own.push('_');
-        }
-        let kernel =
-            expression::lower(&packer, &Schedule::default(), &Target::new(machine, 1))?.kernel;
-        let size = format!("{}_CELLS", own.to_uppercase());
-        interface.sizes.push((size.clone(), packer.tensors[1].cells()));
-        let mut function = export(
-            &module,
-            own,
-            vec![format!("Packs {} for {symbol}.", tensor.name)],
-            &packer,
-            &kernel,
-        );
-        function
-            .prototype
-            .iter_mut()
-            .for_each(|(_, parameters)| parameters[1].remark = Some(format!("{size} cells")));
-        interface.functions.push(function);
-    }
-    Code::lowering(module, interface, options)
+    let function = Function::new(symbol.into(), formulas, own);
+    define(&module, &function, &lowered.kernel);
+    interface.functions.insert(0, function);
+    Ok(Exported { module, interface })
 }

@@ -4,6 +4,10 @@ use std::collections::BTreeSet;
 
 use hopt_passes::machine::Machine;
 
+use super::entry::{self, Entry};
+use super::signature::{Returns, Signature, Status};
+use crate::mlir::Module;
+
 /// How a header that may be overwritten starts.
 pub const BANNER: &str = "/* Written by hopt build.";
 
@@ -47,43 +51,40 @@ fn commented(text: &str) -> String {
 }
 
 #[derive(Clone, Debug)]
-pub struct Parameter {
-    /// With a space or a star at its end.
-    pub ty: String,
-    pub name: String,
-    /// What the comment says of it.
-    pub remark: Option<String>,
-}
-
-impl Parameter {
-    pub fn value(ty: &str, name: &str) -> Parameter {
-        Parameter { ty: format!("{ty} "), name: name.into(), remark: None }
-    }
-
-    pub fn pointer(element: &str, is_written: bool, name: &str, remark: String) -> Parameter {
-        let ty = format!("{}{element} *", if is_written { "" } else { "const " });
-        Parameter { ty, name: name.into(), remark: Some(remark) }
-    }
-}
-
-#[derive(Clone, Debug)]
 pub struct Function {
     /// Its name in the module.
     pub definition: String,
     pub symbol: String,
     /// Lines for the comment above it.
     pub summary: Vec<String>,
-    /// The result and the parameters, unless C has no such types.
-    pub prototype: Option<(&'static str, Vec<Parameter>)>,
+    /// `None` if C has no such types.
+    pub signature: Option<Signature>,
 }
 
 impl Function {
+    pub fn new(symbol: String, summary: Vec<String>, signature: Signature) -> Function {
+        let definition = format!("hopt.export.{symbol}");
+        Function { definition, symbol, summary, signature: Some(signature) }
+    }
+
+    /// Adds its entry point to a module; see [`entry::define`].
+    pub fn define(&self, module: &Module, body: impl FnOnce(&mut Entry<'_>)) {
+        entry::define(module, &self.definition, self.signature.as_ref().expect("it has one"), body);
+    }
+
+    /// What it returns on a CPU that cannot run it, if it does not end the program.
+    pub fn wrong_cpu_status(&self) -> Option<i32> {
+        let returns = self.signature.as_ref()?.returns;
+        (returns == Returns::Status).then_some(Status::WrongCpu as i32)
+    }
+
     fn declaration(&self, macros: &[(String, i64)]) -> Option<String> {
-        let (result, parameters) = self.prototype.as_ref()?;
+        let Signature { parameters, returns } = self.signature.as_ref()?;
+        let mut taken = BTreeSet::from_iter(macros.iter().map(|(name, _)| name.clone()));
         let (mut names, mut lines) = (Vec::<String>::new(), self.summary.clone());
         for parameter in parameters {
             let mut name = identifier(&parameter.name);
-            while names.contains(&name) || macros.iter().any(|(other, _)| *other == name) {
+            while !taken.insert(name.clone()) {
                 name.push('_');
             }
             lines.extend(parameter.remark.iter().map(|remark| format!("  {name}: {remark}")));
@@ -92,7 +93,7 @@ impl Function {
         let list: Vec<String> = parameters
             .iter()
             .zip(&names)
-            .map(|(parameter, name)| parameter.ty.clone() + name)
+            .map(|(parameter, name)| parameter.c_type() + name)
             .collect();
         let width = list.iter().map(|each| each.len() + 2).sum::<usize>() + self.symbol.len();
         let list = match width {
@@ -101,7 +102,12 @@ impl Function {
             _ => format!("\n    {}", list.join(",\n    ")),
         };
         let lines: Vec<String> = lines.iter().map(|line| commented(line)).collect();
-        Some(format!("/* {} */\n{result} {}({list});\n", lines.join("\n * "), self.symbol))
+        Some(format!(
+            "/* {} */\n{} {}({list});\n",
+            lines.join("\n * "),
+            returns.c_type(),
+            self.symbol
+        ))
     }
 }
 
@@ -112,8 +118,6 @@ pub struct Interface {
     pub definitions: BTreeSet<String>,
     /// The sizes of buffers that callers provide, as macros.
     pub sizes: Vec<(String, i64)>,
-    /// What the functions return on a CPU that cannot run them, if they all return a status.
-    pub wrong_cpu_status: Option<i32>,
 }
 
 impl Interface {

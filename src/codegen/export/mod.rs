@@ -1,26 +1,68 @@
-//! `hopt build`: turns modules into a file that needs nothing of hopt's beside it.
+//! Gives compiled code its entry points, and turns it into a file that needs nothing of hopt's.
+//!
+//! A module, a product, an expression and a plan each state a [`signature::Signature`]. From that
+//! come the entry point and its prototype, whether a library holds it or this process calls it.
 
 pub mod blas;
-pub mod exports;
+pub mod entry;
 pub mod expression;
 mod format;
 pub mod interface;
+pub mod module;
+pub mod plan;
 pub mod product;
+pub mod signature;
 mod unit;
 mod variants;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hopt_passes::machine::Machine;
 
-use crate::codegen;
+use crate::codegen::Options;
 use crate::codegen::llvm::{self, Unit};
 use crate::codegen::pipeline::{self, Own, Step};
+use crate::diagnostic::Failed;
 use crate::mlir::Module;
-use crate::mlir::source::Source;
 use interface::Interface;
+use signature::Returns;
 
 pub use format::{Format, Linker};
 pub use unit::unit;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// Its prototypes stay as they were released.
+    Library,
+    /// It must outlive a call that fails.
+    ThisProcess,
+}
+
+impl Caller {
+    /// For a function that was released without a result.
+    fn returns(self) -> Returns {
+        if self == Caller::Library { Returns::Nothing } else { Returns::Status }
+    }
+}
+
+/// A module with its entry points.
+pub struct Exported {
+    pub module: Module,
+    pub interface: Interface,
+}
+
+impl Exported {
+    /// Lowers it to the LLVM dialect, and returns the CPU that it is for.
+    pub fn lower(&mut self, options: &Options) -> Result<Machine, Failed> {
+        pipeline::run(&mut self.module, &Step::Own(Own::Lower), options)?;
+        options.machine(&self.module)
+    }
+
+    pub fn translate(mut self, options: &Options) -> Result<Code> {
+        let machine = self.lower(options)?;
+        let unit = Unit::translate(&self.module, &llvm::Options::new(machine))?;
+        Ok(Code { unit, interface: self.interface, objects: Vec::new() })
+    }
+}
 
 /// The code for one CPU, before LLVM has optimized it.
 pub struct Code {
@@ -28,34 +70,6 @@ pub struct Code {
     pub interface: Interface,
     /// Object files that it calls into.
     pub objects: Vec<Vec<u8>>,
-}
-
-impl Code {
-    pub fn lowering(
-        mut module: Module,
-        interface: Interface,
-        options: &codegen::Options,
-    ) -> Result<Code> {
-        pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
-        let unit = Unit::translate(&module, &llvm::Options::new(options.machine(&module)?))?;
-        Ok(Code { unit, interface, objects: Vec::new() })
-    }
-
-    /// Applies `-hopt-all` to a module, and exports its public functions.
-    pub fn of_source(source: &Source, options: &codegen::Options) -> Result<Code> {
-        let mut module = source.parse(&options.reporter)?;
-        let public = exports::survey(&module, source);
-        pipeline::bufferize(&mut module)?;
-        pipeline::run(&mut module, &Step::Own(Own::Operators), options)?;
-        pipeline::run(&mut module, &Step::Own(Own::All), options)?;
-        let interface = exports::add(&module, &public)?;
-        ensure!(
-            !interface.functions.is_empty(),
-            "'{}' has no public function that can be exported",
-            source.name
-        );
-        Code::lowering(module, interface, options)
-    }
 }
 
 pub struct Artifact {

@@ -1,35 +1,36 @@
 //! One kernel as LLVM IR of its own.
 
 use anyhow::Result;
-use hopt_passes::ir::Kernel;
+use hopt_graph::Kind;
+use hopt_passes::ir::{Kernel, Param};
 
-use super::exports::receive;
+use super::entry;
+use super::signature::{Access, Array, Parameter, Returns, Role, Signature};
 use crate::codegen::Options;
-use crate::codegen::expression::{define, empty_module, parameter_types, public_function};
-use crate::codegen::llvm::{self, Unit};
+use crate::codegen::expression::{define, empty_module};
+use crate::codegen::llvm::{self, Unit, glue};
 use crate::codegen::pipeline::{self, Own, Step};
-use crate::mlir::{Builder, Type, attribute, types};
+use crate::mlir::Builder;
 
-/// Optimized LLVM IR in which `symbol` takes an array of pointers to the kernel's buffers.
+/// Optimized LLVM IR in which `symbol` takes a word for each of the kernel's static buffers.
 pub fn unit(kernel: &Kernel, symbol: &str, options: &Options) -> Result<Unit> {
-    let mut module = empty_module();
-    define(Builder::inside(module.root(), 0), "hopt_operator", kernel);
-    let (at, array) = public_function(&module, symbol, &[types::pointer()]);
-    let buffer = |(slot, ty): (usize, Type)| {
-        let slot = (at.op("llvm.getelementptr", &array))
-            .with("rawConstantIndices", attribute::segments(&[slot]))
-            .with("elem_type", attribute::of_type(types::pointer()))
-            .value(types::pointer());
-        let pointer = at.op("llvm.load", &[slot]).value(types::pointer());
-        receive(at, ty, &mut std::iter::once(pointer))
+    const ENTRY: &str = "hopt.operator";
+    let parameter = |param: &Param| {
+        let Param::Buffer(id) = param else { return None };
+        let buffer = kernel.buffer(*id);
+        let array =
+            Array::dense(Kind::Plain(buffer.element), &buffer.static_shape()?, Access::Update);
+        Some(Parameter::new(&buffer.name, Role::Array(array)))
     };
-    at.call(
-        "hopt_operator",
-        &parameter_types(kernel).into_iter().enumerate().map(buffer).collect::<Vec<_>>(),
-    );
-    at.op("func.return", &[]).finish();
+    let parameters = kernel.params.iter().map(parameter).collect::<Option<_>>();
+    let signature =
+        Signature { parameters: parameters.expect("all is static"), returns: Returns::Nothing };
+    let mut module = empty_module();
+    let callee = define(Builder::inside(module.root(), 0), "hopt_operator", kernel);
+    entry::define(&module, ENTRY, &signature, |entry| entry.forward(callee));
     pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
     let unit = Unit::translate(&module, &llvm::Options::new(options.cpu_or_host()))?;
+    glue::add_entries(&unit, &[ENTRY], &[symbol], None)?;
     unit.optimize()?;
     Ok(unit)
 }

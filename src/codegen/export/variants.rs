@@ -101,8 +101,9 @@ pub fn join(variants: Vec<(Machine, Unit)>, interface: &Interface) -> Result<Uni
     units.iter().try_for_each(|unit| whole.absorb(&unit.bitcode()))?;
     whole.absorb(chooser(&machines).as_bytes())?;
     let stub = |symbol: &str| format!("hopt.dispatch.{symbol}");
-    for (_, symbol) in &symbols {
-        whole.dispatch(symbol, &stub(symbol), machines.len(), interface.wrong_cpu_status)?;
+    for function in &interface.functions {
+        let symbol = &function.symbol;
+        whole.dispatch(symbol, &stub(symbol), machines.len(), function.wrong_cpu_status())?;
     }
     whole.internalize();
     symbols.iter().try_for_each(|(_, symbol)| whole.export(&stub(symbol), symbol))?;

@@ -8,7 +8,7 @@ use hopt_passes::te::Dag;
 use crate::diagnostic::Failed;
 use crate::mlir::source::Source;
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Module, Op, OpExt, Type, Value, arguments, attribute, loops};
+use crate::mlir::{Builder, Module, Op, Type, loops};
 
 pub use choose::{by_default, choose, choose_for, lower, tuned, tuned_for};
 
@@ -21,7 +21,7 @@ pub fn empty_module() -> Module {
 }
 
 /// The types of the parameters of a kernel that takes only static row-major buffers.
-pub fn parameter_types(kernel: &Kernel) -> Vec<Type> {
+fn parameter_types(kernel: &Kernel) -> Vec<Type> {
     let ty = |param: &Param| {
         let Param::Buffer(id) = param else { return None };
         let buffer = kernel.buffer(*id);
@@ -37,14 +37,4 @@ pub fn define(at: Builder, name: &str, kernel: &Kernel) -> Op {
     let function = loops::declare(at, name, &parameter_types(kernel), kernel);
     loops::emit(function, kernel);
     function
-}
-
-/// Adds a public function with a body, and returns where that goes and its arguments.
-pub fn public_function(module: &Module, name: &str, inputs: &[Type]) -> (Builder, Vec<Value>) {
-    let function = (Builder::inside(module.root(), 0).op("func.func", &[]))
-        .with("sym_name", attribute::string(name))
-        .with("function_type", attribute::of_type(types::function(inputs, &[])))
-        .region(Some(inputs))
-        .build(&[]);
-    (Builder::inside(function, 0), arguments(function.entry(0).expect("it has a body")))
 }

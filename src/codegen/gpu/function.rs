@@ -8,8 +8,8 @@ use hopt_passes::te::{Dag, Data, TensorId};
 
 use super::library::Export;
 use super::{BUFFER_ALIGNMENT, Plan};
-use crate::codegen::export::exports::{self, Public};
 use crate::codegen::export::interface;
+use crate::codegen::export::module::{Public, survey};
 use crate::codegen::linalg::function::{self, Lifted};
 use crate::codegen::{Options, pipeline};
 use crate::mlir::source::Source;
@@ -20,7 +20,7 @@ use crate::npy::Kind;
 /// The public functions of a module, ready to be lifted.
 pub fn prepare(source: &Source, options: &Options) -> Result<(Module, Vec<Public>)> {
     let mut module = source.parse(&options.reporter)?;
-    let public = exports::survey(&module, source);
+    let public = survey(&module, source);
     ensure!(!public.is_empty(), "'{}' has no public function", source.name);
     pipeline::bufferize(&mut module)?;
     pipeline::prepare_linalg(&mut module)?;
@@ -37,7 +37,7 @@ pub fn exports(source: &Source, gpu: &Gpu, options: &Options) -> Result<Vec<Expo
 }
 
 fn ports(function: Op, public: &Public) -> Result<Vec<Port>> {
-    let (inputs, results) = exports::signature(function);
+    let (inputs, results) = types::of_function(function);
     let suffix = |number: usize| if number == 1 { String::new() } else { number.to_string() };
     let names = (1..).map(|number| (format!("result{}", suffix(number)), true));
     let port = |(ty, (name, is_written))| {

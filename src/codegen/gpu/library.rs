@@ -4,20 +4,20 @@ use std::collections::HashSet;
 use std::ffi::CString;
 
 use anyhow::{Result, bail};
-use hopt_graph::plan::{Area, Place, Port, Step};
+use hopt_graph::plan::{Area, Place, Step};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::machine::Machine;
 
 use super::generate::join_ptx;
 use super::{Entry, Plan};
-use crate::codegen::export::Code;
-use crate::codegen::export::exports::c_element;
-use crate::codegen::export::interface::{Function, Interface, Parameter};
-use crate::codegen::expression;
-use crate::codegen::llvm::{self, Unit};
+use crate::codegen::Options;
+use crate::codegen::export::interface::Interface;
+use crate::codegen::export::plan::Declaration;
+use crate::codegen::export::signature::Parameter;
+use crate::codegen::export::{Code, Exported};
 use crate::diagnostic::one_line;
 use crate::mlir::loops::ALIGNMENT;
-use crate::npy::Kind;
+use crate::mlir::{Module, types};
 
 /// `runtime/cuda.c`, which reads these numbers.
 const RUNTIME: &[u8] = include_bytes!(env!("HOPT_CUDA_RUNTIME"));
@@ -114,16 +114,9 @@ pub fn ptx(exports: &[Export]) -> Result<String> {
     Ok(head + &join_ptx(routines)?)
 }
 
-/// LLVM IR for `NAME.run` and `NAME.run_in`, which hand their plan to the runtime.
-fn functions(name: &str, plan: &Plan) -> String {
+/// LLVM IR for the global `NAME.plan`, which the runtime reads. Its tables are still to be defined.
+fn global(name: &str, plan: &Plan) -> String {
     let count = plan.ports.len();
-    let ports: String = (0..count).map(|at| format!("ptr %port{at}, ")).collect();
-    let store = |at| {
-        format!(
-            "  %slot{at} = getelementptr ptr, ptr %ports, i64 {at}\n  store ptr %port{at}, ptr %slot{at}\n"
-        )
-    };
-    let stores: String = (0..count).map(store).collect();
     let tables = ["ptx", "symbols", "shared", "weights", "steps"];
     let declarations: String =
         tables.map(|it| format!("@{name}.{it} = external global i8\n")).concat();
@@ -132,34 +125,13 @@ fn functions(name: &str, plan: &Plan) -> String {
         [entries(plan).len(), count, plan.weight_bytes as usize, plan.workspace_bytes as usize];
     let sizes = sizes.map(|size| format!("i64 {size}")).join(", ");
     format!(
-        "{declarations}@{name}.plan = internal global {{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr }} {{ {pointers}, {sizes}, ptr null }}
-declare hidden i32 @hopt.cuda.run(ptr, ptr, ptr, ptr)
-
-define i32 @{name}.run_in(ptr %workspace, {ports}ptr %stream) nounwind {{
-  %ports = alloca ptr, i64 {count}
-{stores}  %status = call i32 @hopt.cuda.run(ptr @{name}.plan, ptr %ports, ptr %workspace, ptr %stream)
-  ret i32 %status
-}}
-
-define i32 @{name}.run({ports}ptr %stream) nounwind {{
-  %status = call i32 @{name}.run_in(ptr null, {ports}ptr %stream)
-  ret i32 %status
-}}
-"
+        "{declarations}@{name}.plan = global {{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, ptr }} {{ {pointers}, {sizes}, ptr null }}"
     )
 }
 
-fn declare(interface: &mut Interface, name: &str, (symbol, plan): &Export, gpu: &Gpu) {
-    let parameter = |port: &Port| {
-        let signed = c_element(port.kind.storage().name()).expect("C has every type");
-        let element =
-            if let Kind::Plain(_) = port.kind { signed.into() } else { format!("u{signed}") };
-        let remark = format!("'{}', {}{:?}", port.name, port.kind, port.shape);
-        Parameter::pointer(&element, port.is_written, &port.name, remark)
-    };
-    let stream = Parameter::pointer("void", true, "stream", "a CUstream or cudaStream_t".into());
-    let parameters = Vec::from_iter(plan.ports.iter().map(parameter).chain([stream]));
-    let mut summary = vec![
+/// Adds the two functions that hand a plan to the runtime.
+fn define(exported: &mut Exported, name: &str, (symbol, plan): &Export, gpu: &Gpu) {
+    let summary = vec![
         format!(
             "Puts its kernels, which are for {}, in a stream of the current context.",
             gpu.name()
@@ -167,32 +139,43 @@ fn declare(interface: &mut Interface, name: &str, (symbol, plan): &Export, gpu: 
         format!("The arrays are in the device's memory, each at a multiple of {ALIGNMENT} bytes."),
         "Returns 0, or the negative of a CUresult: -100 if there is no driver or no device.".into(),
     ];
-    let checks = plan.checks.iter().zip(1..);
-    summary.extend(checks.map(|(message, status)| format!("It returns {status} if, {message}.")));
-
-    let size = format!("{}_WORKSPACE_BYTES", symbol.to_uppercase());
-    let remark = format!("{size} bytes of the device's, for this call alone");
-    let workspace = Parameter::pointer("void", true, "workspace", remark);
-    let bare = parameters.iter().map(|each| Parameter { remark: None, ..each.clone() });
-    let in_workspace = Function {
-        definition: format!("{name}.run_in"),
-        symbol: format!("{symbol}_in_workspace"),
-        summary: vec!["The same, in memory that the caller provides.".into()],
-        prototype: Some(("int", [workspace].into_iter().chain(bare).collect())),
-    };
-    let (definition, prototype) = (format!("{name}.run"), Some(("int", parameters)));
-    let run = Function { definition, symbol: symbol.clone(), summary, prototype };
-    interface.functions.extend([run, in_workspace]);
-    interface.sizes.push((size, plan.workspace_bytes));
+    let mut declaration =
+        Declaration::of(plan, symbol, summary, "of the device's, for this call alone");
+    let stream = Parameter::pointer("stream", "void", true).saying("a CUstream or cudaStream_t");
+    declaration.parameters.push(stream);
+    for function in declaration.add_to(&mut exported.interface) {
+        function.define(&exported.module, |entry| {
+            let (at, count) = (entry.at, plan.ports.len());
+            let (workspace, rest) = entry.values.split_at(entry.values.len() - 1 - count);
+            let null = || at.op("llvm.mlir.zero", &[]).value(types::pointer());
+            let workspace = workspace.first().copied().unwrap_or_else(null);
+            let ports = at.slots(types::pointer(), count);
+            at.store_all(ports, rest[..count].iter().copied());
+            let operands = [at.address_of(&format!("{name}.plan")), ports, workspace, rest[count]];
+            entry.set_status(at.llvm_call("hopt.cuda.run", &operands).value(types::integer(32)));
+        });
+    }
 }
 
 /// The host's code is for `machine`.
 pub fn compile(exports: &[Export], gpu: &Gpu, machine: Machine) -> Result<Code> {
-    let unit = Unit::translate(&expression::empty_module(), &llvm::Options::new(machine))?;
-    let mut interface = Interface::default();
-    for (number, export @ (_, plan)) in exports.iter().enumerate() {
-        let (name, entries) = (format!("hopt.plan{number}"), entries(plan));
-        unit.absorb(functions(&name, plan).as_bytes())?;
+    let names = Vec::from_iter((0..exports.len()).map(|number| format!("hopt.plan{number}")));
+    let globals =
+        names.iter().map(|name| format!("llvm.mlir.global external @{name}.plan() : i8\n"));
+    let text = globals.collect::<String>()
+        + "llvm.func hidden @hopt.cuda.run(!llvm.ptr, !llvm.ptr, !llvm.ptr, !llvm.ptr) -> i32";
+    let module = Module::parse(&text).expect("declarations parse");
+    let mut exported = Exported { module, interface: Interface::default() };
+    names.iter().zip(exports).for_each(|(name, export)| define(&mut exported, name, export, gpu));
+    let mut symbols = HashSet::new();
+    if let Some(twice) = exported.interface.functions.iter().find(|it| !symbols.insert(&it.symbol))
+    {
+        bail!("two functions would be exported as '{}'; rename one", twice.symbol);
+    }
+    let Code { unit, interface, .. } = exported.translate(&Options::new(machine, 1))?;
+    for (name, (_, plan)) in names.iter().zip(exports) {
+        let entries = entries(plan);
+        unit.absorb(global(name, plan).as_bytes())?;
         let bytes = |all: Vec<i64>| Vec::from_iter(all.into_iter().flat_map(i64::to_ne_bytes));
         let symbols: String = entries.iter().map(|entry| format!("{}\0", entry.symbol)).collect();
         let tables: [(&str, &[u8]); 5] = [
@@ -205,11 +188,6 @@ pub fn compile(exports: &[Export], gpu: &Gpu, machine: Machine) -> Result<Code> 
         for (table, data) in tables {
             unit.define_data(&CString::new(format!("{name}.{table}"))?, data);
         }
-        declare(&mut interface, &name, export, gpu);
-    }
-    let mut symbols = HashSet::new();
-    if let Some(twice) = interface.functions.iter().find(|each| !symbols.insert(&each.symbol)) {
-        bail!("two functions would be exported as '{}'; rename one", twice.symbol);
     }
     Ok(Code { unit, interface, objects: vec![RUNTIME.into()] })
 }

@@ -2,14 +2,13 @@
 
 use std::ffi::{CStr, CString};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMLinkage, LLVMTypeKind};
 
 use super::compile::Unit;
 
-pub const ENTRY: &CStr = c"hopt.entry";
 pub const START: &CStr = c"hopt.start";
 pub const FINISH: &CStr = c"hopt.finish";
 
@@ -43,27 +42,53 @@ pub(super) struct Writer<'a> {
     pub void: LLVMTypeRef,
 }
 
-/// Leaves the glue as the module's only public functions. Returns the entry's number of
-/// parameters, and its result.
-pub fn add(unit: &Unit, entry: &str, hooks: Option<&Hooks>) -> Result<(usize, Returned)> {
+/// How a function is called through its glue.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// How many words it takes.
+    pub parameters: usize,
+    pub returned: Returned,
+}
+
+/// Defines a symbol for each function, which takes a pointer to a word for each of its parameters,
+/// and returns the bits of its result. Those are left as the module's only public functions.
+pub fn add_entries(
+    unit: &Unit,
+    functions: &[&str],
+    symbols: &[&str],
+    hooks: Option<&Hooks>,
+) -> Result<Vec<Entry>> {
     unsafe {
         let writer = Writer::new(unit);
         unit.internalize();
-        let mut target = writer.defined(entry);
+        let find = |name: &&str| {
+            writer.defined(name).with_context(|| format!("the module defines no function '{name}'"))
+        };
+        let targets: Vec<LLVMValueRef> = functions.iter().map(find).collect::<Result<_>>()?;
+        let entry = |(target, symbol): (LLVMValueRef, &&str)| {
+            let returned = writer.trampoline(&CString::new(*symbol)?, target);
+            Ok(Entry { parameters: LLVMCountParams(target) as usize, returned })
+        };
+        let entries = targets.into_iter().zip(symbols).map(entry).collect();
         for (name, parameters, tag) in hooks.iter().flat_map(|hooks| &hooks.kernels) {
             if let Some((kernel, hooks)) = writer
                 .defined(name)
                 .filter(|kernel| LLVMCountParams(*kernel) as usize >= *parameters)
                 .zip(hooks)
             {
-                let watched = writer.watch(kernel, *tag, hooks);
-                target = target.map(|target| if target == kernel { watched } else { target });
+                writer.watch(kernel, *tag, hooks);
             }
         }
-        let Some(target) = target else { bail!("the module defines no function '{entry}'") };
+        entries
+    }
+}
+
+/// Defines [`START`] and [`FINISH`], which run the constructors and the destructors.
+pub fn add_ends(unit: &Unit) {
+    let writer = Writer::new(unit);
+    unsafe {
         writer.call_listed(START, c"llvm.global_ctors");
         writer.call_listed(FINISH, c"llvm.global_dtors");
-        Ok((LLVMCountParams(target) as usize, writer.trampoline(target)))
     }
 }
 
@@ -156,10 +181,16 @@ impl Writer<'_> {
         unsafe { (0..LLVMCountParams(function)).map(|at| LLVMGetParam(function, at)).collect() }
     }
 
-    /// Defines [`ENTRY`], which loads each argument from a word and stores a scalar result in one.
-    unsafe fn trampoline(&self, target: LLVMValueRef) -> Returned {
+    unsafe fn trampoline(&self, symbol: &CStr, target: LLVMValueRef) -> Returned {
         unsafe {
-            let entry = self.begin(ENTRY, self.function_type(self.void, &mut [self.pointer; 2]));
+            let entry = self.begin(symbol, self.function_type(self.word, &mut [self.pointer]));
+            // The target may be inlined here, and this may be joined with code for another CPU.
+            for key in ["target-cpu", "target-features", "denormal-fp-math", "probe-stack"] {
+                let (index, name) = (LLVMAttributeFunctionIndex, key.as_ptr().cast());
+                let attribute =
+                    LLVMGetStringAttributeAtIndex(target, index, name, key.len() as u32);
+                (!attribute.is_null()).then(|| LLVMAddAttributeAtIndex(entry, index, attribute));
+            }
             let load = |(at, parameter)| {
                 LLVMBuildLoad2(
                     self.builder,
@@ -182,16 +213,27 @@ impl Writer<'_> {
                 _ if LLVMTypeOf(result) == self.word => Returned::I64,
                 _ => Returned::Void,
             };
-            if returned != Returned::Void {
-                LLVMBuildStore(self.builder, result, LLVMGetParam(entry, 1));
-            }
-            LLVMBuildRetVoid(self.builder);
+            let (builder, none) = (self.builder, c"".as_ptr());
+            let bits = match returned {
+                Returned::Void => self.number(0),
+                Returned::I64 | Returned::F64 => LLVMBuildBitCast(builder, result, self.word, none),
+                Returned::I32 | Returned::F32 => {
+                    let half = LLVMInt32TypeInContext(self.unit.context);
+                    LLVMBuildZExt(
+                        builder,
+                        LLVMBuildBitCast(builder, result, half, none),
+                        self.word,
+                        none,
+                    )
+                }
+            };
+            LLVMBuildRet(builder, bits);
             returned
         }
     }
 
-    /// Makes every caller of `kernel` go through the hooks, and returns the function that does.
-    unsafe fn watch(&self, kernel: LLVMValueRef, tag: usize, hooks: &Hooks) -> LLVMValueRef {
+    /// Makes every caller of `kernel` go through the hooks.
+    unsafe fn watch(&self, kernel: LLVMValueRef, tag: usize, hooks: &Hooks) {
         unsafe {
             let ty = LLVMGlobalGetValueType(kernel);
             let watched = self.begin(c"hopt.watched", ty);
@@ -219,7 +261,6 @@ impl Writer<'_> {
                 &mut [token],
             );
             self.finish(result);
-            watched
         }
     }
 

@@ -3,12 +3,20 @@
 //! Two allocations of similar size make glibc trim its heap when they are freed, and every call
 //! would then fault their pages in again.
 
+use std::collections::HashMap;
+
 use hopt_passes::machine::CACHE_LINE;
 
 use super::{stack, support};
-use crate::mlir::loops::FALLBACK;
+use crate::mlir::loops::{FALLBACK, IS_FALLBACK, KERNEL};
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Builder, Op, OpExt, Value, ValueLike, arguments, attribute, ops, raw};
+use crate::mlir::{
+    BlockLike, Builder, Module, Op, OpExt, OperationLike, Value, ValueLike, arguments, attribute,
+    ops, raw,
+};
+
+/// On a function whose last parameter points at a status: what to store there if `malloc` fails.
+const STATUS: &str = "hopt.status";
 
 /// A `memref.alloc`, and its bytes as whole cache lines.
 type Buffer = (Op, i64);
@@ -23,6 +31,50 @@ fn sized(allocation: Op) -> Option<Buffer> {
     (bytes < 1 << 50).then(|| (allocation, (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE))
 }
 
+/// Has each kernel that `caller` reaches store `failure` at `status`, where it would otherwise end
+/// the program for want of memory. No other function may call those on the way.
+pub fn report_failures(module: &Module, caller: Op, status: Value, failure: i32) {
+    hand_down(&module.symbols(), caller, status, failure);
+}
+
+fn calls(symbols: &HashMap<String, Op>, caller: Op) -> Vec<(Op, Op)> {
+    let with_callee = |call: Op| Some((call, *symbols.get(&call.string("callee")?)?));
+    caller.find_all("func.call").into_iter().filter_map(with_callee).collect()
+}
+
+fn may_fail(symbols: &HashMap<String, Op>, function: Op) -> bool {
+    if function.get(KERNEL).is_none() {
+        return calls(symbols, function).into_iter().any(|(_, callee)| may_fail(symbols, callee));
+    }
+    let can_do_without = function.get(FALLBACK).or(function.get(IS_FALLBACK)).is_some();
+    !can_do_without && body(function).iter().any(|op| op.is("memref.alloc"))
+}
+
+fn hand_down(symbols: &HashMap<String, Op>, caller: Op, status: Value, failure: i32) {
+    for (call, callee) in calls(symbols, caller) {
+        if !may_fail(symbols, callee) {
+            continue;
+        }
+        raw::set_operands(call, &[call.inputs(), vec![status]].concat());
+        if callee.get(STATUS).is_none() {
+            raw::set(callee, STATUS, attribute::integer(failure.into()));
+            hand_down(symbols, callee, add_pointer(callee), failure);
+        }
+    }
+}
+
+/// Gives a function one more parameter.
+fn add_pointer(function: Op) -> Value {
+    let (mut inputs, results) = types::of_function(function);
+    inputs.push(types::pointer());
+    raw::set(function, "function_type", attribute::of_type(types::function(&inputs, &results)));
+    if let Some(mut described) = function.get("arg_attrs").and_then(attribute::as_array) {
+        described.push(attribute::dictionary(&[]));
+        raw::set(function, "arg_attrs", attribute::array(&described));
+    }
+    function.entry(0).expect("it has a body").add_argument(types::pointer(), function.location())
+}
+
 pub fn place_buffers(kernel: Op) {
     let mut buffers: Vec<Buffer> =
         body(kernel).into_iter().filter(|op| op.is("memref.alloc")).filter_map(sized).collect();
@@ -32,67 +84,75 @@ pub fn place_buffers(kernel: Op) {
         buffers.retain(|buffer| !small.contains(buffer));
         stack::take(kernel, small);
     }
-    let bytes = buffers.iter().map(|(_, bytes)| bytes).sum();
-    match fallback {
-        Some(fallback) if !buffers.is_empty() => {
-            support::copy_routines_beside(kernel, &["malloc", "free"]);
-            carve(allocate_or_call(kernel, bytes, &fallback), &buffers);
-        }
-        _ if buffers.len() > 1 => carve(allocate(kernel, bytes), &buffers),
-        _ => {}
+    let failure = kernel.get(STATUS).and_then(attribute::as_integer);
+    let survives = fallback.is_some() || failure.is_some();
+    if buffers.is_empty() || buffers.len() == 1 && !survives {
+        return;
+    }
+    let (body, parameters) = (body(kernel), arguments(kernel.entry(0).expect("it has a body")));
+    let at = Builder::before(body[0]);
+    let mut offsets = vec![at.index(0)];
+    for (_, bytes) in &buffers {
+        let terms = [offsets[offsets.len() - 1], at.index(*bytes)];
+        offsets.push(at.op("arith.addi", &terms).value(types::index()));
+    }
+    let bytes = offsets[buffers.len()];
+    let block = match survives {
+        false => allocate(&body, bytes),
+        true => allocate_or(kernel, &body, bytes, |at| match (fallback, failure) {
+            (Some(fallback), _) => _ = at.call(&fallback, &parameters),
+            (_, failure) => {
+                let failure = at.constant(types::integer(32), failure.unwrap_or_default() as f64);
+                at.op("llvm.store", &[failure, parameters[parameters.len() - 1]]).finish();
+            }
+        }),
+    };
+    for ((allocation, _), offset) in buffers.into_iter().zip(offsets) {
+        let part = Builder::before(allocation).op("memref.view", &[block, offset]);
+        stack::replace_allocation(allocation, part);
     }
 }
 
-fn block_type(bytes: i64) -> crate::mlir::Type {
-    MemRef::dense(types::integer(8), &[Some(bytes)])
+fn block_type() -> crate::mlir::Type {
+    MemRef::dense(types::integer(8), &[None])
 }
 
 fn body(kernel: Op) -> Vec<Op> {
     kernel.entry(0).into_iter().flat_map(ops).collect()
 }
 
-fn allocate(kernel: Op, bytes: i64) -> Value {
-    let body = body(kernel);
-    let block = (Builder::before(body[0]).op("memref.alloc", &[]).segments(&[0, 0]))
+fn allocate(body: &[Op], bytes: Value) -> Value {
+    let block = (Builder::before(body[0]).op("memref.alloc", &[bytes]).segments(&[1, 0]))
         .with("alignment", attribute::integer(CACHE_LINE))
-        .value(block_type(bytes));
+        .value(block_type());
     Builder::before(body[body.len() - 1]).op("memref.dealloc", &[block]).finish();
     block
 }
 
-/// The kernel's body runs only if `malloc` succeeds.
-fn allocate_or_call(kernel: Op, bytes: i64, fallback: &str) -> Value {
-    let (body, word) = (body(kernel), types::integer(64));
-    let at = Builder::before(body[0]);
+/// `body` runs only if `malloc` succeeds.
+fn allocate_or(kernel: Op, body: &[Op], bytes: Value, otherwise: impl FnOnce(Builder)) -> Value {
+    support::copy_routines_beside(kernel, &["malloc", "free"]);
+    let (at, word) = (Builder::before(body[0]), types::integer(64));
     let number = |value: i64| at.constant(word, value as f64);
-    let memory = support::call(at, "malloc", &[number(bytes + CACHE_LINE)]).value(types::pointer());
+    let bytes = at.op("arith.index_cast", &[bytes]).value(word);
+    let padded = at.op("arith.addi", &[bytes, number(CACHE_LINE)]).value(word);
+    let memory = at.llvm_call("malloc", &[padded]).value(types::pointer());
     let address = at.op("llvm.ptrtoint", &[memory]).value(word);
     let excess = at.op("arith.andi", &[address, number(CACHE_LINE - 1)]).value(word);
     let padding = at.op("arith.subi", &[number(CACHE_LINE), excess]).value(word);
-    let start = (at.op("llvm.getelementptr", &[memory, padding]))
-        .with("elem_type", attribute::of_type(types::integer(8)))
-        .with("rawConstantIndices", attribute::parse(&format!("array<i32: {}>", i32::MIN)))
-        .value(types::pointer());
     let descriptor = types::parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>");
-    let block = at.memref_at(start, descriptor, block_type(bytes));
+    let block = at.memref_at(at.advance(memory, padding), descriptor, block_type());
 
     const DIFFERS: i64 = 1;
     let succeeded = at.compare("arith.cmpi", DIFFERS, address, number(0));
     let branch = at.op("scf.if", &[succeeded]).region(Some(&[])).region(Some(&[])).build(&[]);
-    let (then, otherwise) = (Builder::inside(branch, 0), Builder::inside(branch, 1));
-    let release = support::call(then, "free", &[memory]).build(&[]);
-    body[..body.len() - 1].iter().for_each(|op| raw::move_before(*op, release));
-    otherwise.call(fallback, &arguments(kernel.entry(0).expect("a kernel has a body")));
-    [then, otherwise].into_iter().for_each(|end| end.op("scf.yield", &[]).finish());
-    block
-}
-
-/// Replaces each buffer by a part of `block`.
-fn carve(block: Value, buffers: &[Buffer]) {
-    let mut offset = 0;
-    for (allocation, bytes) in buffers {
-        let at = Builder::before(*allocation);
-        stack::replace_allocation(*allocation, at.op("memref.view", &[block, at.index(offset)]));
-        offset += bytes;
+    let release = Builder::inside(branch, 0).llvm_call("free", &[memory]).build(&[]);
+    for op in &body[..body.len() - 1] {
+        // Only a slot in the first block is part of the frame.
+        let is_slot = op.is("memref.alloca") && op.inputs().is_empty();
+        raw::move_before(*op, if is_slot { branch } else { release });
     }
+    otherwise(Builder::inside(branch, 1));
+    [0, 1].into_iter().for_each(|side| Builder::inside(branch, side).op("scf.yield", &[]).finish());
+    block
 }

@@ -1,7 +1,7 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
 mod auto;
-mod heap;
+pub mod heap;
 mod idle_lanes;
 mod lower;
 pub mod math;

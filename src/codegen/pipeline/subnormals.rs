@@ -33,7 +33,7 @@ pub fn flush(module: &Module, machine: &Machine) {
         return;
     }
     let word = types::integer(64);
-    let swap = |at: Builder, modes: Value| support::call(at, &routine, &[modes]).value(word);
+    let swap = |at: Builder, modes: Value| at.llvm_call(&routine, &[modes]).value(word);
     let turn = |at: Builder, is_on: bool| {
         let modes = attribute::integer(-i64::from(is_on));
         swap(at, at.op("llvm.mlir.constant", &[]).with("value", modes).value(word))
@@ -81,10 +81,10 @@ pub fn flush(module: &Module, machine: &Machine) {
         let at = Builder::inside(wrapper, 0);
         let saved = turn(at, true);
         // LLVM moves arithmetic freely past a change of mode, but not out of a call.
-        let call =
-            support::call(at, &inner(name), &arguments(wrapper.entry(0).expect("it has a body")))
-                .with("no_inline", attribute::unit())
-                .build(&Vec::from_iter(results));
+        let call = at
+            .llvm_call(&inner(name), &arguments(wrapper.entry(0).expect("it has a body")))
+            .with("no_inline", attribute::unit())
+            .build(&Vec::from_iter(results));
         swap(at, saved);
         at.op("llvm.return", &call.outputs()).finish();
     }

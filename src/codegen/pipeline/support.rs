@@ -6,19 +6,13 @@ use std::collections::HashSet;
 use hopt_passes::ir::Scalar;
 
 use crate::mlir::{
-    Builder, Draft, Module, Op, OpExt, OperationLike, Value, ValueLike, attribute, ops, raw, types,
+    Builder, Module, Op, OpExt, OperationLike, Value, ValueLike, attribute, ops, raw, types,
 };
 
 const SUPPORT: &str = concat!(
     include_str!("../../../runtime/support.mlir"),
     include_str!("../../../runtime/halves.mlir")
 );
-
-pub fn call(at: Builder, callee: &str, operands: &[Value]) -> Draft {
-    (at.op("llvm.call", operands).with("callee", attribute::symbol(callee)))
-        .segments(&[operands.len(), 0])
-        .with("op_bundle_sizes", attribute::segments(&[]))
-}
 
 /// Makes a failed check end the program with exit status 1. Upstream would print the message on
 /// standard output, and abort.
@@ -44,13 +38,10 @@ pub fn lower_assertions(module: &Module) {
             .region(None)
             .finish();
         let at = Builder::before(*assertion);
-        let text = at
-            .op("llvm.mlir.addressof", &[])
-            .with("global_name", attribute::symbol(&name))
-            .value(types::pointer());
+        let text = at.address_of(&name);
         let operands =
             [assertion.inputs()[0], text, at.constant(types::integer(64), message.len() as f64)];
-        call(at, "hopt_require", &operands).finish();
+        at.llvm_call("hopt_require", &operands).finish();
         raw::erase(*assertion);
     }
     if !assertions.is_empty() {

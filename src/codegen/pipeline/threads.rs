@@ -25,8 +25,7 @@ pub fn size_teams(function: Op) {
         let condition = Vec::from_iter(is_large(at, function));
         let int = types::integer(32);
         support::copy_routines_beside(function, &[MOST_THREADS]);
-        let limits =
-            [support::call(at, MOST_THREADS, &[]).value(int), at.constant(int, threads as f64)];
+        let limits = [at.llvm_call(MOST_THREADS, &[]).value(int), at.constant(int, threads as f64)];
         raw::set_operands(
             team,
             &[&condition[..], &[at.op("arith.minsi", &limits).value(int)]].concat(),

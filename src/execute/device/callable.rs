@@ -8,17 +8,12 @@ use hopt_passes::te::Data;
 
 use super::{Arguments, Queue, Session};
 use crate::codegen::gpu::Plan;
-use crate::diagnostic::one_line;
-use crate::execute::callable::{Arrays, Callable};
-use crate::execute::median;
-
-/// What the outputs should be, from the values that the ports started with and the outputs found.
-pub type Reference = Box<dyn FnMut(&[Data], &[Data]) -> Result<Vec<Data>>>;
+use crate::execute::Arrays;
+use crate::execute::callable::{Callable, Profile, Profiled, Verify, time_steps};
 
 pub struct OnGpu {
     session: Session,
-    values: Vec<Data>,
-    reference: Reference,
+    verify: Verify,
     operations: Option<f64>,
     /// Those of the first call, and the time of the last.
     outputs: Option<Arrays>,
@@ -30,13 +25,13 @@ impl OnGpu {
     pub fn new(
         queue: &Queue,
         plan: Plan,
-        values: Vec<Data>,
+        values: &[Data],
         operations: Option<f64>,
-        reference: Reference,
+        verify: Verify,
     ) -> Result<OnGpu> {
-        let arguments = Rc::new(Arguments::new(queue, &plan.ports, &values)?);
+        let arguments = Rc::new(Arguments::new(queue, &plan.ports, values)?);
         let session = Session::new(queue, plan, arguments)?;
-        Ok(OnGpu { session, values, reference, operations, outputs: None, seconds: 0.0 })
+        Ok(OnGpu { session, verify, operations, outputs: None, seconds: 0.0 })
     }
 }
 
@@ -57,43 +52,34 @@ impl Callable for OnGpu {
         self.outputs.clone().unwrap_or_default()
     }
 
-    fn reference(&mut self) -> Result<Vec<Data>> {
-        let found = Vec::from_iter(self.outputs().into_iter().map(|(_, array)| array.data));
-        (self.reference)(&self.values, &found)
+    fn verify(&mut self, outputs: &Arrays) -> Result<()> {
+        (self.verify)(outputs)
     }
 
     fn operations(&self) -> Option<f64> {
         self.operations
     }
 
-    /// Each routine is timed within whole runs, and so with the caches as it meets them.
-    fn profile(&mut self, reps: u32) -> Result<String> {
+    fn profile(&mut self, reps: u32) -> Result<Profile> {
         let Session { queue, plan, .. } = &self.session;
-        let mut times = vec![Vec::new(); plan.steps.len()];
-        for _ in 0..reps.min(1000) {
-            for (step, times) in times.iter_mut().enumerate() {
-                times.push(queue.time(|| self.session.start(step))?);
-            }
-        }
-        let times = Vec::from_iter(times.iter().map(|times| median(times)));
-        let total: f64 = times.iter().sum();
-        let mut table = format!(
-            "{:>6} {:>9} {:>6}  blocks x threads, and shared bytes\n",
-            "kernel", "ms", "share"
-        );
-        for (step, seconds) in plan.steps.iter().zip(times) {
-            let Step::Call { routine, ref label, .. } = *step else { continue };
-            let grids = plan.routines[routine].entries.iter().map(|entry| {
+        let times =
+            time_steps(plan.steps.len(), reps, |step| queue.time(|| self.session.start(step)))?;
+        let kernel = |(step, &seconds): (&Step, &f64)| {
+            let Step::Call { routine, label, .. } = step else { return None };
+            let grids = plan.routines[*routine].entries.iter().map(|entry| {
                 format!("{} x {}, {}", entry.blocks, entry.threads, entry.shared_bytes)
             });
-            let (share, grids) = (100.0 * seconds / total, Vec::from_iter(grids).join("; "));
-            let row = format!(
-                "{routine:>6} {:>9.4} {share:>5.1}%  {grids:<36} {}",
-                1e3 * seconds,
-                one_line(label)
-            );
-            table += &format!("{}\n", row.trim_end());
-        }
-        Ok(table + &format!("{:>6} {:>9.4}  on {}\n", "total", 1e3 * total, one_line(&queue.name)))
+            Some(Profiled {
+                number: *routine,
+                seconds,
+                details: vec![Vec::from_iter(grids).join("; "), label.clone()],
+            })
+        };
+        Ok(Profile {
+            titles: &["blocks x threads, and shared bytes", "result"],
+            kernels: plan.steps.iter().zip(&times).filter_map(kernel).collect(),
+            seconds: times.iter().sum(),
+            remark: format!("on {}", queue.name),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Writes a product as a function, for the users who give it by its sizes.
 
+use hopt_passes::ir::{Affine, Var};
 use hopt_passes::product::{Batching, Extent, Factor, Major, Operand, Product};
 
 /// A module whose function `product` takes an index for each dynamic size, in the order M, N, K,
@@ -44,15 +45,18 @@ pub fn function(product: &Product, attributes: &str) -> String {
     )
 }
 
-/// The sizes and the strides of A, B and C, if all are static.
-pub fn layouts(product: &Product) -> Option<Vec<[Vec<i64>; 2]>> {
-    let [m, n, k] = [product.m, product.n, product.k].map(|size| (size, ""));
-    let each = |(operand, sizes): (Operand, [Size; 2])| {
-        let (sizes, strides) = layout(product, operand, sizes);
-        let known = |list: Vec<Size>| list.into_iter().map(|(size, _)| size).collect::<Option<_>>();
-        Some([known(sizes)?, known(strides)?])
+/// The sizes and the strides of A, B and C. Dynamic size number `n` is `Var(n)` in them.
+pub fn layouts(product: &Product) -> [[Vec<Affine>; 2]; 3] {
+    let all @ [m, n, k] = [(product.m, "m"), (product.n, "n"), (product.k, "k")];
+    let value = |(size, name): Size| {
+        let earlier = all.iter().take_while(|(_, other)| *other != name);
+        let number = earlier.filter(|(size, _)| size.is_none()).count();
+        size.map_or(Var(number as u32).into(), Affine::from)
     };
-    [(product.a, [m, k]), (product.b, [k, n]), (product.c, [m, n])].into_iter().map(each).collect()
+    [(product.a, [m, k]), (product.b, [k, n]), (product.c, [m, n])].map(|(operand, sizes)| {
+        let (sizes, strides) = layout(product, operand, sizes);
+        [sizes, strides].map(|list| list.into_iter().map(value).collect())
+    })
 }
 
 /// A size, and the value that holds it if it is dynamic.

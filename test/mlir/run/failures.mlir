@@ -1,7 +1,7 @@
 // Each failure is a message and exit status 1.
 
 // RUN: hopt-opt %s -hopt | sed 's/arith.addf/arith.subf/' | not hopt-run -e product --verify 2>&1 | FileCheck %s --check-prefix=WRONG
-// WRONG: error: verification failed: 15 of 15 elements of C differ from the reference; the first is C[0, 0]
+// WRONG: error: verification failed: in C, 15 cells are past what rounding allows; the first, at [0, 0], is
 
 // RUN: not hopt-run %s 2>&1 | FileCheck %s --check-prefix=ENTRY
 // ENTRY: error: the entry point 'main' is not a function of this module; choose one with -e: product
