@@ -35,7 +35,7 @@ mod system;
 mod tests;
 pub mod tune;
 
-pub use api::Operator;
+pub use api::{Argument, Cell, Operator, Packed};
 pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};
 pub use codegen::target::host;
 pub use hopt_passes::ir::{Reduction, Scalar, Unary};

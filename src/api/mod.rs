@@ -1,15 +1,19 @@
 //! The safe interface for Rust programs: compile a product or a tensor expression, and call it.
 
+#[allow(unsafe_code)]
+mod argument;
 mod matrix;
 mod operator;
 #[allow(unsafe_code)]
 mod product;
 
+pub use argument::Cell;
 pub use matrix::{Element, Input, Layout, Output};
 pub use operator::Operator;
 pub use product::{Kernel, Matmul};
 
 use crate::execute::Fault;
+pub use crate::execute::{Argument, Packed};
 
 /// Why a kernel could not be compiled or called.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

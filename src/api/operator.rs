@@ -1,9 +1,9 @@
 //! Compiles a tensor expression, and calls it.
 
 use hopt_passes::schedule::{Schedule, Target};
-use hopt_passes::te::{Dag, Data};
+use hopt_passes::te::{Dag, Data, Definition};
 
-use super::{Error, compiling};
+use super::{Argument, Error, Packed, compiling};
 use crate::codegen::{Options, expression, target};
 use crate::execute::Compiled;
 
@@ -28,6 +28,7 @@ use crate::execute::Compiled;
 /// ```
 pub struct Operator {
     code: Compiled,
+    dag: Dag,
     schedule: Schedule,
 }
 
@@ -84,7 +85,7 @@ impl Operator {
                 }
             };
             let code = Compiled::of_expression(dag, &lowered, &Options::new(target.machine, 1))?;
-            Ok(Operator { code, schedule })
+            Ok(Operator { code, dag: dag.clone(), schedule })
         })
     }
 
@@ -92,7 +93,40 @@ impl Operator {
         &self.schedule
     }
 
+    /// Packs the constant `name` once, for any number of calls. It may be a view with any strides.
+    pub fn pack<'a>(&self, name: &str, constant: impl Into<Argument<'a>>) -> Result<Packed, Error> {
+        let id = self.dag.named(name).filter(|id| self.dag[*id].definition == Definition::Constant);
+        let position = self.dag.inputs().into_iter().position(|input| Some(input) == id);
+        let operand = position.and_then(|position| self.code.signature().operands().nth(position));
+        let (number, _) =
+            operand.ok_or_else(|| Error::Input(format!("there is no constant '{name}'")))?;
+        self.code.pack(number, &constant.into()).map_err(Error::of_call)
+    }
+
+    /// Runs on the caller's memory: the inputs and then the outputs, each in the order of the tensors.
+    ///
+    /// Nothing is copied, but for a constant that is not [`Packed`]. A call that fails writes nothing.
+    ///
+    /// ```
+    /// use ndarray::{Array2, array};
+    ///
+    /// let text = "input X: f32[1, 2]
+    ///             constant W: f32[2, 3]
+    ///             Y[i: 1, j: 3] = sum[k: 2] X[i, k] * W[k, j]";
+    /// let layer = hopt::Operator::compile(&text.parse().unwrap(), None, 1)?;
+    /// let weights = layer.pack("W", &array![[1.0_f32, 2.0, 3.0], [4.0, 5.0, 6.0]])?;
+    /// let (x, mut y) = (array![[1.0_f32, 10.0]], Array2::<f32>::zeros((1, 3)));
+    /// layer.call(&[(&x).into(), (&weights).into(), (&mut y).into()])?;
+    /// assert_eq!(y, array![[41.0, 52.0, 63.0]]);
+    /// # Ok::<(), hopt::Error>(())
+    /// ```
+    pub fn call(&self, arguments: &[Argument<'_>]) -> Result<(), Error> {
+        self.code.call(&[], arguments).map_err(Error::of_call)
+    }
+
     /// New outputs, from the inputs. Both are in the order of the DAG's tensors.
+    ///
+    /// It packs the constants in each call, which [`Operator::call`] need not.
     pub fn run(&self, inputs: &[&Data]) -> Result<Vec<Data>, Error> {
         self.code.run(inputs).map_err(Error::of_call)
     }

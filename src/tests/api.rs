@@ -1,8 +1,9 @@
 //! The interface for Rust programs.
 
+use hopt_passes::te::{Cells, Data};
 use ndarray::{Array2, s};
 
-use crate::{Error, Layout, Matmul};
+use crate::{Error, Layout, Matmul, Operator, Scalar};
 
 fn matrix(rows: usize, columns: usize) -> Array2<f64> {
     Array2::from_shape_fn((rows, columns), |(row, column)| {
@@ -52,4 +53,55 @@ fn a_kernel_is_shared_among_threads_and_dropped_on_another() {
         .map(|kernel| std::thread::spawn(move || call(kernel)))
         .collect();
     threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+fn layer(schedule: &str) -> Operator {
+    let text = "input X: f64[5, 19] constant W: f64[19, 17]
+                Y[i: 5, j: 17] = sum[k: 19] X[i, k] * W[k, j]";
+    Operator::compile(&text.parse().unwrap(), Some(&schedule.parse().unwrap()), 1).unwrap()
+}
+
+const PACKING: &str = "cache_read Y W once layout 1/8 0 1";
+
+#[test]
+fn a_constant_is_packed_once_from_any_view() {
+    let (x, stored) = (matrix(5, 19), matrix(17, 19));
+    for operator in [layer(""), layer(PACKING)] {
+        let packed = operator.pack("W", stored.t()).unwrap();
+        let dense = stored.t().as_standard_layout().into_owned();
+        for w in [(&packed).into(), (&dense).into()] {
+            let mut y = Array2::from_elem((5, 17), f64::NAN);
+            operator.call(&[(&x).into(), w, (&mut y).into()]).unwrap();
+            assert_eq!(y, x.dot(&dense));
+        }
+    }
+}
+
+#[test]
+fn wrong_arguments_are_refused_before_anything_is_written() {
+    let (operator, other) = (layer(PACKING), layer(PACKING));
+    let (x, w, mut y) = (matrix(5, 19), matrix(19, 17), matrix(5, 17));
+    let (packed, foreign) = (operator.pack("W", &w).unwrap(), other.pack("W", &w).unwrap());
+    let (singles, tall) = (x.mapv(|cell| cell as f32), matrix(19, 5));
+    let mut torn = Data::new(Scalar::F64, &[5, 19], Cells::Floats(vec![0.0; 95]));
+    torn.bytes.pop();
+    let cases = [
+        ((&singles).into(), &packed, "X must be f64[5, 19], but is f32[5, 19]"),
+        ((&tall).into(), &packed, "X must be f64[5, 19], but is f64[19, 5]"),
+        (tall.t().into(), &packed, "X must have a stride of 1 along axis 1, but has 5"),
+        ((&torn).into(), &packed, "X does not have the cells of its shape"),
+        (1.0.into(), &packed, "X must be an array"),
+        ((&packed).into(), &packed, "X was not packed as such by this operator"),
+        ((&x).into(), &foreign, "W was not packed as such by this operator"),
+    ];
+    let refusal = |reason: &str| Some(Error::Input(reason.into()));
+    for (x, w, reason) in cases {
+        assert_eq!(operator.call(&[x, w.into(), (&mut y).into()]).err(), refusal(reason));
+    }
+    let shared = operator.call(&[(&x).into(), (&packed).into(), (&y).into()]);
+    assert_eq!(shared.err(), refusal("Y is written, so it must be mutable"));
+    assert_eq!(operator.call(&[]).err(), refusal("the function takes 3 arguments, not 0"));
+    assert_eq!(operator.pack("X", &x).err(), refusal("there is no constant 'X'"));
+    assert_eq!(operator.pack("W", &x).err(), refusal("W must be f64[19, 17], but is f64[5, 19]"));
+    assert_eq!(y, matrix(5, 17));
 }
