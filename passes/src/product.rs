@@ -18,6 +18,20 @@ pub struct Product {
     pub c: Operand,
     pub alpha: Factor,
     pub beta: Factor,
+    pub nesting: Nesting,
+}
+
+/// What sets a contraction apart from a product of plain matrices. Only the planner reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Nesting {
+    /// Where the rows, or the columns, span several axes: the extents of the two innermost.
+    pub sides: [Option<[i64; 2]>; 2],
+    /// Where the sum spans several axes: the extent of the innermost.
+    pub depth: Option<i64>,
+    /// Whether steps along that axis read what the tile's other rows have read, as a window's do.
+    pub slides: bool,
+    /// Whether a formula finishes each cell, and so has to wait for all of its sum.
+    pub has_epilogue: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +41,23 @@ pub struct Operand {
     pub major: Major,
     /// Elements from one contiguous run to the next.
     pub leading: Extent,
+    pub cells: Cells,
+}
+
+/// How an operand's runs are made up. In a matrix, a run has one element of each row or column. With
+/// channels in blocks of 8, it has 8 for each pixel, which serve 8 steps of the sum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cells {
+    /// The elements from one row or column of a run to the next.
+    pub span: i64,
+    /// How many steps across the runs one of them serves.
+    pub steps: i64,
+    /// Whether its cells can be copied into panels. Those of windows overlap, and cannot.
+    pub is_packable: bool,
+}
+
+impl Cells {
+    pub const PLAIN: Cells = Cells { span: 1, steps: 1, is_packable: true };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +125,7 @@ impl Operand {
             [Some(1), leading] => (Major::Column, leading),
             [leading, _] => (Major::Neither, leading),
         };
-        Operand { element, batching, major, leading }
+        Operand { element, batching, major, leading, cells: Cells::PLAIN }
     }
 
     pub fn transposed(self) -> Operand {
@@ -125,6 +156,7 @@ impl Product {
             c,
             alpha: Factor::Constant(1.0),
             beta: Factor::Constant(1.0),
+            nesting: Nesting::default(),
         }
     }
 
@@ -147,7 +179,9 @@ impl Product {
     /// The same work, written as `C' = B' A'`.
     pub fn transposed(&self) -> Product {
         let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
-        Product { m: self.n, n: self.m, a, b, c, ..*self }
+        let [rows, columns] = self.nesting.sides;
+        let nesting = Nesting { sides: [columns, rows], ..self.nesting };
+        Product { m: self.n, n: self.m, a, b, c, nesting, ..*self }
     }
 
     /// The number of multiplications and additions, where the sizes are static.

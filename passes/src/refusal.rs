@@ -1,4 +1,7 @@
-use crate::analysis::Dependence;
+use crate::ir::Dependence;
+
+/// Why a pass did less than its name says.
+pub type Remarks = Vec<String>;
 
 /// Why a primitive left the kernel as it was.
 #[derive(Clone, Debug, thiserror::Error)]

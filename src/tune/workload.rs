@@ -131,18 +131,10 @@ fn attribute_list(filled: &str) -> String {
 fn product_template(product: &Product, machine: &Machine) -> Template {
     let (plan, mut template) =
         (model::plan(product, &Request::default(), machine), Template::default());
-    let (lanes, registers) = (machine.lanes(product.c.element), machine.isa.registers());
     template.title = "the attributes of hop.matmul".into();
     let mut tiles = vec![[plan.tiles.mr, plan.tiles.nr]];
-    for vectors in 1..=4 {
-        let most = (registers - vectors - 1) / vectors;
-        let sides = [most, most - 1].map(|rows| match plan.vectorize.name() {
-            "i" => [vectors * lanes, rows],
-            "j" => [rows, vectors * lanes],
-            _ => [rows.min(4), vectors],
-        });
-        tiles.extend(sides.into_iter().filter(|tile| *tile != [plan.tiles.mr, plan.tiles.nr]));
-    }
+    let others = model::register_tiles(product, plan.vectorize, machine).into_iter();
+    tiles.extend(others.filter(|tile| *tile != [plan.tiles.mr, plan.tiles.nr]));
     let [mr, nr] = template.knob(
         ["mr", "nr"],
         tiles.iter().map(|tile| tile.map(|side| side.to_string())).collect(),

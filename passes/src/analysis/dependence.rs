@@ -1,39 +1,10 @@
 //! Exact memory dependences, asked for by the reordering that they would forbid.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 
-use super::{Effect, Facts, Footprint, Site, sites};
+use super::{Dependence, Effect, Facts, Footprint, Site, sites};
 use crate::ir::{Affine, Atom, BufferId, Kernel, Stmt, Var};
 use crate::isl::{self, Clause};
-
-/// Two accesses to one cell, in an order that a rewrite has to keep.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Dependence {
-    pub buffer: String,
-    pub first: Effect,
-    pub second: Effect,
-    /// For one such pair, how many iterations later the second runs, in each shared loop.
-    pub distance: Vec<i64>,
-}
-
-impl fmt::Display for Dependence {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |effect| match effect {
-            Effect::Read => "read",
-            Effect::Write => "write",
-            Effect::Update(_) => "update",
-        };
-        let (first, second) = (name(self.first), name(self.second));
-        write!(out, "the {second}-after-{first} dependence on {}", self.buffer)?;
-        let distance: Vec<String> = self.distance.iter().map(i64::to_string).collect();
-        if distance.is_empty() {
-            Ok(())
-        } else {
-            write!(out, " at distance ({})", distance.join(", "))
-        }
-    }
-}
 
 /// A new order for the iterations of a loop and all that is in it.
 #[derive(Clone, Copy)]

@@ -7,11 +7,10 @@ mod layout;
 mod scratch;
 mod sites;
 
-pub use dependence::{
-    Dependence, Reordering, find_collision, find_dependence, may_overlap, may_race,
-};
+pub use crate::ir::{Dependence, Effect};
+pub use dependence::{Reordering, find_collision, find_dependence, may_overlap, may_race};
 pub use facts::Facts;
 pub use footprint::Footprint;
 pub use layout::{Digit, Layout};
 pub use scratch::is_scratch;
-pub use sites::{Effect, Site, sites};
+pub use sites::{Site, sites};

@@ -1,15 +1,8 @@
 //! The memory accesses of a nest, each with the loops and conditions around it.
 
-use super::Facts;
+use super::{Effect, Facts};
 use crate::ir::{Access, Affine, BufferId, Kernel, Loop, Op, Reduction, Stmt, Var, Window};
 use crate::isl::Clause;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    Write,
-    Update(Reduction),
-}
 
 #[derive(Clone, Debug)]
 pub struct Site<'a> {

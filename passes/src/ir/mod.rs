@@ -6,6 +6,7 @@
 
 mod affine;
 mod arithmetic;
+mod effect;
 mod intrinsic;
 mod kernel;
 mod stmt;
@@ -15,6 +16,7 @@ mod walk;
 pub(crate) use affine::gcd;
 pub use affine::{Affine, Atom, Var};
 pub use arithmetic::{Binary, Comparison, Reduction, Unary};
+pub use effect::{Dependence, Effect};
 pub use intrinsic::{Intrinsic, IntrinsicKind, MatrixUnit, Multiply, Tile};
 pub use kernel::{Buffer, BufferId, Kernel, Packing, Param, Storage};
 pub use stmt::{

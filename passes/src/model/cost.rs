@@ -1,28 +1,19 @@
 //! Estimates the cycles that a plan takes.
 //!
-//! The machine gives the price of a line from each cache. The weights here are round numbers for a
-//! current out-of-order core, fitted to the plans in `passes/plans`. They only have to rank plans.
+//! The weights here are those that only a contraction's loops meet. The others are in `prices`.
 
 use super::blocks::room;
+use super::prices::{Copying, MAX_ROWS_IN_TURN, MAX_STREAMS, STREAMED, STRIDED};
 use super::{Plan, Problem, ceil_div, registers};
 use crate::ir::Packing;
 use crate::machine::{CACHE_LINE, Cache};
 use crate::product::{Axis, Major};
 
-/// The share of L2's price that a line costs when it is read in sequence, and seen coming.
-const STREAMED: f64 = 0.18;
-
 // Cycles for each cache line.
-/// Read from L2 with a stride, where the hardware does not see it coming.
-const STRIDED: f64 = 1.5;
 /// Read beside more rows than the hardware follows, or than a set of L1 holds.
 const CROWDED: f64 = 3.0;
 /// Read from a page that has left the TLB since the line was prefetched.
 const LOST_PAGE: f64 = 10.0;
-/// Stored by the tile that has just loaded it: as vectors, or an element at a time.
-const FUSED: [f64; 2] = [1.2, 64.0];
-/// Copied by loops of its own: as it lies, transposed, or an element at a time.
-const COPIED: [f64; 3] = [7.0, 10.0, 16.0];
 
 /// The cycles that it takes the hardware to pick up a new stream from L2.
 const NEW_STREAM: f64 = 15.0;
@@ -32,8 +23,6 @@ const NEW_ROW: f64 = 3.0;
 const NEW_ROW_OF_C: [f64; 2] = [10.0, 36.0];
 /// The share of that which is left where tiles go down C, and each prefetches its own rows.
 const DOWN_C: f64 = 0.16;
-/// The streams that the hardware follows at once.
-pub const MAX_STREAMS: i64 = 8;
 /// The share of the time for distant data that prefetching fails to hide.
 const EXPOSED: f64 = 0.45;
 /// The bytes of one operand whose pages the TLB holds beside the others'.
@@ -129,7 +118,8 @@ impl<'a> Walk<'a> {
             kc: tiles.kc.min(problem.k),
             tile,
             block,
-            tiles: count(tile),
+            tiles: [0, 1]
+                .map(|side| problem.pieces(side, tile[side]).map(|(_, count)| count as f64).sum()),
             blocks: count(block),
             depth_blocks: ceil_div(problem.k, tiles.kc) as f64,
             first_touch: distance(problem, problem.operand_bytes().iter().sum()),
@@ -148,10 +138,13 @@ impl<'a> Walk<'a> {
 
     /// The runs of `count` rows of A or columns of B, through one block of k: how many, and how long.
     fn runs(&self, side: usize, count: i64) -> (i64, i64) {
-        let bytes = self.problem.operand(side).element.bytes();
+        let operand = self.problem.operand(side);
+        let (bytes, cells) = (operand.element.bytes(), operand.cells);
         match () {
             () if self.problem.runs_along_k(side) => (count, self.kc * bytes),
-            () if self.problem.runs_across_k(side) => (self.kc, count * bytes),
+            () if self.problem.runs_across_k(side) => {
+                (ceil_div(self.kc, cells.steps), count * cells.span * bytes)
+            }
             () => (count.saturating_mul(self.kc), bytes),
         }
     }
@@ -191,16 +184,16 @@ impl<'a> Walk<'a> {
     fn goes_on(&self, side: usize) -> bool {
         let (runs, _) = self.runs(side, self.tile[side]);
         match self.problem.runs_along_k(side) {
-            true => self.tiles[side] * runs as f64 <= 2.0 * MAX_STREAMS as f64,
+            true => self.tiles[side] * runs as f64 <= MAX_ROWS_IN_TURN as f64,
             false => runs <= MAX_STREAMS,
         }
     }
 
     /// The lines of an operand where it lies, and packed.
     fn lines(&self, side: usize) -> [f64; 2] {
-        let cells = self.problem.sizes[side] as f64 * self.problem.k as f64;
-        [self.problem.operand(side).element.bytes(), self.problem.bytes]
-            .map(|bytes| cells * bytes as f64 / CACHE_LINE as f64)
+        let (problem, size) = (self.problem, self.problem.sizes[side]);
+        [problem.bytes_per_step(side, size), (size * problem.bytes) as f64]
+            .map(|bytes| bytes * problem.k as f64 / CACHE_LINE as f64)
     }
 
     fn bytes(&self, count: i64) -> f64 {
@@ -257,17 +250,20 @@ impl<'a> Walk<'a> {
 
     fn copying(&self, side: usize) -> f64 {
         let problem = self.problem;
-        let each_line = match self.packing[side] {
+        let operand = problem.operand(side);
+        let is_turned = problem.runs_along_k(side) != (problem.axis == Axis::K);
+        let has_short_runs = problem.product.nesting.depth.is_some_and(|run| run <= problem.lanes);
+        let copying = match self.packing[side] {
             Packing::Never | Packing::Once => return 0.0,
             // A broadcast operand is stored an element at a time.
-            Packing::Fused if side == 0 && problem.axis == Axis::J => FUSED[1],
-            Packing::Fused => FUSED[0],
-            Packing::Block if problem.operand(side).major == Major::Neither => COPIED[2],
-            Packing::Block => {
-                COPIED[usize::from(problem.runs_along_k(side) != (problem.axis == Axis::K))]
-            }
+            Packing::Fused if side == 0 && problem.axis == Axis::J => Copying::FusedElements,
+            Packing::Fused => Copying::Fused,
+            _ if operand.cells.span > 1 || is_turned && has_short_runs => Copying::Scattered,
+            _ if operand.major == Major::Neither => Copying::Gathered,
+            _ if is_turned => Copying::Transposed,
+            _ => Copying::Straight,
         };
-        self.arrivals(side) * self.lines(side)[1] * each_line + ALLOCATION
+        self.arrivals(side) * self.lines(side)[1] * copying.each_line() + ALLOCATION
     }
 
     fn add_distant_input(&self, side: usize, cost: &mut Cost) {
@@ -328,19 +324,28 @@ impl<'a> Walk<'a> {
     fn add_output(&self, cost: &mut Cost) {
         let (problem, c) = (self.problem, self.problem.product.c);
         let ([m, n], bytes) = (problem.sizes.map(|size| size as f64), problem.operand_bytes()[2]);
-        if problem.axis == Axis::J && c.major != Major::Row && problem.sizes[1] > 1 {
+        let holds_vectors = match c.major {
+            Major::Row => c.cells.span == 1,
+            Major::Column => c.cells.steps > 1,
+            Major::Neither => false,
+        };
+        if problem.axis == Axis::J && !holds_vectors && problem.sizes[1] > 1 {
             cost.stalls += 3.0 * m * n * self.depth_blocks;
         }
         let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
         let revisit = distance(problem, bytes * 2.0);
+        if problem.product.nesting.has_epilogue && self.depth_blocks > 1.0 {
+            // The sums cannot be finished in registers, so that takes a pass of its own.
+            cost.packing += lines * (Copying::Straight.each_line() + revisit);
+        }
         // Each line is read and written back.
         let rate = 2.0 + self.lack_of_streams(0);
         cost.distant += rate * lines * (self.first_touch + (self.depth_blocks - 1.0) * revisit);
         if bytes > problem.machine.caches[0].bytes as f64 / 2.0 {
             // The inner tile loop runs along C's rows, or down them and starts on new ones each time.
             let along = usize::from(c.major != Major::Column);
-            let rows = problem.sizes[1 - along] as f64;
-            let are_few = self.block[1 - along] <= 2 * MAX_STREAMS;
+            let rows = (problem.sizes[1 - along] / c.cells.steps) as f64;
+            let are_few = self.block[1 - along] / c.cells.steps <= MAX_ROWS_IN_TURN;
             let starts = if self.inner == along || are_few {
                 self.blocks[along]
             } else {

@@ -1,6 +1,6 @@
 //! Says what the model chose, and why.
 
-use super::{Plan, Problem, blocks, ceil_div, cost, plan, registers};
+use super::{Plan, Problem, blocks, ceil_div, cost, plan, registers, try_plan};
 use crate::ir::Packing;
 use crate::machine::Machine;
 use crate::product::{Axis, Product, Request, Resident};
@@ -22,16 +22,43 @@ fn describe(packing: Packing) -> &'static str {
     }
 }
 
+/// Names the product and the machine.
+pub fn heading(product: &Product, machine: &Machine) -> String {
+    let [m, n, k] = [product.m, product.n, product.k]
+        .map(|size| size.map_or("?".into(), |size| size.to_string()));
+    format!(
+        "the plan for {m}x{n}x{k} in {} on {} ({})",
+        product.a.element,
+        machine.name,
+        machine.isa.name()
+    )
+}
+
+/// What [`super::for_threads`] has changed, if anything.
+pub fn explain_sharing(alone: &Plan, shared: &Plan) -> Option<String> {
+    let ([a, b], tiles) = (shared.packing.map(Packing::name), shared.tiles);
+    (alone != shared).then(|| {
+        format!(
+            "so that threads can share it: {}'s block in cache, M_C = {}, N_C = {}, packing {a} for A and {b} for B",
+            shared.resident.name(),
+            tiles.mc,
+            tiles.nc
+        )
+    })
+}
+
 /// One line for each choice in the plan for `request`.
 pub fn explain(product: &Product, request: &Request, machine: &Machine) -> Vec<String> {
     let chosen = plan(product, request, machine);
     let reason = |is_given: bool, others: Vec<(String, Request)>| {
-        let priced =
-            others.into_iter().map(|(name, other)| (name, plan(product, &other, machine).cycles));
+        let priced = others
+            .into_iter()
+            .filter_map(|(name, other)| Some((name, try_plan(product, &other, machine)?.cycles)));
         match priced.min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((name, cycles)) if !is_given => {
                 format!("{name}, it would take {:.2} times as long", cycles / chosen.cycles)
             }
+            None => "the operands allow no other".into(),
             _ => "as the attributes say".into(),
         }
     };
@@ -70,6 +97,9 @@ pub fn explain(product: &Product, request: &Request, machine: &Machine) -> Vec<S
         });
         let why = match request.packing[side] {
             Some(Packing::Once) => "it does not change".into(),
+            None if ![product.a, product.b][side].cells.is_packable => {
+                "its windows overlap or leave gaps".into()
+            }
             None if !is_loadable => "it is not contiguous along the vectors".into(),
             given => reason(given.is_some(), vec![alternative(other)]),
         };

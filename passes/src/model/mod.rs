@@ -8,8 +8,10 @@
 //! transposed product.
 
 mod blocks;
+mod contraction;
 mod cost;
 mod explain;
+pub mod prices;
 mod problem;
 mod registers;
 mod rivals;
@@ -22,7 +24,9 @@ use crate::machine::Machine;
 use crate::product::{Axis, Major, Product, Request, Resident, Tiles};
 use problem::Problem;
 
-pub use explain::explain;
+pub(crate) use contraction::moves;
+pub use contraction::{Contraction, has_reuse};
+pub use explain::{explain, explain_sharing, heading};
 pub use problem::ASSUMED_SIZE;
 pub use rivals::rivals;
 pub use sharing::for_threads;
@@ -65,8 +69,24 @@ impl Plan {
 
 /// The best plan that keeps the choices in `request`.
 pub fn plan(product: &Product, request: &Request, machine: &Machine) -> Plan {
+    try_plan(product, request, machine).expect("matrices can always be packed")
+}
+
+/// `None` if no vectors can be loaded from operands that cannot be packed.
+pub fn try_plan(product: &Product, request: &Request, machine: &Machine) -> Option<Plan> {
     let all = candidates(product, request, machine).into_iter();
-    all.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is always a candidate")
+    all.min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+}
+
+/// The register tiles that are priced for vectors along one axis, the cheapest first.
+pub fn register_tiles(product: &Product, vectorize: Axis, machine: &Machine) -> Vec<[i64; 2]> {
+    match vectorize {
+        Axis::I => {
+            let tiles = register_tiles(&product.transposed(), Axis::J, machine);
+            tiles.into_iter().map(|[rows, columns]| [columns, rows]).collect()
+        }
+        axis => registers::candidates(&Problem::new(product, &Request::default(), machine, axis)),
+    }
 }
 
 /// The place of the request whose plan is best.
@@ -96,7 +116,9 @@ fn candidates(product: &Product, request: &Request, machine: &Machine) -> Vec<Pl
         _ => priced(&Problem::all(product, &request, machine, axis)),
     };
     let axes = request.vectorize.map_or(vec![Axis::J, Axis::I, Axis::K], |axis| vec![axis]);
-    axes.into_iter().flat_map(along).collect()
+    // Vectors along k would end with each run of its innermost axis.
+    let is_possible = |axis: &Axis| *axis != Axis::K || product.nesting.depth.is_none();
+    axes.into_iter().filter(is_possible).flat_map(along).collect()
 }
 
 /// The problems differ only in their prices. A plan costs the geometric mean of its estimates, so

@@ -35,8 +35,10 @@ impl<'a> Problem<'a> {
         axis: Axis,
     ) -> Vec<Self> {
         let first = Problem::new(product, request, machine, axis);
-        let lists = machine.prices().map_or(KNOWN_PRICES.into(), |own| vec![own]);
-        lists.into_iter().map(|prices| Problem { prices, ..first }).collect()
+        super::prices::possible(machine)
+            .into_iter()
+            .map(|prices| Problem { prices, ..first })
+            .collect()
     }
 
     /// The first of [`Problem::all`].
@@ -96,12 +98,16 @@ impl<'a> Problem<'a> {
     pub fn is_loadable(&self, side: usize) -> bool {
         match self.axis {
             Axis::K => self.runs_along_k(side),
-            _ => side == 0 || self.runs_across_k(side) || self.sizes[side] == 1,
+            _ if side == 0 || self.sizes[side] == 1 => true,
+            _ => self.runs_across_k(side) && self.operand(side).cells.span == 1,
         }
     }
 
     pub fn packings(&self, side: usize, tile: [i64; 2]) -> Vec<Packing> {
         match self.is_loadable(side) {
+            loads if !self.operand(side).cells.is_packable => {
+                Vec::from_iter(loads.then_some(Packing::Never))
+            }
             false => vec![Packing::Block],
             // One tile would read the copy.
             true if self.sizes[1 - side] <= tile[1 - side] => vec![Packing::Never],
@@ -114,6 +120,30 @@ impl<'a> Problem<'a> {
             }
             true => vec![Packing::Never, Packing::Fused, Packing::Block],
         }
+    }
+
+    /// The sizes of the tiles of `step` rows or columns that cover a side, and how many there are of
+    /// each. A tile lies within the innermost axis, or takes whole runs of it along the next.
+    pub fn pieces(
+        &self,
+        side: usize,
+        step: i64,
+    ) -> impl Iterator<Item = (i64, i64)> + Clone + use<> {
+        let size = self.sizes[side];
+        let (unit, run, step) = match self.product.nesting.sides[side] {
+            None => (1, size, step),
+            Some([inner, next]) if step >= inner => (inner, next, step / inner),
+            Some([inner, _]) => (1, inner, step),
+        };
+        let runs = (size / (unit * run)).max(1);
+        let pieces = [(unit * step, run / step * runs), (unit * (run % step), runs)];
+        pieces.into_iter().filter(|(size, count)| size * count > 0)
+    }
+
+    /// The bytes that `count` rows of A or columns of B take where they lie, for each step along k.
+    pub fn bytes_per_step(&self, side: usize, count: i64) -> f64 {
+        let Operand { element, cells, .. } = self.operand(side);
+        count as f64 * (element.bytes() * cells.span) as f64 / cells.steps as f64
     }
 
     pub fn fits_l1(&self) -> bool {
@@ -135,6 +165,10 @@ impl<'a> Problem<'a> {
                 if operand.batching == crate::product::Batching::Each { batch } else { 1.0 };
             copies * cells * operand.element.bytes() as f64
         };
-        [each(self.product.a, m * k), each(self.product.b, k * n), each(self.product.c, m * n)]
+        let [a, b] = [(0, m), (1, n)].map(|(side, size)| {
+            let operand = self.operand(side);
+            each(operand, size * k * operand.cells.span as f64 / operand.cells.steps as f64)
+        });
+        [a, b, each(self.product.c, m * n)]
     }
 }

@@ -1,9 +1,9 @@
 //! The register tile: which ones fit, and what the arithmetic in them costs.
 
+use super::prices::{MAX_SHORT_SUM, TileStep};
 use super::{Problem, ceil_div};
 use crate::ir::Packing;
 use crate::machine::{CACHE_LINE, Isa};
-use crate::pass::scalrep::MAX_SHORT_SUM;
 use crate::product::{Axis, Major, Tiles};
 
 const MAX_SIDE: i64 = 16;
@@ -20,9 +20,7 @@ const FINALISTS: usize = 14;
 /// A sum is unrolled fully only while all the tile's versions have no more instructions than this.
 const MAX_UNROLLED: i64 = 1000;
 
-// Cycles in each step along k, beside those of the busiest unit.
-const LOAD: f64 = 0.06;
-/// Shared among the steps that are unrolled, of which more than [`ENOUGH_STEPS`] gain nothing.
+/// The cycles for a turn of the k loop. They are shared among the steps that are unrolled, of which more than [`ENOUGH_STEPS`] gain nothing.
 const LOOP: f64 = 0.6;
 const ENOUGH_STEPS: i64 = 4;
 
@@ -81,17 +79,26 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
             _ => MAX_DYNAMIC_ROWS,
         };
         let counts = 1..=most.min(ceil_div(problem.sizes[side], unit));
-        given[side].map_or(counts.map(|count| count * unit).collect(), |side| vec![side])
+        // Past the innermost axis, a tile takes whole runs of it, which have to be whole vectors.
+        let is_possible = |cells: &i64| {
+            problem.product.nesting.sides[side].is_none_or(|[inner, next]| {
+                *cells < inner + unit
+                    || inner % unit == 0 && cells % inner == 0 && cells / inner <= next
+            })
+        };
+        let cells = counts.map(|count| count * unit).filter(is_possible);
+        given[side].map_or(cells.collect(), |side| vec![side])
     });
     let mut tiles: Vec<[i64; 2]> =
         rows.iter().flat_map(|mr| columns.iter().map(|nr| [*mr, *nr])).collect();
     let smallest = tiles[0];
     // A masked edge has to fit too, unless it is a small part of the work.
     let isa = problem.machine.isa;
+    let run = problem.product.nesting.sides[1].map(|[inner, _]| inner).or(problem.product.n);
     let is_ragged = problem.axis == Axis::J
-        && problem.product.n.is_some_and(|n| n % problem.lanes != 0 && n <= 32 * problem.lanes);
+        && run.is_some_and(|n| n % problem.lanes != 0 && n <= 32 * problem.lanes);
     let fits = |tile: &[i64; 2]| {
-        let edge = pieces(problem, *tile, 1).last().map(|(columns, _)| [tile[0], columns]);
+        let edge = problem.pieces(1, tile[1]).last().map(|(columns, _)| [tile[0], columns]);
         let masked = edge.filter(|_| is_ragged && !isa.has_mask_registers());
         // With 32 registers, LLVM takes two more.
         needed(problem, *tile) <= isa.registers().min(30)
@@ -104,16 +111,6 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
     tiles.sort_by_cached_key(|tile| price(tile).to_bits());
     tiles.truncate(FINALISTS);
     tiles
-}
-
-/// The sizes of the tiles along one side, and how many there are of each.
-fn pieces(
-    problem: &Problem<'_>,
-    tile: [i64; 2],
-    side: usize,
-) -> impl Iterator<Item = (i64, i64)> + Clone {
-    let (size, step) = (problem.sizes[side], tile[side]);
-    [(step, size / step), (size % step, 1)].into_iter().filter(|(size, count)| size * count > 0)
 }
 
 /// The cycles that all tiles take, with their operands in L1.
@@ -160,22 +157,23 @@ pub fn cycles(
             machine.isa.registers() - needed(problem, cells) - MASK_REGISTERS * masks as i64;
         let spills = (-spare).max(0) as f64;
         let busy = (fmas + widenings) / machine.fma_ports as f64;
-        // Sums are split in whole numbers, and only when they are long.
-        let chains =
-            fmas * ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0);
-        let latency = if is_short { 0.0 } else { machine.fma_latency as f64 * fmas / chains };
+        // Sums are split in whole numbers, and only within one long loop.
+        let parts = match problem.product.nesting.depth {
+            Some(run) if run <= MAX_SHORT_SUM => 1.0,
+            _ => ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0),
+        };
+        let chained = if is_short { 0.0 } else { 1.0 / parts };
         let run = (instructions(problem, cells) * ku.min(depth)) as f64;
         let excess = (run / longest_run(machine.isa) as f64 - 1.0).clamp(0.0, 1.0);
         // Of two plans that are otherwise equal, the shorter code wins.
         let looping =
             if ku < depth { LOOP / ku.min(ENOUGH_STEPS) as f64 + 1e-4 * ku as f64 } else { 0.0 };
-        let step =
-            busy.max(latency).max((loads + masks + spills) / 2.0).max((fmas + loads + 1.0) / 4.0)
-                + LOAD * loads
-                + LONG_RUN * excess * busy
-                + NO_SPARE * busy * f64::from(spare < 1)
-                + looping
-                + spills;
+        let step = TileStep { arithmetic: fmas + widenings, loads: loads + masks, chained }
+            .cycles(machine)
+            + LONG_RUN * excess * busy
+            + NO_SPARE * busy * f64::from(spare < 1)
+            + looping
+            + spills;
         let each_cell = if along_k {
             4.0 + 0.5 * problem.lanes as f64
         } else if is_short {
@@ -193,11 +191,12 @@ pub fn cycles(
     };
     let across = |(rows, count): (i64, i64)| {
         count as f64
-            * pieces(problem, tile, 1)
+            * problem
+                .pieces(1, tile[1])
                 .map(|(columns, count)| count as f64 * one([rows, columns]))
                 .sum::<f64>()
     };
-    pieces(problem, tile, 0).map(across).sum()
+    problem.pieces(0, tile[0]).map(across).sum()
 }
 
 /// K_U: all of a short sum, and else enough to hide the loop and to split a small tile's sums.
@@ -208,8 +207,18 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     if problem.axis == Axis::K {
         return chains.max(1);
     }
-    let versions = pieces(problem, tile, 0)
-        .flat_map(|(rows, _)| pieces(problem, tile, 1).map(move |(columns, _)| [rows, columns]));
+    if let Some(run) = problem.product.nesting.depth {
+        // Unrolled steps of a window would share their loads, and run out of registers.
+        let divisor = (2..=ENOUGH_STEPS + 1).rfind(|ku| run % ku == 0);
+        return if problem.product.nesting.slides {
+            1
+        } else {
+            divisor.unwrap_or(ENOUGH_STEPS).min(run)
+        };
+    }
+    let versions = problem
+        .pieces(0, tile[0])
+        .flat_map(|(rows, _)| problem.pieces(1, tile[1]).map(move |(columns, _)| [rows, columns]));
     let depth = tiles.kc.min(problem.k);
     let runs = Vec::from_iter(versions.map(|cells| depth * instructions(problem, cells)));
     // Most of a short dynamic k would be left to the loop for the remainder.

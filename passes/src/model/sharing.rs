@@ -1,9 +1,9 @@
 //! Fits a plan to several threads, without changing any sum.
 
+use super::prices::MIN_SHARE;
 use super::{Plan, Problem, ceil_div};
 use crate::ir::Packing;
 use crate::machine::Machine;
-use crate::pass::parallel::MIN_SHARE;
 use crate::product::{Axis, Product, Request, Resident};
 
 /// Changes only the blocks of rows and columns, their order and the packing, and none that

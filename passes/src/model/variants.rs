@@ -1,6 +1,6 @@
 //! The few plans among which a kernel with dynamic sizes chooses when it is called.
 
-use super::cost::MAX_STREAMS;
+use super::prices::MAX_STREAMS;
 use super::{Plan, Problem, for_threads, plan, registers};
 use crate::ir::Packing;
 use crate::machine::Machine;

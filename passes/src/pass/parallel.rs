@@ -9,14 +9,8 @@ use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var, loops};
 use crate::model::ASSUMED_SIZE;
+use crate::model::prices::{FORK_WORK, MIN_SHARE};
 use crate::primitives::parallelize;
-
-/// A thread must get this many multiplications of vectors each time that it is woken, which take
-/// some tens of microseconds.
-pub const MIN_SHARE: f64 = 65536.0;
-
-/// What starting and joining the threads costs, in the same unit.
-const FORK_COST: f64 = 16384.0;
 
 /// What counts against a loop whose trip count is a guess.
 const UNCERTAINTY: f64 = 0.03;
@@ -113,7 +107,7 @@ fn candidates(kernel: &Kernel, depth: Var, threads: i64) -> Vec<(Var, i64)> {
                 UNCERTAINTY
             };
             ranked.push((
-                longest_share as f64 / trips as f64 + FORK_COST / work + doubt,
+                longest_share as f64 / trips as f64 + FORK_WORK / work + doubt,
                 each.var,
                 team,
             ));

@@ -5,13 +5,11 @@ use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
+use crate::model::prices::MAX_SHORT_SUM;
 use crate::primitives::{
     Start, forward_stores, hoist_invariants, narrow_masked_writes, promote, remove_dead_values,
     remove_repeats, simplify,
 };
-
-/// The most terms in a short sum.
-pub const MAX_SHORT_SUM: i64 = 16;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     // Only a cell that has a name of its own can be a register.

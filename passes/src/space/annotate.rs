@@ -14,11 +14,6 @@ pub enum Stride {
     Irregular,
 }
 
-/// Whether a read at `index` moves along one axis of the reader.
-pub fn moves(index: &[Affine], axis: usize) -> bool {
-    index.iter().any(|index| index.uses(Var(axis as u32)))
-}
-
 pub fn stride(tensor: &Tensor, index: &[Affine], axis: usize) -> Stride {
     let var = Var(axis as u32);
     match Vec::from_iter((0..index.len()).filter(|at| index[*at].uses(var)))[..] {

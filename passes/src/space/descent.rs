@@ -1,6 +1,7 @@
 //! The default schedule: the best that the analytic estimate finds among the sketches.
 
-use super::{Config, RULES, Template, estimate, sketches};
+use super::sketch::derive;
+use super::{Config, RULES, Template, estimate, planned};
 use crate::machine::Machine;
 use crate::schedule::Schedule;
 use crate::te::Dag;
@@ -71,7 +72,7 @@ pub fn descend(
 
 /// The schedules to fall back on, best first. The last is the empty one, which always lowers.
 pub fn default_schedules(dag: &Dag, machine: &Machine, threads: i64) -> Vec<Schedule> {
-    let templates = sketches(dag, machine, threads, &RULES);
+    let templates = derive(planned::start(dag, machine, threads).0, &RULES);
     let schedule =
         |template: &Template, config: &Config| template.fill(config).parse::<Schedule>().ok();
     let cost = |template: &Template, config: &Config| {

@@ -2,23 +2,28 @@
 //!
 //! A [`Template`] is a schedule with knobs. Users write them, and [`sketches`] derives them by
 //! Ansor's rules (Zheng et al., arXiv 2006.06762). [`estimate`] prices a schedule on a machine, and
-//! [`default_schedules`] turns the knobs until that price stops falling.
+//! [`default_schedules`] gives each contraction the planner's plan, and turns the knobs of the other
+//! stages until that price stops falling.
 
 mod annotate;
 mod descent;
 mod estimate;
+mod explain;
 mod packing;
+mod planned;
 mod register_tiles;
 mod rules;
 mod sketch;
 mod template;
 mod tiling;
 
+pub use crate::model::has_reuse;
 pub use descent::{default_schedules, descend};
 pub use estimate::{Estimate, estimate};
-pub use rules::{RULES, has_reuse};
+pub use explain::explain;
+pub use rules::RULES;
 pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};
 
-pub(crate) use annotate::moves;
+pub(crate) use crate::model::moves;
 pub(crate) use rules::{MAX_INLINED_PARTS, rereads};

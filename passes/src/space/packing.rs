@@ -11,18 +11,20 @@ pub fn add_knobs(sketch: &mut Sketch) {
         let (dag, stage) = (sketch.state.dag.clone(), sketch.name(id));
         let reads = dag[id].reads();
         for (at, (read, index)) in reads.iter().enumerate() {
-            let is_repeated =
-                reads.iter().enumerate().any(|(other, (tensor, _))| other != at && tensor == read);
+            let is_first = sketch.state.distinct_reads(id, *read, None).contains(&at);
             if dag[*read].compute().is_some()
                 || index.is_empty()
-                || is_repeated
+                || !is_first
                 || sketch.state.looks_up(*read)
             {
                 continue;
             }
-            let (name, is_broadcast) =
-                (&dag[*read].name, stride(&dag[*read], index, vector) == Stride::Fixed);
+            let (name, is_broadcast) = (
+                sketch.state.name_of_read(id, at),
+                stride(&dag[*read], index, vector) == Stride::Fixed,
+            );
             if dag[*read].definition == Definition::Constant
+                && reads.iter().filter(|(other, _)| other == read).count() == 1
                 && sketch.state.readers(*read).len() == 1
             {
                 sketch.template.lines.push(format!("cache_read {stage} {name} once"));

@@ -1,9 +1,10 @@
 //! The register tiles that are worth trying for a reduction.
 
-use super::annotate::moves;
+use super::moves;
 use crate::ceil_div;
 use crate::ir::Affine;
 use crate::machine::Machine;
+use crate::model::prices::TileStep;
 use crate::te::{Tensor, TensorId};
 
 /// How many register tiles go on to be choices.
@@ -60,8 +61,7 @@ pub fn best(tensor: &Tensor, vector: usize, machine: &Machine) -> Vec<Vec<i64>> 
         let cycles = |piece: &[i64]| {
             let (sums, loads) =
                 (piece.iter().product::<i64>() as f64, loads(piece).iter().sum::<i64>() as f64);
-            (sums / machine.fma_ports as f64).max(machine.fma_latency as f64 + 0.3).max(loads / 2.0)
-                + 0.06 * loads
+            TileStep { arithmetic: sums, loads, chained: 1.0 }.cycles(machine)
         };
         // Sides along the later axes keep a tile's cells together.
         let scatter: f64 = tile

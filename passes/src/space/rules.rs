@@ -1,9 +1,11 @@
 //! Ansor's six rules, and the questions about accesses that decide where each applies.
 
-use super::annotate::{case_axis, moves};
+use super::annotate::case_axis;
+use super::moves;
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
 use crate::ir::{Affine, Atom};
+use crate::model::has_reuse;
 use crate::schedule::{State, Step};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -24,17 +26,7 @@ pub(crate) fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
     (0..extents.len()).any(is_idle) || index.iter().any(overlaps)
 }
 
-/// Whether it is a reduction with an operand that stays the same along some axis of the result.
-pub fn has_reuse(tensor: &Tensor) -> bool {
-    let (rank, extents) = (tensor.shape.len(), tensor.extents());
-    let is_reused = |(_, index): &(TensorId, &[Affine])| {
-        (0..rank).any(|axis| extents[axis] > 1 && !moves(index, axis))
-            && (rank..extents.len()).any(|axis| extents[axis] > 1 && moves(index, axis))
-    };
-    tensor.reads().iter().any(is_reused)
-}
-
-fn fusable_reader(sketch: &Sketch, id: TensorId) -> Option<TensorId> {
+pub(super) fn fusable_reader(sketch: &Sketch, id: TensorId) -> Option<TensorId> {
     sketch.state.elementwise_reader(id).filter(|reader| !sketch.arranged.contains_key(reader))
 }
 
@@ -54,6 +46,16 @@ impl Rule for Skip {
 struct Inline;
 
 impl Inline {
+    fn applied(sketch: &Sketch, id: TensorId) -> Option<Sketch> {
+        let (tensor, step) =
+            (&sketch.state.dag[id], Step::ComputeInline { stage: sketch.name(id) });
+        if tensor.is_output || tensor.reduction().is_some() || !Inline::pays(&sketch.state, id) {
+            return None;
+        }
+        let mut next = sketch.clone();
+        next.restructure(&step, step.to_string()).ok().map(|()| next)
+    }
+
     /// Whether a copy in each reader costs no more than a trip through memory.
     fn pays(state: &State, id: TensorId) -> bool {
         let (dag, body) = (&state.dag, &state.compute(id).body);
@@ -99,16 +101,17 @@ impl Rule for Inline {
     }
 
     fn apply(&self, sketch: &Sketch, id: TensorId) -> Outcome {
-        let (tensor, mut next) = (&sketch.state.dag[id], sketch.clone());
-        let step = Step::ComputeInline { stage: sketch.name(id) };
-        if tensor.is_output
-            || tensor.reduction().is_some()
-            || !Inline::pays(&sketch.state, id)
-            || next.restructure(&step, step.to_string()).is_err()
-        {
-            return Outcome::Pass;
+        Inline::applied(sketch, id).map_or(Outcome::Pass, |next| Outcome::Only(vec![next]))
+    }
+}
+
+/// Applies that rule to every stage, so that the others are seen with the reads that they will have.
+pub(super) fn inline_all(sketch: &mut Sketch) {
+    for id in sketch.pending.clone().into_iter().rev() {
+        if let Some(next) = Inline::applied(sketch, id) {
+            *sketch = next;
+            sketch.pending.retain(|other| *other != id);
         }
-        Outcome::Only(vec![next])
     }
 }
 

@@ -29,6 +29,19 @@ pub struct Sketch {
 }
 
 impl Sketch {
+    pub(super) fn new(dag: &Dag, machine: &Machine, threads: i64) -> Sketch {
+        let state = State::new(dag);
+        Sketch {
+            pending: state.order.clone(),
+            state,
+            template: Template::default(),
+            machine: *machine,
+            threads,
+            arranged: HashMap::new(),
+            operands: Vec::new(),
+        }
+    }
+
     /// Takes a step that adds or removes a stage. `line` is how the template has it, perhaps with knobs.
     pub fn restructure(&mut self, step: &Step, line: String) -> Result<(), Refusal> {
         let known = self.state.dag.tensors.len();
@@ -67,17 +80,12 @@ pub trait Rule: Sync {
 
 /// The rules are asked in order; see [`super::RULES`].
 pub fn sketches(dag: &Dag, machine: &Machine, threads: i64, rules: &[&dyn Rule]) -> Vec<Template> {
-    let state = State::new(dag);
-    let (pending, arranged) = (state.order.clone(), HashMap::new());
-    let mut open = vec![Sketch {
-        state,
-        template: Template::default(),
-        machine: *machine,
-        threads,
-        pending,
-        arranged,
-        operands: Vec::new(),
-    }];
+    derive(Sketch::new(dag, machine, threads), rules)
+}
+
+/// The templates that the rules make of the stages that are pending.
+pub(super) fn derive(start: Sketch, rules: &[&dyn Rule]) -> Vec<Template> {
+    let mut open = vec![start];
     let mut done = Vec::new();
     while !open.is_empty() {
         for mut sketch in std::mem::take(&mut open) {

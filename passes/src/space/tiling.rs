@@ -3,7 +3,8 @@
 //! The innermost level is the register tile. No tile has to divide its extent, the order within
 //! each level is a knob, and so is the level at which each operand is packed.
 
-use super::annotate::{Stride, moves, stride};
+use super::annotate::{Stride, stride};
+use super::moves;
 use super::{NONE, Sketch, register_tiles};
 use crate::ceil_div;
 use crate::te::{Tensor, TensorId};
@@ -63,14 +64,15 @@ pub fn derive(
         .collect()
 }
 
-/// The counts that are worth trying, up to `most`: a ladder, and those that cut it in few equal parts.
+/// The counts that are worth trying, up to `most`: a ladder, its small divisors, and those that cut
+/// it in few equal parts.
 fn counts(most: i64) -> Vec<i64> {
     let ladder = (0..31)
         .flat_map(|power| [1 << power, 3 << power])
         .filter(|count| *count < most && *count <= 1024);
     let mut counts: Vec<i64> = ladder
         .chain([1, 2, 3].map(|parts| ceil_div(most, parts)))
-        .chain((most % 7 == 0).then_some(7))
+        .chain((5..=SHORT).filter(|count| most % count == 0))
         .collect();
     counts.sort_unstable();
     counts.dedup();

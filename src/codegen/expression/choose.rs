@@ -25,6 +25,11 @@ pub trait Scheduled {
     /// Best first. The last always lowers.
     fn defaults(&self, dag: &Dag) -> Vec<gpu::Schedule>;
 
+    /// Why the first of those is best, in paragraphs.
+    fn explain(&self, _: &Dag) -> Vec<String> {
+        Vec::new()
+    }
+
     fn lower(&self, dag: &Dag, schedule: &gpu::Schedule) -> Result<Self::Lowered, Refused>;
 
     /// As MLIR.
@@ -45,6 +50,10 @@ impl Scheduled for Target<'_> {
     fn defaults(&self, dag: &Dag) -> Vec<gpu::Schedule> {
         let all = space::default_schedules(dag, &self.machine, self.threads);
         all.iter().map(gpu::Schedule::from).collect()
+    }
+
+    fn explain(&self, dag: &Dag) -> Vec<String> {
+        space::explain(dag, &self.machine, self.threads)
     }
 
     fn lower(&self, dag: &Dag, schedule: &gpu::Schedule) -> Result<Lowered, Refused> {
@@ -145,6 +154,12 @@ pub fn choose_for<T: Scheduled>(
             })
             .ok()
     };
+    let planned = || {
+        if options.is_explaining {
+            target.explain(dag).iter().for_each(|text| options.reporter.show(&format!("{text}\n")));
+        }
+        by_default(dag, target)
+    };
     let (schedule, lowered) = match &options.schedule {
         Some(given) => {
             let position = |line: Option<&usize>| {
@@ -160,7 +175,7 @@ pub fn choose_for<T: Scheduled>(
             (given.schedule.clone(), lowered)
         }
         None => tuned()
-            .map_or_else(|| by_default(dag, target), Ok)
+            .map_or_else(planned, Ok)
             .map_err(|refused| diagnostic::error(None, refused.to_string()))?,
     };
     (printing.schedule || options.is_explaining)

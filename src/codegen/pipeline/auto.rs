@@ -43,14 +43,10 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
         let plan = model::for_threads(alone, product, &request, machine, options.threads);
         if options.is_explaining {
             let mut text = explanation(&matmul, &request, &variants, machine);
-            if plan != alone && request.schedule.is_none() {
-                let [a, b] = plan.packing.map(Packing::name);
-                text += &format!(
-                    "\nso that threads can share it: {}'s block in cache, M_C = {}, N_C = {}, packing {a} for A and {b} for B",
-                    plan.resident.name(),
-                    plan.tiles.mc,
-                    plan.tiles.nc
-                );
+            if let Some(line) =
+                model::explain_sharing(&alone, &plan).filter(|_| request.schedule.is_none())
+            {
+                text += &format!("\n{line}");
             }
             module.report(matmul.op, Severity::Remark, text);
         }
@@ -84,14 +80,7 @@ fn explanation(
     machine: &Machine,
 ) -> String {
     let product = &matmul.product;
-    let [m, n, k] = [product.m, product.n, product.k]
-        .map(|size| size.map_or("?".into(), |size| size.to_string()));
-    let mut text = format!(
-        "the plan for {m}x{n}x{k} in {} on {} ({})",
-        product.a.element,
-        machine.name,
-        machine.isa.name()
-    );
+    let mut text = model::heading(product, machine);
     if request.schedule.is_some() {
         return text + " is its schedule";
     }

@@ -70,12 +70,13 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     signature::record(module);
     module.root().find_all("memref.copy").into_iter().for_each(copy_by_loops);
     let kernels = loops::all(module);
-    let products = Vec::from_iter(kernels.iter().copied().filter(|it| is_finished_product(*it)));
+    let products = Vec::from_iter(kernels.iter().copied().filter(|it| has_register_tiles(*it)));
     kernels.iter().copied().for_each(single_trips::inline);
     kernels.iter().copied().for_each(heap::place_buffers);
     kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
-    let finished: HashSet<_> =
-        products.iter().map(|function| function.string("sym_name")).collect();
+    // An expression has other loops than a product's, which gain from all of LLVM's optimizer.
+    let finished = products.iter().filter(|function| Description::read(**function).is_some());
+    let finished: HashSet<_> = finished.map(|function| function.string("sym_name")).collect();
     products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
     kernels.iter().copied().for_each(super::math::expand);
     if machine.isa == Isa::Sse2 {
@@ -156,9 +157,13 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
 }
 
 /// Whether the passes have made a product's vectors and put its sums in registers.
-fn is_finished_product(kernel: Op) -> bool {
-    let carries_vectors = |each: &Op| each.outputs().iter().any(|sum| sum.r#type().is_vector());
-    Description::read(kernel).is_some() && kernel.find_all("affine.for").iter().any(carries_vectors)
+fn has_register_tiles(kernel: Op) -> bool {
+    let is_product = Description::read(kernel).is_some();
+    let is_tile = |each: &Op| {
+        each.outputs().iter().any(|sum| sum.r#type().is_vector())
+            && (is_product || !each.find_all("vector.fma").is_empty())
+    };
+    kernel.find_all("affine.for").iter().any(is_tile)
 }
 
 /// Upstream would call a routine of its runner for a copy that is not one run of bytes.

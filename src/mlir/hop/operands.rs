@@ -106,6 +106,7 @@ pub fn of_types(operands: [Type; 3]) -> Result<Product, String> {
         c,
         alpha: Factor::Constant(1.0),
         beta: Factor::Constant(1.0),
+        nesting: Default::default(),
     };
     let between_inputs = (batches.len() == 3).then_some(Agreement { sides: [(0, 2), (1, 2)] });
     for Agreement { sides } in Agreement::all(&product).into_iter().chain(between_inputs) {

@@ -10,13 +10,15 @@ mod sweep;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::{Remarks, loops_around, loops_with};
+use super::search::{loops_around, loops_with};
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
 use crate::ir::{
     Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
     Var, count, loops,
 };
 use crate::machine::{CACHE_LINE, Isa, Machine};
+use crate::model::prices::MAX_ROWS_IN_TURN;
+use crate::refusal::Remarks;
 use crate::{Refusal, ceil_div};
 use sweep::{Share, Sweep};
 
@@ -24,9 +26,6 @@ pub use given::at_distance;
 
 /// The most prefetches for one operand in one place.
 const MAX_LINES: i64 = 48;
-
-/// The hardware follows this many rows by itself, if each goes on where it left off.
-const MAX_STREAMS: i64 = 16;
 
 /// How many vector FMAs pass while a line comes from memory, and from L2.
 const MEMORY_LATENCY: i64 = 800;
@@ -330,7 +329,7 @@ impl<'a> Tile<'a> {
         let bytes = self.bytes(buffer, &footprint);
         let is_futile = bytes > self.machine.caches[1].bytes
             || self.work_within(at) / (bytes / CACHE_LINE + 1) > 2 * MEMORY_LATENCY;
-        if is_futile || goes_on && rows <= MAX_STREAMS {
+        if is_futile || goes_on && rows <= MAX_ROWS_IN_TURN {
             return None;
         }
         self.advance(&mut footprint, at, MEMORY_LATENCY / self.work_within(at) + 1);

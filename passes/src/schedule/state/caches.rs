@@ -45,6 +45,7 @@ impl State {
 
     /// The cache that packs the read at this place among a stage's.
     pub(crate) fn cache_of_read(&self, stage: TensorId, place: usize) -> Option<&Cache> {
+        self.caches(stage).first()?;
         let reads = self.dag[stage].reads();
         let (tensor, group) = (reads[place].0, without_offsets(reads[place].1));
         let is_its = |number: &Option<usize>| {

@@ -8,12 +8,15 @@ use super::{Axis, Location, Relation, State};
 use crate::ceil_div;
 use crate::ir::Reduction;
 use crate::machine::Machine;
+use crate::model::has_reuse;
 use crate::schedule::{Level, Nests};
-use crate::space::has_reuse;
 use crate::te::{Dag, TensorId};
 
 /// The additions in a chain that is cut. One of up to twice as many is left whole.
 const CHAIN: i64 = 128;
+
+/// The same for the innermost chain of a product, whose whole tile pays for each cut.
+const TILE_CHAIN: i64 = 256;
 
 /// The tiles of a product with up to this many terms are left as they were tuned, as in any BLAS.
 const MAX_PLAIN_DEPTH: i64 = 8192;
@@ -33,8 +36,8 @@ impl State {
         for id in self.order.clone() {
             let (tensor, stage) = (&self.dag[id], &self.stages[id.0]);
             let terms = tensor.points() / tensor.cells() as f64;
-            let is_short_product =
-                terms <= MAX_PLAIN_DEPTH as f64 && has_reuse(&written[stage.origin]);
+            let is_product = has_reuse(&written[stage.origin]);
+            let is_short_product = is_product && terms <= MAX_PLAIN_DEPTH as f64;
             // A micro-kernel needs its loops as they are, and starts from zero in each call.
             if tensor.reduction() == Some(Reduction::Add)
                 && tensor.element.is_float()
@@ -42,26 +45,28 @@ impl State {
                 && stage.routine.is_none()
             {
                 let loops = &nests.get(id).expect("it is a stage").loops;
-                self.cut(id, loops, machine.lanes(tensor.element));
+                let first = if is_product { TILE_CHAIN } else { CHAIN };
+                self.cut(id, loops, machine.lanes(tensor.element), first);
             }
         }
         self.stages.iter().flat_map(|stage| &stage.axes).any(|axis| axis.starts_partial_sum)
     }
 
-    /// Goes from the inside out, and counts the additions to one cell since the last cut.
-    fn cut(&mut self, id: TensorId, loops: &[Level], lanes: i64) {
+    /// Goes from the inside out, and counts the additions to one cell since the last cut. The
+    /// first chain is `length` long.
+    fn cut(&mut self, id: TensorId, loops: &[Level], lanes: i64, mut length: i64) {
         let (mut chain, mut outermost) = (1_i64, 0);
         for level in loops.iter().rev().filter(|level| level.is_reduction && level.extent > 1) {
             let mut stride = if level.is_vectorized { lanes } else { 1 };
             let (mut number, mut steps) = (level.number, ceil_div(level.extent, stride));
-            while chain.saturating_mul(steps) > 2 * CHAIN {
-                let run = CHAIN / chain;
+            while chain.saturating_mul(steps) > 2 * length {
+                let run = length / chain;
                 if run >= MIN_RUN {
                     [number, outermost] = self.split_in_use(id, number, run * stride);
                     (steps, stride) = (ceil_div(steps, run), 1);
                 }
                 self.stages[id.0].axes[outermost].starts_partial_sum = true;
-                chain = 1;
+                (chain, length) = (1, CHAIN);
             }
             (chain, outermost) = (chain * steps, number);
         }

@@ -3,6 +3,7 @@
 use super::{Operand, Stage};
 use crate::ceil_div;
 use crate::ir::Affine;
+use crate::model::prices::{MAX_SHORT_SUM, TileStep};
 use crate::schedule::Level;
 use crate::space::register_tiles::pieces;
 
@@ -95,23 +96,16 @@ impl Stage<'_> {
                 * ((machine.fma_latency * machine.fma_ports) as f64 / sums)
                     .floor()
                     .clamp(1.0, unroll);
-            let latency = if run.is_empty() || length < 12.0 {
-                0.0
-            } else {
-                (machine.fma_latency as f64 + 0.3) * vectors / chains
-            };
-            let busy = (work * vectors / machine.fma_ports as f64)
-                .max(latency)
-                .max(loads / 2.0)
-                .max((work * vectors + loads + 2.0 / unroll) / 4.0);
+            let is_short = run.is_empty() || length <= MAX_SHORT_SUM as f64;
+            let chained = if is_short { 0.0 } else { vectors / chains };
+            let busy = TileStep { arithmetic: work * vectors, loads, chained }.cycles(machine);
             let folding =
                 if vector.is_some_and(|level| level.is_reduction) { lanes as f64 } else { 0.0 };
             let stores = sums * (price(result) * if has_sum { 1.5 } else { 0.5 } + folding)
                 + 3.0 * masks * sums.sqrt();
             let entry = if run.is_empty() { stores } else { (stores + 12.0) / length };
             let remainder = if inner % unroll == 0.0 { 0.0 } else { 1.0 };
-            cycles += times
-                * (busy + 0.06 * loads + 0.1 / unroll + spills + entry + (1.5 + remainder) / inner);
+            cycles += times * (busy + 0.1 / unroll + spills + entry + (1.5 + remainder) / inner);
             cells += times * piece.iter().product::<i64>() as f64;
             features = [
                 sums,

@@ -1,6 +1,6 @@
 //! Estimates the cycles that a schedule takes, from its loops and its accesses.
 //!
-//! The prices are round numbers for a current out-of-order core, and only have to rank schedules.
+//! It takes any loops, where the planner knows only its own, but the prices are the planner's.
 //! The terms double as the features of the tuner's learned model.
 
 mod arithmetic;
@@ -10,23 +10,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use self::traffic::{Stream, misses};
 use crate::ir::{Access, Affine, BufferId};
-use crate::machine::Machine;
-use crate::schedule::{Level, Location, Nest, Nests, Schedule, State};
-use crate::te::{Dag, Definition, TensorId};
+use crate::machine::{Machine, Prices};
+use crate::model::prices::{self, Copying, FORK, STREAMED, STRIDED};
+use crate::schedule::{Cache, Level, Location, Nest, Nests, Schedule, State};
+use crate::te::{Dag, TensorId};
 use crate::{Refusal, ceil_div};
 
-// Cycles for each cache line.
-/// Waiting for L2, where the line is part of a long run and where it is not.
-const FROM_L2: [f64; 2] = [0.3, 2.0];
-const L2_BANDWIDTH: f64 = 2.5;
-/// Brought from L3, and from memory.
-const DISTANT: [f64; 2] = [3.0, 7.0];
-/// Packed by the first pass over it, by loops of its own, and with a transposition.
-const COPIED: [f64; 3] = [2.0, 4.5, 7.0];
 /// The bytes in a run that the hardware's prefetchers follow.
 const LONG_RUN: f64 = 512.0;
-/// Starting and joining threads.
-const FORK: f64 = 8000.0;
 
 #[derive(Clone, Debug)]
 pub struct Estimate {
@@ -51,14 +42,15 @@ pub fn estimate(
         )
     };
     let working_set = state.dag.ids().filter(is_whole).map(|id| state.dag[id].bytes() as f64).sum();
-    let mut costs = Vec::new();
+    let (mut costs, prices) = (Vec::new(), prices::expected(machine));
     for &id in &state.order {
         let nest = nests.get(id).expect("it is a stage");
         if nest.chain().filter(|level| level.is_parallel).count() > 1 {
             return Err(Refusal::unsupported("a parallel loop is inside another"));
         }
         let chain = nest.chain().filter(|level| level.extent > 1).collect();
-        let stage = Stage { state: &state, nests: &nests, machine, id, nest, chain, working_set };
+        let stage =
+            Stage { state: &state, nests: &nests, machine, prices, id, nest, chain, working_set };
         stage.fingerprint(&mut hasher);
         costs.push(stage.cost(threads));
     }
@@ -81,8 +73,8 @@ struct Operand {
     index: Vec<Affine>,
     shape: Vec<i64>,
     bytes: i64,
-    /// How many of the loops are outside its copy, and how it is made: an index into [`COPIED`].
-    copy: Option<(usize, usize)>,
+    /// How many of the loops are outside its copy, and how it is made.
+    copy: Option<(usize, Copying)>,
     is_packed: bool,
     is_fused: bool,
     resident: f64,
@@ -92,6 +84,7 @@ struct Stage<'a> {
     state: &'a State,
     nests: &'a Nests,
     machine: &'a Machine,
+    prices: Prices,
     id: TensorId,
     nest: &'a Nest,
     /// Without the loops that run once.
@@ -133,22 +126,15 @@ impl Stage<'_> {
         }
     }
 
-    fn operand(&self, id: TensorId, index: &[Affine]) -> Operand {
+    fn operand(&self, id: TensorId, index: &[Affine], cache: Option<&Cache>) -> Operand {
         let (tensor, own) = (&self.state.dag[id], self.nests.get(id));
         let shape = own.map_or(tensor.shape.clone(), |nest| {
             nest.storage.iter().map(|axis| nest.extents[*axis]).collect()
         });
         let bytes =
             shape.iter().fold(tensor.element.bytes() as f64, |bytes, size| bytes * *size as f64);
-        let resident = match tensor.definition {
-            // A model's weights have been pushed out by its other layers.
-            Definition::Constant if bytes > 16384.0 => {
-                self.machine.caches[2].bytes as f64 * if bytes > 1e6 { 1.0 } else { 0.25 }
-            }
-            _ if own.is_some_and(|nest| !nest.around.is_empty()) => bytes,
-            _ => self.working_set,
-        };
-        let cache = self.state.caches(self.id).iter().find(|cache| cache.tensor == id);
+        let is_partial = own.is_some_and(|nest| !nest.around.is_empty());
+        let resident = if is_partial { bytes } else { self.working_set };
         let mut operand = Operand {
             index: self.nests.local_index(id, index),
             shape,
@@ -168,10 +154,11 @@ impl Stage<'_> {
             if cache.is_fused {
                 depth += self.chain[depth..].iter().take_while(|level| operand.uses(level)).count();
             }
-            (depth, if is_straight { usize::from(!cache.is_fused) } else { 2 })
+            let straight = if cache.is_fused { Copying::Fused } else { Copying::Straight };
+            (depth, if is_straight { straight } else { Copying::Transposed })
         });
         operand.is_packed = cache.is_some();
-        if operand.is_fused && operand.copy.is_some_and(|(_, kind)| kind == 2) {
+        if operand.is_fused && operand.copy.is_some_and(|(_, kind)| kind == Copying::Transposed) {
             // It would gather a lane at a time.
             operand.is_packed = false;
         }
@@ -181,12 +168,13 @@ impl Stage<'_> {
     fn cost(&self, threads: i64) -> Cost {
         let (machine, chain, rank) =
             (self.machine, &self.chain, self.state.dag[self.id].shape.len());
-        let mut reads = self.nest.body.reads();
+        let mut reads = Vec::from_iter(self.nest.body.reads().into_iter().zip(0..));
         reads.sort();
-        reads.dedup();
-        let operands: Vec<Operand> =
-            reads.into_iter().map(|(id, index)| self.operand(id, index)).collect();
-        let result = self.operand(self.id, &self.nest.point[..rank]);
+        reads.dedup_by_key(|(read, _)| *read);
+        let operand =
+            |((id, index), at)| self.operand(id, index, self.state.cache_of_read(self.id, at));
+        let operands = Vec::from_iter(reads.into_iter().map(operand));
+        let result = self.operand(self.id, &self.nest.point[..rank], None);
         let (each_point, tile) = self.arithmetic(&operands, &result);
         let executions = trips(&chain[..self.depth(self.nest.around.len())]);
         let arithmetic = each_point * trips(chain) + 4.0 * executions;
@@ -210,14 +198,15 @@ impl Stage<'_> {
             .map(stream)
             .collect();
         let is_prefetched = self.state.prefetches(self.id);
+        let [from_l2, from_l3, from_memory] = self.prices.map(|price| price.cycles());
         let (mut lines, mut stalls, mut distant) = ([0.0; 3], 0.0, 0.0);
-        for (stream, misses) in streams.iter().zip(misses(chain, &streams, machine)) {
+        for (stream, misses) in streams.iter().zip(misses(chain, &streams, machine, &self.prices)) {
             let weight = if stream.is_written { 2.0 } else { 1.0 };
             let is_long = |cache: usize| (misses[cache].run / LONG_RUN).min(1.0);
-            let far = weight
-                * (misses[1].lines * DISTANT[0] + misses[2].lines * (DISTANT[1] - DISTANT[0]));
+            let far =
+                weight * (misses[1].lines * from_l3 + misses[2].lines * (from_memory - from_l3));
             stalls +=
-                weight * misses[0].lines * (FROM_L2[1] + (FROM_L2[0] - FROM_L2[1]) * is_long(0));
+                weight * misses[0].lines * (STRIDED + (STREAMED * from_l2 - STRIDED) * is_long(0));
             stalls += far
                 * if is_prefetched {
                     0.15 + 0.5 * (1.0 - is_long(1))
@@ -232,13 +221,12 @@ impl Stage<'_> {
             operands.iter().filter_map(|operand| Some((operand, operand.copy?)))
         {
             let source = patches(operand, None)[depth];
-            let beyond = machine.caches[1..]
-                .iter()
-                .filter(|cache| operand.resident > 0.5 * cache.bytes as f64)
-                .count();
+            let is_beyond = |at: &usize| {
+                operand.resident > self.prices[*at].share() * machine.caches[*at].bytes as f64
+            };
             // Prefetches bring in a fused copy's pieces while the panel before is in use.
             let scatter = if operand.is_fused && is_prefetched { 0.5 } else { 1.2 };
-            let fetch = beyond.checked_sub(1).map_or(0.0, |at| DISTANT[at])
+            let fetch = (1..3).rfind(is_beyond).map_or(0.0, |at| self.prices[at].cycles())
                 * (0.4 + scatter * (1.0 - (source.run / LONG_RUN).min(1.0)));
             // Every loop in the first pass that does not move the operand copies it again.
             let idle = chain[depth..].iter().filter(|level| {
@@ -249,12 +237,13 @@ impl Stage<'_> {
             } else {
                 1.0
             };
-            packing +=
-                trips(&chain[..depth]) * passes * (source.lines * (COPIED[kind] + fetch) + 20.0);
+            packing += trips(&chain[..depth])
+                * passes
+                * (source.lines * (kind.each_line() + fetch) + 20.0);
         }
         let bookkeeping = if is_prefetched { 1.004 } else { 1.0 };
-        let alone = ((arithmetic * bookkeeping + stalls).max(lines[0] * L2_BANDWIDTH) + packing)
-            .max(distant);
+        let alone =
+            ((arithmetic * bookkeeping + stalls).max(lines[0] * from_l2) + packing).max(distant);
 
         let shared = chain.iter().position(|level| level.is_parallel).filter(|_| threads > 1);
         let (share, forks) = shared.map_or((1.0, 0.0), |at| {
@@ -280,7 +269,11 @@ impl Stage<'_> {
         let copies = (0..2).flat_map(|at| {
             let copy = operands.get(at).and_then(|operand| operand.copy);
             copy.map_or([0.0; 3], |(depth, kind)| {
-                [streams[at].patches[depth].lines, trips(&chain[..depth]), 1.0 + kind as f64]
+                [
+                    streams[at].patches[depth].lines,
+                    trips(&chain[..depth]),
+                    1.0 + f64::from(kind as u8),
+                ]
             })
         });
         let outer = chain

@@ -4,16 +4,14 @@
 //! touches fits in the cache. Past that, each iteration brings its data in anew.
 
 use crate::ir::{Affine, Atom, Var};
-use crate::machine::{CACHE_LINE, Machine};
+use crate::machine::{CACHE_LINE, Machine, Prices};
+use crate::model::prices::MAX_ROWS_IN_TURN;
 use crate::schedule::Level;
 
 const LINE: f64 = CACHE_LINE as f64;
 
-/// The share of L1, L2 and L3 that data can count on.
-const ROOM: [f64; 3] = [0.8, 0.55, 0.5];
-
-/// How many separate runs the hardware's prefetchers follow at once.
-const STREAMS: f64 = 24.0;
+/// Reuse does not end at once. It fades while the data grows through these shares of what is usable.
+const FADING: [f64; 2] = [0.6, 1.15];
 
 /// How far one step of `var` moves an index, on average.
 fn slope(index: &Affine, var: Var) -> f64 {
@@ -42,7 +40,7 @@ pub struct Patch {
 impl Patch {
     /// Whether its pieces are few enough for a loop around it to make longer runs of them.
     fn is_followed(&self) -> bool {
-        self.lines * LINE <= STREAMS * self.run.max(LINE)
+        self.lines * LINE <= MAX_ROWS_IN_TURN as f64 * self.run.max(LINE)
     }
 }
 
@@ -119,19 +117,23 @@ pub struct Misses {
 }
 
 /// For each stream, its misses in L1, L2 and L3.
-pub fn misses(chain: &[&Level], streams: &[Stream], machine: &Machine) -> Vec<[Misses; 3]> {
+pub fn misses(
+    chain: &[&Level],
+    streams: &[Stream],
+    machine: &Machine,
+    prices: &Prices,
+) -> Vec<[Misses; 3]> {
     let mut all = vec![[Misses::default(); 3]; streams.len()];
-    for (cache, share) in ROOM.into_iter().enumerate() {
-        let room = share * machine.caches[cache].bytes as f64;
+    for (cache, price) in prices.iter().enumerate() {
+        let room = price.share() * machine.caches[cache].bytes as f64;
         let total = |depth: usize| {
             streams.iter().map(|stream| stream.patches[depth].lines * LINE).sum::<f64>()
         };
         for (stream, misses) in streams.iter().zip(&mut all) {
-            // Reuse fades as the data outgrows the cache, and does not end at once.
             let kept = |depth: usize| {
                 let own = &stream.patches[depth];
                 let bytes = if cache == 0 { total(depth).max(own.crowding) } else { total(depth) };
-                ((1.5 - bytes / room) / 0.7).clamp(0.0, 1.0)
+                ((FADING[1] - bytes / room) / (FADING[1] - FADING[0])).clamp(0.0, 1.0)
             };
             let (mut lines, mut run) = (stream.patches[chain.len()].lines, 0.0);
             for depth in (0..chain.len()).rev() {

@@ -1,0 +1,220 @@
+//! Recognises a contraction in a stage of an expression, by its accesses alone.
+//!
+//! An axis of the result is a row if only the first operand moves along it, a column if only the
+//! second does, and else part of the batch. The reduction's axes are the depth. With each group
+//! taken as one long axis, that is a [`Product`], and the planner treats it like any other.
+
+use crate::ir::{Affine, Atom, Binary, Packing, Reduction, Var};
+use crate::machine::CACHE_LINE;
+use crate::product::{Batching, Cells, Factor, Major, Nesting, Operand, Product, Request};
+use crate::te::{Dag, Definition, Expr, Tensor, TensorId};
+
+/// Rows that lie at most this many bytes apart are read as one run.
+const MAX_SPAN: i64 = 2 * CACHE_LINE;
+
+/// Whether a read at `index` moves along one axis of the reader.
+pub(crate) fn moves(index: &[Affine], axis: usize) -> bool {
+    index.iter().any(|index| index.uses(Var(axis as u32)))
+}
+
+/// Whether it is a reduction with an operand that stays the same along some axis of the result.
+pub fn has_reuse(tensor: &Tensor) -> bool {
+    let (rank, extents) = (tensor.shape.len(), tensor.extents());
+    let is_reused = |(_, index): &(TensorId, &[Affine])| {
+        (0..rank).any(|axis| extents[axis] > 1 && !moves(index, axis))
+            && (rank..extents.len()).any(|axis| extents[axis] > 1 && moves(index, axis))
+    };
+    tensor.reads().iter().any(is_reused)
+}
+
+/// Each group lists axes of the stage from the outside in, without those that have one step.
+#[derive(Clone, Debug)]
+pub struct Contraction {
+    pub batch: Vec<usize>,
+    /// The rows and the columns.
+    pub sides: [Vec<usize>; 2],
+    pub depth: Vec<usize>,
+    /// The places of A and of B among the stage's reads.
+    pub reads: [usize; 2],
+    pub product: Product,
+    /// That its constants are packed once.
+    pub request: Request,
+}
+
+/// An operand or the result, as the stage's axes step through it.
+struct View<'a> {
+    tensor: &'a Tensor,
+    index: &'a [Affine],
+    /// For each axis of the stage, the elements that one step moves.
+    strides: Vec<i64>,
+}
+
+impl<'a> View<'a> {
+    /// `None` if an index divides.
+    fn new(tensor: &'a Tensor, index: &'a [Affine], axes: usize) -> Option<View<'a>> {
+        let (mut strides, mut pitch) = (vec![0_i64; axes], 1_i64);
+        for (index, size) in index.iter().zip(&tensor.shape).rev() {
+            for (atom, factor) in index.terms() {
+                let Atom::Var(var) = atom else { return None };
+                if let Some(stride) = strides.get_mut(var.0 as usize) {
+                    *stride = stride.saturating_add(factor.saturating_mul(pitch));
+                }
+            }
+            pitch = pitch.saturating_mul(*size);
+        }
+        Some(View { tensor, index, strides })
+    }
+
+    /// Whether each point reads a cell of its own, and the cells fill a box.
+    fn is_packable(&self, extents: &[i64]) -> bool {
+        let long = || (0..extents.len()).filter(|axis| extents[*axis] > 1);
+        let is_number = |index: &Affine| {
+            let digit = |axis: usize| Some((index.coefficient(Var(axis as u32))?, extents[axis]));
+            let mut digits =
+                Vec::from_iter(long().filter_map(digit).filter(|(place, _)| *place != 0));
+            digits.sort_unstable();
+            let next = |wanted: i64, (place, base): (i64, i64)| {
+                (place == wanted).then(|| place.saturating_mul(base))
+            };
+            digits.into_iter().try_fold(1, next).is_some()
+        };
+        let uses =
+            |axis: usize| self.index.iter().filter(|index| index.uses(Var(axis as u32))).count();
+        self.index.iter().all(is_number) && long().all(|axis| uses(axis) <= 1)
+    }
+
+    /// It as a matrix with these axes for its rows and its columns.
+    fn operand(&self, groups: [&[usize]; 2], batch: &[usize], extents: &[i64]) -> Operand {
+        let batching = match batch.iter().any(|axis| moves(self.index, *axis)) {
+            true => Batching::Each,
+            false => Batching::Absent,
+        };
+        let sizes = groups.map(|group| size(group, extents));
+        let [down, across] = groups.map(|group| group.last().map(|axis| self.strides[*axis]));
+        // A side of one cell could have any stride, so it gets that of a dense matrix.
+        let across = across.unwrap_or(1);
+        let down = down.unwrap_or(across.saturating_mul(sizes[1]));
+        let plain =
+            Operand::new(self.tensor.element, batching, sizes.map(Some), [down, across].map(Some));
+        let cells = Cells { is_packable: self.is_packable(extents), ..plain.cells };
+        let as_rows = self.runs(groups[1], groups[0], extents).map(|runs| (Major::Row, runs));
+        let as_columns =
+            || self.runs(groups[0], groups[1], extents).map(|runs| (Major::Column, runs));
+        match as_rows.or_else(as_columns) {
+            Some((major, (leading, span, steps))) => Operand {
+                major,
+                leading: Some(leading),
+                cells: Cells { span, steps, ..cells },
+                ..plain
+            },
+            None => Operand { cells, ..plain },
+        }
+    }
+
+    /// Where it runs along one group, with the innermost axes of the other inside each cell: the
+    /// elements from run to run and from cell to cell, and the steps of the other group in a run.
+    fn runs(&self, along: &[usize], other: &[usize], extents: &[i64]) -> Option<(i64, i64, i64)> {
+        let span = self.strides[*along.last()?];
+        let is_close = (1..=MAX_SPAN / self.tensor.element.bytes()).contains(&span);
+        let outer = other.iter().rposition(|axis| self.strides[*axis].abs() > span)?;
+        let steps = size(&other[outer + 1..], extents);
+        (is_close && steps > 1).then_some((self.strides[other[outer]], span, steps))
+    }
+}
+
+fn size(group: &[usize], extents: &[i64]) -> i64 {
+    group.iter().map(|axis| extents[*axis]).fold(1, i64::saturating_mul)
+}
+
+/// The loads that are factors of a term. `None` if it has anything but those and constants.
+fn factors(term: &Expr) -> Option<Vec<(TensorId, &[Affine])>> {
+    match term {
+        Expr::Binary(Binary::Mul, pair) => Some([factors(&pair[0])?, factors(&pair[1])?].concat()),
+        Expr::Cast(_, only) if only.operands().is_empty() => factors(only),
+        Expr::Load(tensor, index) => Some(vec![(*tensor, index)]),
+        Expr::Constant(_) => Some(Vec::new()),
+        _ => None,
+    }
+}
+
+impl Contraction {
+    /// `None` unless the stage sums products of two reads, and one of them is used again. Nor is it
+    /// one if vectors would have to run along the batch, or if it only slides a window.
+    pub fn of(dag: &Dag, id: TensorId) -> Option<Contraction> {
+        let (tensor, extents) = (&dag[id], dag[id].extents());
+        let term = &tensor.compute().filter(|_| tensor.reduction() == Some(Reduction::Add))?.body;
+        let (factors, rank) = (factors(term)?, tensor.shape.len());
+        let long = |range: std::ops::Range<usize>| range.filter(|axis| extents[*axis] > 1);
+        let varies = |at: &usize| long(0..extents.len()).any(|axis| moves(factors[*at].1, axis));
+        let mut reads: [usize; 2] =
+            Vec::from_iter((0..factors.len()).filter(varies)).try_into().ok()?;
+        // B is the operand that moves along the rows of the result.
+        let is_moved_by = |axis: usize, read: usize| moves(factors[read].1, axis);
+        let own_axis = |axis: &usize| is_moved_by(*axis, reads[0]) != is_moved_by(*axis, reads[1]);
+        if is_moved_by((0..rank).rfind(own_axis)?, reads[0]) {
+            reads.reverse();
+        }
+        let group = |is_of: [bool; 2]| {
+            Vec::from_iter(
+                long(0..rank).filter(|axis| reads.map(|read| is_moved_by(*axis, read)) == is_of),
+            )
+        };
+        let sides = [group([true, false]), group([false, true])];
+        let batch = Vec::from_iter(long(0..rank).filter(|axis| !sides.concat().contains(axis)));
+
+        let identity = tensor.identity();
+        let view = |at: usize| View::new(&dag[factors[at].0], factors[at].1, extents.len());
+        let (a, b, c) =
+            (view(reads[0])?, view(reads[1])?, View::new(tensor, &identity, extents.len())?);
+        let is_constant = |view: &View<'_>| view.tensor.definition == Definition::Constant;
+        // The sum goes in the order of the operands that will not be laid out for it.
+        let mut depth = Vec::from_iter(long(rank..extents.len()));
+        let lead = [&a, &b]
+            .into_iter()
+            .min_by_key(|view| (is_constant(view), view.is_packable(&extents)))?;
+        depth.sort_by_key(|axis| std::cmp::Reverse(lead.strides[*axis].abs()));
+
+        let is_stencil = sides.iter().any(Vec::is_empty)
+            && !(a.is_packable(&extents) && b.is_packable(&extents));
+        if depth.is_empty() || is_stencil || batch.last() == long(0..rank).next_back().as_ref() {
+            return None;
+        }
+        let innermost = Var(*depth.last()? as u32);
+        let slides = |view: &View<'_>| {
+            let is_shared = |index: &Affine| long(0..rank).any(|axis| index.uses(Var(axis as u32)));
+            view.index.iter().any(|index| index.uses(innermost) && is_shared(index))
+        };
+        let two_innermost = |group: &Vec<usize>| {
+            group.last_chunk().map(|[next, inner]| [extents[*inner], extents[*next]])
+        };
+        let product = Product {
+            batch: (!batch.is_empty()).then(|| Some(size(&batch, &extents))),
+            m: Some(size(&sides[0], &extents)),
+            n: Some(size(&sides[1], &extents)),
+            k: Some(size(&depth, &extents)),
+            a: a.operand([&sides[0], &depth], &batch, &extents),
+            b: b.operand([&depth, &sides[1]], &batch, &extents),
+            c: c.operand([&sides[0], &sides[1]], &batch, &extents),
+            alpha: Factor::Constant(1.0),
+            beta: Factor::Constant(0.0),
+            nesting: Nesting {
+                sides: sides.each_ref().map(two_innermost),
+                depth: two_innermost(&depth).map(|[inner, _]| inner),
+                slides: slides(&a) || slides(&b),
+                has_epilogue: false,
+            },
+        };
+        let is_read_once = |tensor: TensorId| {
+            let all = dag.tensors.iter().flat_map(Tensor::reads);
+            all.filter(|(read, _)| *read == tensor).count() == 1
+        };
+        let once = |(view, at): (&View<'_>, usize)| {
+            let may =
+                is_constant(view) && view.is_packable(&extents) && is_read_once(factors[at].0);
+            may.then_some(Packing::Once)
+        };
+        let request =
+            Request { packing: [(&a, reads[0]), (&b, reads[1])].map(once), ..Request::default() };
+        Some(Contraction { batch, sides, depth, reads, product, request })
+    }
+}

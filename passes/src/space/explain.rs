@@ -1,0 +1,58 @@
+//! Says why a DAG gets its default schedule.
+
+use super::planned::{self, Planned};
+use super::{Sketch, default_schedules, estimate};
+use crate::machine::Machine;
+use crate::model;
+use crate::te::Dag;
+
+/// A paragraph for each contraction, and one for the other stages if there are any.
+pub fn explain(dag: &Dag, machine: &Machine, threads: i64) -> Vec<String> {
+    let (sketch, all) = planned::start(dag, machine, threads);
+    let mut paragraphs =
+        Vec::from_iter(all.iter().rev().map(|planned| contraction(&sketch, planned)));
+    if !sketch.pending.is_empty() {
+        let names = Vec::from_iter(sketch.pending.iter().map(|id| sketch.name(*id)));
+        let best = default_schedules(dag, machine, threads).remove(0);
+        let cycles = estimate(dag, &best, machine, threads).map_or(f64::NAN, |it| it.cycles);
+        paragraphs.push(format!(
+            "{}: the loops with the lowest estimate, which is {cycles:.3e} cycles for the whole expression",
+            names.join(", ")
+        ));
+    }
+    paragraphs
+}
+
+fn contraction(sketch: &Sketch, planned: &Planned) -> String {
+    let (Planned { stage, contraction, .. }, state, machine) =
+        (planned, &sketch.state, &sketch.machine);
+    let (product, request) = (&contraction.product, &contraction.request);
+    let groups = [
+        ("the batch is", &contraction.batch),
+        ("i is", &contraction.sides[0]),
+        ("j is", &contraction.sides[1]),
+        ("k is", &contraction.depth),
+    ];
+    let spell = |(name, axes): (&str, &Vec<usize>)| {
+        let names =
+            Vec::from_iter(axes.iter().map(|axis| state.compute(*stage).axes[*axis].as_str()));
+        (!names.is_empty()).then(|| format!("{name} [{}]", names.join(", ")))
+    };
+    let [a, b] = contraction.reads.map(|read| state.name_of_read(*stage, read));
+    let axes = Vec::from_iter(groups.into_iter().filter_map(spell)).join(", ");
+    let mut lines = vec![
+        format!("{}: {}", sketch.name(*stage), model::heading(product, machine)),
+        format!("as a product: A is {a}, B is {b}, {axes}"),
+    ];
+    lines.extend(model::explain(product, request, machine));
+    lines.extend(model::explain_sharing(&model::plan(product, request, machine), &planned.plan));
+    lines.extend(planned.reader.map(|reader| {
+        let when = if product.k.is_some_and(|k| k <= planned.plan.tiles.kc) {
+            "each tile as its sum ends"
+        } else {
+            "the cells after the last block of k"
+        };
+        format!("epilogue: {} finishes {when}", sketch.name(reader))
+    }));
+    lines.join("\n  ")
+}
