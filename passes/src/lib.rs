@@ -7,7 +7,7 @@
 //! - [`analysis`] answers questions about a nest, through [`isl`].
 //! - [`primitives`] are checked rewrites. They know loops and accesses, not matmul.
 //! - [`pass`] has one module for each `-hopt*` flag. A pass chooses where primitives act.
-//! - [`machine`] and [`model`] choose tile sizes for a [`product`].
+//! - [`machine`] and [`plan`] choose tile sizes for a [`product`].
 //! - [`te`] describes any dense operator, a [`schedule`] turns that into loops, and [`space`] has the
 //!   schedules that are worth trying. An [`enclosure`] judges its results.
 //! - [`gpu`] binds the same loops to blocks and threads.
@@ -21,8 +21,8 @@ pub mod interpret;
 pub mod ir;
 pub mod isl;
 pub mod machine;
-pub mod model;
 pub mod pass;
+pub mod plan;
 pub mod primitives;
 pub mod product;
 mod refusal;

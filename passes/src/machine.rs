@@ -1,4 +1,4 @@
-//! The machine table: all that the model and the passes know about CPUs.
+//! The machine table: all that the planner and the passes know about CPUs.
 
 use crate::ir::Scalar;
 

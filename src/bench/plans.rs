@@ -4,7 +4,7 @@
 use anyhow::{Result, anyhow, ensure};
 use hopt_passes::ir::{Packing, Scalar};
 use hopt_passes::machine::Machine;
-use hopt_passes::model::{self, Plan};
+use hopt_passes::plan::{self, Plan};
 use hopt_passes::product::{Axis, Product, Request, Resident, TILE_NAMES, Tiles};
 use serde::{Deserialize, Serialize};
 
@@ -167,7 +167,7 @@ fn attributes(plan: &Plan) -> String {
 /// their new ratios. Those are to the faster library or, if there is none, to the planner's plan.
 pub fn time(bench: &Bench<'_>, all: &mut Vec<Timed>, case: Case, rivals: usize) -> Result<()> {
     let (machine, (shape, element)) = (bench.machine(), case);
-    let proposed = model::rivals(&product(case), &machine).into_iter().take(1 + rivals);
+    let proposed = plan::rivals(&product(case), &machine).into_iter().take(1 + rivals);
     let earlier = all.iter().filter(|timed| timed.case == case).map(|timed| timed.plan);
     let mut plans: Vec<Plan> = Vec::new();
     for plan in proposed.chain(earlier).map(|plan| Plan { cycles: 0.0, ..plan }) {
@@ -236,7 +236,7 @@ pub fn losses(all: &[Timed], machine: &Machine) -> Vec<Loss> {
         // From the slowest up, so that the order of the file cannot settle a tie in the planner's favor.
         plans.sort_by(|a, b| a.1.median.total_cmp(&b.1.median));
         let requests: Vec<Request> = plans.iter().map(|(plan, _)| plan.request()).collect();
-        let chosen = plans[model::choose(&product(case), &requests, machine)].1.median;
+        let chosen = plans[plan::choose(&product(case), &requests, machine)].1.median;
         let best = plans[plans.len() - 1].1;
         let share = if chosen >= best.lower_quartile { 0.0 } else { 1.0 - chosen / best.median };
         Loss { case, plans: plans.len(), chosen, best: best.median, share }

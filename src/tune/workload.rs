@@ -4,7 +4,7 @@ use anyhow::Result;
 use hopt_passes::gpu;
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
-use hopt_passes::model;
+use hopt_passes::plan;
 use hopt_passes::product::{Product, Request, Resident};
 use hopt_passes::schedule::{Schedule, Target};
 use hopt_passes::space::{self, Estimate, Rule, Template};
@@ -94,7 +94,7 @@ impl Workload {
             Workload::Product(product) => {
                 let list = attribute_list(filled);
                 let request = attributes::read_listed(&list);
-                let plan = model::plan(
+                let plan = plan::plan(
                     product,
                     &request.ok_or(format!("'{list}' are not attributes of hop.matmul"))?,
                     machine,
@@ -130,10 +130,10 @@ fn attribute_list(filled: &str) -> String {
 /// The six tiles, and what is packed and stays in cache, around the planner's plan.
 fn product_template(product: &Product, machine: &Machine) -> Template {
     let (plan, mut template) =
-        (model::plan(product, &Request::default(), machine), Template::default());
+        (plan::plan(product, &Request::default(), machine), Template::default());
     template.title = "the attributes of hop.matmul".into();
     let mut tiles = vec![[plan.tiles.mr, plan.tiles.nr]];
-    let others = model::register_tiles(product, plan.vectorize, machine).into_iter();
+    let others = plan::register_tiles(product, plan.vectorize, machine).into_iter();
     tiles.extend(others.filter(|tile| *tile != [plan.tiles.mr, plan.tiles.nr]));
     let [mr, nr] = template.knob(
         ["mr", "nr"],

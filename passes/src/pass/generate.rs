@@ -9,7 +9,7 @@ use crate::Refusal;
 use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op};
 use crate::ir::{Reduction, Role, Stmt, Value, Var};
 use crate::machine::Machine;
-use crate::model;
+use crate::plan;
 use crate::primitives::{reschedule, simplify};
 use crate::product::{
     Batching, Extent, Factor, Major, Operand, Product, Request, Resident, share_sizes,
@@ -90,7 +90,7 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
         let along_rows = if product.c.major == Major::Column { Resident::A } else { Resident::B };
         let has_blocks = request.tiles.mc.or(request.tiles.nc).is_some();
         let resident = request.resident.or((!has_blocks).then_some(along_rows));
-        let plan = model::plan(
+        let plan = plan::plan(
             product,
             &Request { packing: packing.map(Some), resident, ..request.clone() },
             machine,

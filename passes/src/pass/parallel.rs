@@ -8,8 +8,8 @@ use super::{Remarks, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var, loops};
-use crate::model::ASSUMED_SIZE;
-use crate::model::prices::{FORK_WORK, MIN_SHARE};
+use crate::plan::ASSUMED_SIZE;
+use crate::plan::prices::{FORK_WORK, MIN_SHARE};
 use crate::primitives::parallelize;
 
 /// What counts against a loop whose trip count is a guess.
@@ -70,7 +70,7 @@ pub fn describe(kernel: &Kernel) -> Option<String> {
     ))
 }
 
-/// The trip count in the first iterations of the loops around it, at the sizes that the model assumes.
+/// The trip count in the first iterations of the loops around it, at the sizes that the planner assumes.
 fn trips(kernel: &Kernel, each: &Loop) -> i64 {
     let assumed = |var: Var| if kernel.find(var).is_some() { 0 } else { ASSUMED_SIZE };
     let guess =

@@ -5,7 +5,7 @@ use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
-use crate::model::prices::MAX_SHORT_SUM;
+use crate::plan::prices::MAX_SHORT_SUM;
 use crate::primitives::{
     Start, forward_stores, hoist_invariants, narrow_masked_writes, promote, remove_dead_values,
     remove_repeats, simplify,

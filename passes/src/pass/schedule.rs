@@ -2,7 +2,7 @@
 
 use crate::analysis::Facts;
 use crate::ir::{Affine, Marks, Role, Var};
-use crate::model::Plan;
+use crate::plan::Plan;
 use crate::primitives::Dimension;
 use crate::product::{Axis, Resident};
 

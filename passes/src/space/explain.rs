@@ -3,7 +3,7 @@
 use super::planned::{self, Planned};
 use super::{Sketch, default_schedules, estimate};
 use crate::machine::Machine;
-use crate::model;
+use crate::plan;
 use crate::te::Dag;
 
 /// A paragraph for each contraction, and one for the other stages if there are any.
@@ -41,11 +41,11 @@ fn contraction(sketch: &Sketch, planned: &Planned) -> String {
     let [a, b] = contraction.reads.map(|read| state.name_of_read(*stage, read));
     let axes = Vec::from_iter(groups.into_iter().filter_map(spell)).join(", ");
     let mut lines = vec![
-        format!("{}: {}", sketch.name(*stage), model::heading(product, machine)),
+        format!("{}: {}", sketch.name(*stage), plan::heading(product, machine)),
         format!("as a product: A is {a}, B is {b}, {axes}"),
     ];
-    lines.extend(model::explain(product, request, machine));
-    lines.extend(model::explain_sharing(&model::plan(product, request, machine), &planned.plan));
+    lines.extend(plan::explain(product, request, machine));
+    lines.extend(plan::explain_sharing(&plan::plan(product, request, machine), &planned.plan));
     lines.extend(planned.reader.map(|reader| {
         let when = if product.k.is_some_and(|k| k <= planned.plan.tiles.kc) {
             "each tile as its sum ends"

@@ -17,7 +17,7 @@ mod sketch;
 mod template;
 mod tiling;
 
-pub use crate::model::has_reuse;
+pub use crate::plan::has_reuse;
 pub use descent::{default_schedules, descend};
 pub use estimate::{Estimate, estimate};
 pub use explain::explain;
@@ -25,5 +25,5 @@ pub use rules::RULES;
 pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};
 
-pub(crate) use crate::model::moves;
+pub(crate) use crate::plan::moves;
 pub(crate) use rules::{MAX_INLINED_PARTS, rereads};

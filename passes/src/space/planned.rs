@@ -9,7 +9,7 @@ use super::rules::{fusable_reader, inline_all};
 use crate::ceil_div;
 use crate::ir::Packing;
 use crate::machine::Machine;
-use crate::model::{self, Contraction, Plan};
+use crate::plan::{self, Contraction, Plan};
 use crate::product::Axis;
 use crate::schedule::{Placement, State, Step};
 use crate::te::{Dag, TensorId};
@@ -137,8 +137,8 @@ impl Planned {
         let (reader, machine) = (fusable_reader(sketch, stage), &sketch.machine);
         contraction.product.nesting.has_epilogue = reader.is_some();
         let Contraction { product, request, .. } = &contraction;
-        let alone = model::try_plan(product, request, machine)?;
-        let plan = model::for_threads(alone, product, request, machine, sketch.threads);
+        let alone = plan::try_plan(product, request, machine)?;
+        let plan = plan::for_threads(alone, product, request, machine, sketch.threads);
         Some(Planned { stage, contraction, reader, plan })
     }
 

@@ -4,7 +4,7 @@ use super::moves;
 use crate::ceil_div;
 use crate::ir::Affine;
 use crate::machine::Machine;
-use crate::model::prices::TileStep;
+use crate::plan::prices::TileStep;
 use crate::te::{Tensor, TensorId};
 
 /// How many register tiles go on to be choices.

@@ -5,7 +5,7 @@ use super::moves;
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
 use crate::ir::{Affine, Atom};
-use crate::model::has_reuse;
+use crate::plan::has_reuse;
 use crate::schedule::{State, Step};
 use crate::te::{Expr, Tensor, TensorId};
 

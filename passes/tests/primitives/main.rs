@@ -1,9 +1,9 @@
 //! The interpreter is the oracle: no rewrite may change what a nest computes.
 
 mod known_faults;
-mod model;
 mod nests;
 mod passes;
+mod plan;
 mod random_rewrites;
 
 use std::ops::Range;

@@ -34,7 +34,7 @@ fn every_pass_keeps_the_product_on_every_machine() {
             packing: [(); 2].map(|()| maybe(random, &Packing::ALL[..3])),
             ..Request::default()
         };
-        let request = hopt_passes::model::plan(&product, &request, &machine).request();
+        let request = hopt_passes::plan::plan(&product, &request, &machine).request();
 
         let [m, n, k] = sizes;
         let size = |buffer: usize, axis: usize| {
@@ -79,7 +79,7 @@ fn each_thread_gets_its_own_copy_of_a_block_that_it_packs() {
             packing: [Some(Packing::Block), Some(Packing::Fused)],
             ..Request::default()
         };
-        let request = hopt_passes::model::plan(&product, &request, machine).request();
+        let request = hopt_passes::plan::plan(&product, &request, machine).request();
         let mut kernel = generate::run(&product, &request, machine).unwrap();
         pass::ALL.into_iter().for_each(|pass| _ = pass(&mut kernel, machine).unwrap());
         let outermost = kernel.loops_where(|each| each.is(Role::Block))[0];

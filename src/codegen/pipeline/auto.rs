@@ -2,7 +2,7 @@
 
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
-use hopt_passes::model;
+use hopt_passes::plan;
 use hopt_passes::product::{Extent, Request, Tiles};
 
 use crate::codegen::Options;
@@ -24,27 +24,27 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
             && request.schedule.is_none()
         {
             // A B that is best read where it lies has nothing to gain from a copy.
-            let is_packed = model::plan(product, &request, machine).packing[1] != Packing::Never;
+            let is_packed = plan::plan(product, &request, machine).packing[1] != Packing::Never;
             request.packing[1] = request.packing[1].or(is_packed.then_some(Packing::Once));
         }
         let variants = if matmul.variants.is_empty() {
-            model::variants(product, &request, machine, options.threads)
+            plan::variants(product, &request, machine, options.threads)
         } else {
             let complete = |given: &Request| match given.schedule {
                 Some(_) => given.clone(),
                 None => {
-                    let plan = model::bounded(product, given, machine, options.threads);
+                    let plan = plan::bounded(product, given, machine, options.threads);
                     Request { up_to: given.up_to, is_fallback: given.is_fallback, ..plan.request() }
                 }
             };
             matmul.variants.iter().map(complete).collect()
         };
-        let alone = model::plan(product, &request, machine);
-        let plan = model::for_threads(alone, product, &request, machine, options.threads);
+        let alone = plan::plan(product, &request, machine);
+        let plan = plan::for_threads(alone, product, &request, machine, options.threads);
         if options.is_explaining {
             let mut text = explanation(&matmul, &request, &variants, machine);
             if let Some(line) =
-                model::explain_sharing(&alone, &plan).filter(|_| request.schedule.is_none())
+                plan::explain_sharing(&alone, &plan).filter(|_| request.schedule.is_none())
             {
                 text += &format!("\n{line}");
             }
@@ -80,12 +80,12 @@ fn explanation(
     machine: &Machine,
 ) -> String {
     let product = &matmul.product;
-    let mut text = model::heading(product, machine);
+    let mut text = plan::heading(product, machine);
     if request.schedule.is_some() {
         return text + " is its schedule";
     }
     let lines = |request: &Request| {
-        model::explain(product, request, machine)
+        plan::explain(product, request, machine)
             .iter()
             .map(|line| format!("\n  {line}"))
             .collect::<String>()
@@ -103,7 +103,7 @@ fn explanation(
         let up_to = all[all.len() - 1];
         text += &match matmul.variants.is_empty() {
             false => lines(&Request { up_to, ..variant }),
-            true if model::is_direct(product, &variant, machine) => {
+            true if plan::is_direct(product, &variant, machine) => {
                 "\n  the direct plan, which allocates nothing: a copy would be read too few times"
                     .into()
             }

@@ -1,7 +1,7 @@
 //! How generated code uses its caller's stack, which may be as small as 32 KiB.
 
 use hopt_passes::machine::CACHE_LINE;
-use hopt_passes::model::MAX_STACK_BYTES;
+use hopt_passes::plan::MAX_STACK_BYTES;
 
 use crate::mlir::{Builder, Draft, Op, OpExt, ValueLike, attribute, raw};
 

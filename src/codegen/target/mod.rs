@@ -148,7 +148,7 @@ mod tests {
     use hopt_passes::ir::Scalar;
     use hopt_passes::machine::Price;
     use hopt_passes::product::{Product, Request};
-    use hopt_passes::{model, pass, space};
+    use hopt_passes::{pass, plan, space};
 
     use super::*;
 
@@ -196,9 +196,9 @@ mod tests {
             let sizes = [None, Some(3), Some(700), Some(50_000)];
             let product = Product::dense(Scalar::F64, [(); 3].map(|()| sizes[random.usize(..4)]));
 
-            let plan = model::plan(&product, &Request::default(), &machine);
+            let plan = plan::plan(&product, &Request::default(), &machine);
             assert!(plan.cycles.is_finite(), "{machine:?}: {plan:?}");
-            let reasons = model::explain(&product, &Request::default(), &machine).concat();
+            let reasons = plan::explain(&product, &Request::default(), &machine).concat();
             assert!(!reasons.contains("NaN"), "{machine:?}: {reasons}");
             let mut kernel = pass::generate::run(&product, &plan.request(), &machine).unwrap();
             pass::copy::run(&mut kernel, &machine).unwrap();

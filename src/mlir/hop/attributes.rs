@@ -1,8 +1,8 @@
 //! The attributes of `hop.matmul`: reading them with care, and writing the planner's choices.
 
 use hopt_passes::ir::{Affine, Packing, Scalar};
-use hopt_passes::model::Plan;
 use hopt_passes::pass::blis::GivenTile;
+use hopt_passes::plan::Plan;
 use hopt_passes::product::{Axis, Factor, Request, Resident, TILE_NAMES, Tiles};
 
 use super::Matmul;

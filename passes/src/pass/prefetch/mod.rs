@@ -17,7 +17,7 @@ use crate::ir::{
     Var, count, loops,
 };
 use crate::machine::{CACHE_LINE, Isa, Machine};
-use crate::model::prices::MAX_ROWS_IN_TURN;
+use crate::plan::prices::MAX_ROWS_IN_TURN;
 use crate::refusal::Remarks;
 use crate::{Refusal, ceil_div};
 use sweep::{Share, Sweep};

@@ -8,7 +8,7 @@ use super::{Axis, Location, Relation, State};
 use crate::ceil_div;
 use crate::ir::Reduction;
 use crate::machine::Machine;
-use crate::model::has_reuse;
+use crate::plan::has_reuse;
 use crate::schedule::{Level, Nests};
 use crate::te::{Dag, TensorId};
 

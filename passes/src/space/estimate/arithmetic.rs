@@ -3,7 +3,7 @@
 use super::{Operand, Stage};
 use crate::ceil_div;
 use crate::ir::Affine;
-use crate::model::prices::{MAX_SHORT_SUM, TileStep};
+use crate::plan::prices::{MAX_SHORT_SUM, TileStep};
 use crate::schedule::Level;
 use crate::space::register_tiles::pieces;
 

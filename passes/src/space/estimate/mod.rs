@@ -11,7 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use self::traffic::{Stream, misses};
 use crate::ir::{Access, Affine, BufferId};
 use crate::machine::{Machine, Prices};
-use crate::model::prices::{self, Copying, FORK, STREAMED, STRIDED};
+use crate::plan::prices::{self, Copying, FORK, STREAMED, STRIDED};
 use crate::schedule::{Cache, Level, Location, Nest, Nests, Schedule, State};
 use crate::te::{Dag, TensorId};
 use crate::{Refusal, ceil_div};

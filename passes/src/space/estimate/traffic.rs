@@ -5,7 +5,7 @@
 
 use crate::ir::{Affine, Atom, Var};
 use crate::machine::{CACHE_LINE, Machine, Prices};
-use crate::model::prices::MAX_ROWS_IN_TURN;
+use crate::plan::prices::MAX_ROWS_IN_TURN;
 use crate::schedule::Level;
 
 const LINE: f64 = CACHE_LINE as f64;

@@ -1,8 +1,8 @@
-//! What must hold of the model's plans on every machine.
+//! What must hold of the planner's plans on every machine.
 
 use hopt_passes::ir::{Packing, Scalar};
 use hopt_passes::machine::MACHINES;
-use hopt_passes::model::{explain, plan};
+use hopt_passes::plan::{explain, plan};
 use hopt_passes::product::{Axis, Product, Request, Resident};
 
 #[test]

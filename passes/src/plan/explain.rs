@@ -1,4 +1,4 @@
-//! Says what the model chose, and why.
+//! Says what the planner chose, and why.
 
 use super::{Plan, Problem, blocks, ceil_div, cost, plan, registers, try_plan};
 use crate::ir::Packing;

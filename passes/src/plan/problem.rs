@@ -1,4 +1,4 @@
-//! A product as the model sees it: numbers for its sizes, and an axis for its vectors.
+//! A product as the planner sees it: numbers for its sizes, and an axis for its vectors.
 
 use crate::ir::Packing;
 use crate::machine::{KNOWN_PRICES, Machine, Prices};

@@ -1,4 +1,4 @@
-//! The plans that are worth timing against the model's own, to find out where it is wrong.
+//! The plans that are worth timing against the planner's own, to find out where it is wrong.
 
 use super::{Plan, candidates};
 use crate::machine::Machine;
@@ -7,7 +7,7 @@ use crate::product::{Product, Request, Tiles};
 /// A plan that is priced at more than this many times the best is no rival.
 const MAX_HANDICAP: f64 = 1.5;
 
-/// The model's plan, and then the best that differs from it in each way, with the ways in turn.
+/// The planner's plan, and then the best that differs from it in each way, with the ways in turn.
 pub fn rivals(product: &Product, machine: &Machine) -> Vec<Plan> {
     let mut all = candidates(product, &Request::default(), machine);
     all.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));

@@ -15,7 +15,7 @@ enum Way {
     Direct,
     /// By a plan of its own.
     Special,
-    /// By one that streams B, a few rows at a time. At its bound the model would not always choose
+    /// By one that streams B, a few rows at a time. At its bound the planner would not always choose
     /// that, but one row of A is the usual case, and has no time for anything else.
     Streaming,
 }
@@ -91,7 +91,7 @@ fn bounds(product: &Product, kind: [Extent; 3]) -> Option<[Extent; 3]> {
 }
 
 /// A plan for each kind of call that needs one, with its sizes in [`Request::up_to`]. There are none
-/// unless every choice is the model's.
+/// unless every choice is the planner's.
 pub fn variants(
     product: &Product,
     request: &Request,

@@ -2,7 +2,7 @@
 //!
 //! Which register tiles and cache blocks are worth trying follows Low, Igual, Smith and
 //! Quintana-Orti, *Analytical Modeling Is Enough for High-Performance BLIS*. Where a library must
-//! serve every shape with one choice, this model prices each candidate on the shape at hand.
+//! serve every shape with one choice, this planner prices each candidate on the shape at hand.
 //!
 //! The submodules consider vectors along j and along k. Vectors along i are vectors along j of the
 //! transposed product.
