@@ -9,8 +9,11 @@
 //! # Ok::<(), hopt::Error>(())
 //! ```
 //!
-//! This crate has all that touches MLIR, LLVM, files or the terminal. The optimizer is
-//! [`hopt_passes`], which is internal but for what is exported here.
+//! [`Matmul`] compiles a product, and [`Operator`] any [tensor expression](te). [`tune`] searches for
+//! a faster [`schedule`] by measuring. Nothing here prints: a failure is returned as an error.
+//!
+//! The default feature `cli` builds the commands. A program that only calls the library can leave it
+//! out, and with it clap.
 
 #![deny(unsafe_code)]
 // Only `cli::output` prints. All else speaks through its results and a `Reporter`.
@@ -27,6 +30,7 @@ pub mod cli;
 mod codegen;
 mod diagnostic;
 mod execute;
+mod exported;
 mod mlir;
 mod npy;
 mod onnx;
@@ -38,6 +42,6 @@ pub mod tune;
 pub use api::{Argument, Cell, Operator, Packed};
 pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};
 pub use codegen::target::host;
+pub use exported::{schedule, space, te};
 pub use hopt_passes::ir::{Reduction, Scalar, Unary};
 pub use hopt_passes::machine::Machine;
-pub use hopt_passes::{schedule, space, te};
