@@ -201,7 +201,7 @@ impl Crate {
 #[test]
 fn no_folder_is_in_a_cycle() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let sources = ["src", "passes/graph/src"].map(|source| root.join(source));
+    let sources = ["src", "passes/src", "passes/graph/src"].map(|source| root.join(source));
     let cycles = Vec::from_iter(sources.iter().flat_map(|source| Crate::read(source).cycles()));
     assert!(cycles.is_empty(), "{cycles:#?}");
 }

@@ -4,7 +4,7 @@
 //! That is cheap, so a search can try thousands. Lowering then goes in three parts:
 //!
 //! 1. [`Nests`] infers the region that each stage computes, and so the extents of its loops.
-//!    `refine` adds what no step asks for: scans, bounds from conditions, and partial sums.
+//!    `lower` adds what no step asks for: scans, bounds from conditions, and partial sums.
 //! 2. `emit` writes those as scalar loops in the loop IR.
 //! 3. `finish` hands those to the passes that are behind the `-hopt` flags.
 
@@ -15,9 +15,10 @@ mod diagonal;
 mod emit;
 mod finish;
 mod formula;
+mod lower;
 mod micro_kernel;
 mod nests;
-mod refine;
+mod partial_sums;
 mod state;
 mod step;
 
@@ -29,9 +30,10 @@ use crate::analysis::Layout;
 use crate::ir::Kernel;
 use crate::machine::Machine;
 use crate::pass::Remarks;
-use crate::te::{Dag, Function, TensorId, TextError, check_version};
+use crate::te::{TensorId, TextError, check_version};
 
 pub use constants::packing_dag;
+pub use lower::{lower, lower_function};
 pub use micro_kernel::{Blis, Routine};
 pub use nests::{Level, Nest, Nests};
 pub use state::{Cache, Location, State};
@@ -165,24 +167,6 @@ pub struct Refused {
     pub step: usize,
     pub text: String,
     pub refusal: Refusal,
-}
-
-/// `dag` must be valid; see [`Dag::check`].
-pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
-    lower_function(&dag.clone().into(), schedule, target)
-}
-
-/// `schedule` is one for the function's typical DAG. The kernel takes each size as an index, then the
-/// inputs, and then the outputs. It is right at all sizes within their bounds.
-pub fn lower_function(
-    function: &Function,
-    schedule: &Schedule,
-    target: &Target<'_>,
-) -> Result<Lowered, Refused> {
-    let after = |count: usize| State::at_all_sizes(function).taking(&schedule.steps[..count]);
-    let lower = |state: State| refine::lower(state, function.typical(), target);
-    let failure = |count| after(count).map_err(|refused| refused.refusal).and_then(lower).err();
-    lower(after(schedule.steps.len())?).map_err(|refusal| blame(&schedule.steps, refusal, failure))
 }
 
 /// Finds a step after which lowering fails, and before which it does not. `refusal` is that of all

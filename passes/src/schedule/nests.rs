@@ -43,6 +43,12 @@ impl Level {
     }
 }
 
+impl State {
+    pub(crate) fn name_of(&self, level: &Level) -> &str {
+        &self.stages[level.stage.0].axes[level.number].name
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Nest {
     /// The loops of other stages that are around it, from the outside in.

@@ -2,11 +2,10 @@
 
 mod caches;
 mod conditions;
-mod partial_sums;
 mod restructure;
 mod symbols;
 
-use super::{Level, Refused, Step};
+use super::{Refused, Step};
 use crate::Refusal;
 use crate::analysis::{Dependence, Effect, Layout};
 use crate::ir::Affine;
@@ -228,10 +227,6 @@ impl State {
 
     pub(crate) fn is_root(&self, stage: TensorId) -> bool {
         self.stages[stage.0].location == Location::Root
-    }
-
-    pub(crate) fn name_of(&self, level: &Level) -> &str {
-        &self.stages[level.stage.0].axes[level.number].name
     }
 
     /// The one use of a tensor, if that is a stage which takes each cell to its own of the same index.

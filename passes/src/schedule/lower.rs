@@ -1,16 +1,36 @@
-//! Lowers the state that a schedule leaves, with the changes that no step asks for.
+//! Lowers a schedule, with the changes that no step asks for.
 //!
 //! A change that the later parts refuse is given up, so a schedule that is legal stays so, and a
 //! refusal speaks of the loops that the schedule has.
 
-use super::{Cache, Level, Location, Lowered, Nests, State, Target, emit, finish};
+use super::{
+    Cache, Level, Location, Lowered, Nests, Refused, Schedule, State, Target, blame, emit, finish,
+};
 use crate::Refusal;
 use crate::pass::Remarks;
 use crate::pass::copy::MAX_PACKED_BYTES;
-use crate::te::Dag;
+use crate::te::{Dag, Function};
+
+/// `dag` must be valid; see [`Dag::check`].
+pub fn lower(dag: &Dag, schedule: &Schedule, target: &Target<'_>) -> Result<Lowered, Refused> {
+    lower_function(&dag.clone().into(), schedule, target)
+}
+
+/// `schedule` is one for the function's typical DAG. The kernel takes each size as an index, then the
+/// inputs, and then the outputs. It is right at all sizes within their bounds.
+pub fn lower_function(
+    function: &Function,
+    schedule: &Schedule,
+    target: &Target<'_>,
+) -> Result<Lowered, Refused> {
+    let after = |count: usize| State::at_all_sizes(function).taking(&schedule.steps[..count]);
+    let lower = |state: State| lower_state(state, function.typical(), target);
+    let failure = |count| after(count).map_err(|refused| refused.refusal).and_then(lower).err();
+    lower(after(schedule.steps.len())?).map_err(|refusal| blame(&schedule.steps, refusal, failure))
+}
 
 /// `written` is the DAG before any step, at its typical sizes.
-pub fn lower(mut state: State, written: &Dag, target: &Target<'_>) -> Result<Lowered, Refusal> {
+fn lower_state(mut state: State, written: &Dag, target: &Target<'_>) -> Result<Lowered, Refusal> {
     state.sweep_scans();
     let dropped = drop_unbounded_copies(&mut state)?;
     let mut bounded = state.clone();

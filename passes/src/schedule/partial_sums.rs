@@ -4,12 +4,12 @@
 //! length: a quarter of a million equal terms lose three digits. Short chains that each start from
 //! zero make it grow with the logarithm instead.
 
-use super::{Axis, Location, Relation, State};
+use super::state::{Axis, Relation};
+use super::{Level, Location, Nests, State};
 use crate::ceil_div;
 use crate::ir::Reduction;
 use crate::machine::Machine;
 use crate::plan::has_reuse;
-use crate::schedule::{Level, Nests};
 use crate::te::{Dag, TensorId};
 
 /// The additions in a chain that is cut. One of up to twice as many is left whole.
@@ -27,7 +27,7 @@ const MIN_RUN: i64 = 4;
 impl State {
     /// `written` is the DAG before any step, so that inlining has no say in a sum's accuracy.
     /// Returns whether any sum was cut.
-    pub(in crate::schedule) fn cut_long_sums(
+    pub(super) fn cut_long_sums(
         &mut self,
         written: &Dag,
         nests: &Nests,
