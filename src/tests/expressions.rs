@@ -3,9 +3,7 @@
 use fastrand::Rng;
 use hopt_passes::ir::{Scalar, Unary};
 
-pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())].clone()
-}
+pub use super::steps::pick;
 
 const AXES: [&str; 3] = ["a", "b", "c"];
 const SIZES: [i64; 10] = [1, 2, 3, 5, 8, 13, 16, 17, 24, 37];
@@ -54,7 +52,7 @@ impl Writer<'_> {
             _ => self.formula(element, leaves, axis, depth.saturating_sub(1)),
         };
         let (other, leaf) = (pick(self.random, &Scalar::ALL), pick(self.random, leaves));
-        match self.random.u8(..16) {
+        match self.random.u8(..20) {
             0..=2 if element.is_float() => {
                 format!("{}({a})", pick(self.random, &Unary::ALL).name())
             }
@@ -73,6 +71,18 @@ impl Writer<'_> {
             8 | 9 => format!("{element}({other}({a}))"),
             10 => format!("({a} + {element}({}))", self.input_of(other, &[])),
             11 => format!("({a} * {element}(index({axis} - 2)))"),
+            16 => format!("({a} % {b})"),
+            17 if element.is_float() => {
+                format!("round({a}{})", pick(self.random, &["", "", ", 0.1"]))
+            }
+            17 | 18 if !element.is_float() => {
+                format!("({a} {} {b})", pick(self.random, &["<<", ">>"]))
+            }
+            19 => {
+                let [first, second] = [(); 2].map(|()| pick(self.random, &["and", "or"]));
+                let test = format!("{a} < {b} {first} {axis} != 2 {second} {leaf} > 0");
+                format!("(if {test} then {leaf} else {})", self.constant(element))
+            }
             _ => format!("({a} {} {b})", pick(self.random, &["+", "-", "*", "*", "/"])),
         }
     }
@@ -104,7 +114,7 @@ impl Writer<'_> {
         let (own, kind) = (cell(axis), pick(self.random, &["sum", "sum", "max", "min"]));
         let (element, given) = (self.element.arithmetic(), shape.clone());
         let index = Vec::from_iter(AXES.into_iter().zip(given));
-        let formula = match self.random.u8(..22) {
+        let formula = match self.random.u8(..27) {
             11..=14 => {
                 let leaves = [own.clone(), own, self.input(&index[along..])];
                 let depth = self.random.u32(1..=3);
@@ -144,6 +154,22 @@ impl Writer<'_> {
                 let term = pick(self.random, &[bias, weight]);
                 format!("sum[r: {length}, k: {size}] {} + {term}", cell("k"))
             }
+            22 | 23 => {
+                let (kind, order) = (
+                    pick(self.random, &[kind, kind, "product"]),
+                    pick(self.random, &["<=", "<=", "<", ">=", ">"]),
+                );
+                format!("{kind}[k {order} {axis}] {}", self.formula(element, &[cell("k")], "k", 1))
+            }
+            24 | 25 if self.products < 2 => {
+                self.products += 1;
+                let (weight, other) =
+                    (self.input(&[("k", size), (axis, size)]), pick(self.random, &AXES[..rank]));
+                let test = pick(self.random, &["k <= _", "k > _", "_ - 4 < k <= _ + 9", "a <= _"])
+                    .replace('_', other);
+                format!("sum[k: {size}] if {test} then {} * {weight} else 0", cell("k"))
+            }
+            26 => format!("{own} - ({kind}[k: {size}] {})", cell("k")),
             0 => format!("max({own} + {}, 0)", self.input(&[(axis, size)])),
             1 => {
                 let fits = |other: &Vec<i64>| {

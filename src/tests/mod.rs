@@ -14,6 +14,8 @@ mod respelling;
 mod rounding;
 mod spills;
 #[cfg(feature = "cli")]
+#[path = "../../passes/tests/functions/steps.rs"]
+mod steps;
 mod timed_plans;
 mod tuner;
 mod verification;

@@ -10,68 +10,18 @@ use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::interpret::{self, Argument, Array};
 use hopt_passes::ir::{Buffer, Kernel, Reduction};
 use hopt_passes::machine::MACHINES;
-use hopt_passes::schedule::{self, Schedule, State, Step, Target};
+use hopt_passes::schedule::{self, Step, Target};
 use hopt_passes::space;
 use hopt_passes::te::{self, Dag, Data};
 
 use super::expressions::{pick, random_text};
 use super::formulas::runnable_machines;
+use super::steps::{sampled, written};
 use super::{extremes, seeds};
 use crate::api::compiling;
 use crate::codegen::Options;
 use crate::execute::memory::Placement;
 use crate::execute::{Bound, Compiled, Values, random_inputs};
-
-fn random_step(random: &mut Rng, state: &State) -> String {
-    let [id, other] = [(); 2].map(|()| pick(random, &state.order));
-    let (stage, mut loops) = (&state.dag[id].name, state.loops(id));
-    let at = random.usize(..loops.len());
-    let (axis, next, last) = (loops[at], loops[(at + 1) % loops.len()], loops[loops.len() - 1]);
-    let place = format!("{} {}", state.dag[other].name, pick(random, &state.loops(other)));
-    let (factor, read) =
-        (pick(random, &[1, 2, 3, 4, 7, 8, 16]), pick(random, &state.dag[id].reads()).0);
-    let (read, fused) = (&state.dag[read].name, pick(random, &["", "fused"]));
-    random.shuffle(&mut loops);
-    match random.u8(..20) {
-        0..=2 => format!("split {stage} {axis} {factor}"),
-        3 => format!("tile {stage} {axis} {factor} {next} 3"),
-        4 => format!("fuse {stage} {axis} {next}"),
-        5 | 6 => format!("reorder {stage} {}", loops.join(" ")),
-        7 | 8 => format!("vectorize {stage} {}", pick(random, &[axis, last])),
-        9 => format!("unroll {stage} {axis} {}", factor.min(4)),
-        10 => format!("parallel {stage} {axis}"),
-        11..=13 => format!("compute_at {stage} {place}"),
-        14 => format!("compute_inline {stage}"),
-        15 => format!("cache_read {stage} {read} at {place} {fused}"),
-        16 => format!(
-            "cache_read {stage} {read} {}",
-            pick(random, &["once", "at root", "once layout 1/8 0 1", "at root layout 0/3 1 0"])
-        ),
-        17 => format!("cache_write {stage}"),
-        18 => format!("rfactor {stage} {last} {factor} {}", pick(random, &["", "outer"])),
-        _ => format!(
-            "prefetch {stage} {}",
-            pick(random, &[String::new(), format!("{read} {axis} 2")])
-        ),
-    }
-}
-
-/// Random steps, without those that are refused.
-fn written(random: &mut Rng, dag: &Dag, target: &Target<'_>) -> Schedule {
-    (0..16).fold(Schedule::default(), |schedule, _| {
-        let step = random_step(random, &State::after(dag, &schedule.steps).unwrap());
-        let longer = schedule.clone().then(step.parse().unwrap());
-        if schedule::lower(dag, &longer, target).is_ok() { longer } else { schedule }
-    })
-}
-
-fn sampled(random: &mut Rng, dag: &Dag, target: &Target<'_>) -> Schedule {
-    let template =
-        pick(random, &space::sketches(dag, &target.machine, target.threads, &space::RULES));
-    let config: Vec<usize> =
-        template.knobs.iter().map(|knob| random.usize(..knob.choices.len())).collect();
-    template.fill(&config).parse().unwrap()
-}
 
 /// One set of inputs, and what to hold the outputs against.
 struct Trial<'a> {
@@ -151,7 +101,8 @@ fn check(seed: u64, coverage: &mut Coverage) -> anyhow::Result<()> {
     let machine = if random.bool() { host } else { pick(random, MACHINES) };
     let target = Target::new(machine, random.i64(1..=3));
     let default = space::default_schedules(&dag, &machine, target.threads).remove(0);
-    let schedules = [default, sampled(random, &dag, &target), written(random, &dag, &target)];
+    let written = written(random, &dag.clone().into(), &target);
+    let schedules = [default, sampled(random, &dag, &target), written.0];
     let mut extreme = || dag.inputs().iter().map(|id| extremes::data(random, &dag[*id])).collect();
     let inputs = [random_inputs(&dag, seed), extreme(), extreme(), extreme()];
     let trials = inputs.into_iter().map(|inputs| Trial::new(&dag, inputs));

@@ -10,7 +10,7 @@ use super::emit::Emitted;
 use super::{Level, Location, Lowered, Nest, Nests, State, Target, copies, micro_kernel};
 use crate::Refusal;
 use crate::analysis::{Facts, sites};
-use crate::ir::{Affine, Block, BufferId, Kernel, Stmt, Storage, visit};
+use crate::ir::{Affine, Block, BufferId, Kernel, Param, Stmt, Storage, visit};
 use crate::pass::{self, Remarks};
 use crate::primitives;
 use crate::te::TensorId;
@@ -40,7 +40,7 @@ pub fn run(
         |id: &BufferId| std::mem::replace(&mut kernel.buffers[id.0].storage, Storage::Argument);
     let storages = Vec::from_iter(roots.iter().map(to_argument));
     let (mut body, mut remarks) = (Block::new(), Remarks::new());
-    for part in split_after_writes(std::mem::take(&mut kernel.body), &roots) {
+    for part in split_after_writes(std::mem::take(&mut kernel.body), &roots, &kernel.params) {
         let written = written_buffers(&part);
         let own = stages.iter().copied().filter(|(id, _)| written.contains(&buffer(*id)));
         kernel.body = part;
@@ -83,7 +83,7 @@ fn written_buffers(block: &[Stmt]) -> HashSet<BufferId> {
 }
 
 /// Cuts `body` after the last write to each of `buffers`, unless a value is used across the cut.
-fn split_after_writes(body: Block, buffers: &[BufferId]) -> Vec<Block> {
+fn split_after_writes(body: Block, buffers: &[BufferId], params: &[Param]) -> Vec<Block> {
     let mut unseen: HashSet<BufferId> = buffers.iter().copied().collect();
     let (mut parts, mut live) = (Vec::<Block>::new(), HashSet::new());
     for stmt in body.into_iter().rev() {
@@ -94,6 +94,7 @@ fn split_after_writes(body: Block, buffers: &[BufferId]) -> Vec<Block> {
         }
         visit(alone, &mut |stmt| live.extend(stmt.operands()));
         visit(alone, &mut |stmt| stmt.defined().iter().for_each(|value| _ = live.remove(value)));
+        live.retain(|value| !params.contains(&Param::Scalar(*value)));
         parts.last_mut().expect("there is a part").push(stmt);
     }
     parts.into_iter().rev().map(|part| part.into_iter().rev().collect()).collect()

@@ -21,6 +21,9 @@ const TILE_CHAIN: i64 = 256;
 /// The tiles of a product with up to this many terms are left as they were tuned, as in any BLAS.
 const MAX_PLAIN_DEPTH: i64 = 8192;
 
+/// A sum of a symbolic length is cut as one of this many terms is, unless it is typically longer.
+const MAX_FORESEEN: i64 = 1 << 22;
+
 /// A loop is split only into runs of at least this many steps.
 const MIN_RUN: i64 = 4;
 
@@ -35,7 +38,8 @@ impl State {
     ) -> bool {
         for id in self.order.clone() {
             let (tensor, stage) = (&self.dag[id], &self.stages[id.0]);
-            let terms = tensor.points() / tensor.cells() as f64;
+            let extents = self.overlay.extents(&self.dag, id).into_iter().skip(tensor.shape.len());
+            let terms: f64 = extents.map(|extent| self.overlay.typical(&extent) as f64).product();
             let is_product = has_reuse(&written[stage.origin]);
             let is_short_product = is_product && terms <= MAX_PLAIN_DEPTH as f64;
             // A micro-kernel needs its loops as they are, and starts from zero in each call.
@@ -56,9 +60,16 @@ impl State {
     /// first chain is `length` long.
     fn cut(&mut self, id: TensorId, loops: &[Level], lanes: i64, mut length: i64) {
         let (mut chain, mut outermost) = (1_i64, 0);
+        let mut fixed_terms = 1_i64;
         for level in loops.iter().rev().filter(|level| level.is_reduction && level.extent > 1) {
             let mut stride = if level.is_vectorized { lanes } else { 1 };
-            let (mut number, mut steps) = (level.number, ceil_div(level.extent, stride));
+            let mut extent = level.extent;
+            if level.is_symbolic() {
+                extent = extent.min((MAX_FORESEEN / fixed_terms).max(level.trips.ceil() as i64));
+            } else {
+                fixed_terms = fixed_terms.saturating_mul(extent);
+            }
+            let (mut number, mut steps) = (level.number, ceil_div(extent, stride));
             while chain.saturating_mul(steps) > 2 * length {
                 let run = length / chain;
                 if run >= MIN_RUN {

@@ -83,7 +83,7 @@ fn a_scan_reads_each_term_once_under_any_schedule() {
 
 #[test]
 fn a_product_is_added_to_its_output_in_place() {
-    let text = "size M size N size K to 4096 input A: f32[M, K] input B: f32[K, N]
+    let text = "size M size N size K input A: f32[M, K] input B: f32[K, N]
         output C[i: M, j: N] += sum[k: K] A[i, k] * B[k, j]";
     let (function, lowered) = lowered(text, TILED);
     assert!(lowered.kernel.buffers.iter().all(|buffer| buffer.storage == Storage::Argument));
