@@ -7,7 +7,7 @@ use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Access, Kernel, Loop, Role, Stmt, Var, loops};
 use crate::machine::Machine;
-use crate::primitives::{Copies, Region, Tail, interleave_stores, peel, simplify, trip_counts};
+use crate::primitives::{Copies, Region, Tail, interleave, peel, simplify, trip_counts};
 use crate::primitives::{unroll_fully, vectorize, version_by_trips};
 
 /// Rows up to this many elements are copied without a loop.
@@ -86,8 +86,6 @@ fn transpose(kernel: &mut Kernel, along: Var, across: Var, lanes: i64) -> Result
     vectorize(kernel, along, lanes, Tail::Mask)?;
     unroll_fully(kernel, across, Copies::InSequence)?;
     simplify(kernel);
-    if kernel.find(along).is_some() {
-        interleave_stores(kernel, along);
-    }
+    interleave(kernel);
     Ok(())
 }

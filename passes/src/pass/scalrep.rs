@@ -7,8 +7,8 @@ use crate::ir::{Kernel, Role, Stmt, Var};
 use crate::machine::Machine;
 use crate::plan::prices::MAX_SHORT_SUM;
 use crate::primitives::{
-    Start, forward_stores, hoist_invariants, narrow_masked_writes, promote, remove_dead_values,
-    remove_repeats, simplify,
+    Start, forward_stores, hoist_invariants, interleave, narrow_masked_writes, promote,
+    remove_dead_values, remove_repeats, simplify,
 };
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
@@ -43,6 +43,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
         }
     }
     forward_stores(kernel);
+    interleave(kernel);
     if !machine.isa.has_mask_registers() {
         narrow_masked_writes(kernel);
     }

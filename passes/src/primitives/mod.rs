@@ -25,7 +25,7 @@ pub use cleanup::{remove_dead_values, remove_repeats};
 pub use distribute::distribute;
 pub use forward::forward_stores;
 pub use hoist::hoist_invariants;
-pub use interleave::interleave_stores;
+pub use interleave::{SEGMENT_BYTES, interleave};
 pub use narrow::narrow_masked_writes;
 pub use pack::{Fill, Packed, Staging, pack};
 pub use parallelize::parallelize;

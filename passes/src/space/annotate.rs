@@ -1,6 +1,6 @@
 //! Gives the stages that no rule has arranged their vector loops, their threads and their places.
 
-use super::{NONE, Sketch, Template, packing};
+use super::{NONE, Sketch, Template, packing, transposition};
 use crate::ir::{Affine, Var};
 use crate::te::{Expr, Tensor, TensorId};
 
@@ -77,7 +77,11 @@ fn arrange(sketch: &mut Sketch, id: TensorId) -> Vec<String> {
     let (tensor, stage, lanes) = (sketch.state.dag[id].clone(), sketch.name(id), sketch.lanes(id));
     let (axes, extents, rank) =
         (sketch.state.compute(id).axes.clone(), tensor.extents(), tensor.shape.len());
-    let vector = vector_axis(sketch, id);
+    let (vector, around_tiles) = match transposition::tile(sketch, id) {
+        Some((vector, loops)) => (Some(vector), Some(loops)),
+        None => (vector_axis(sketch, id), None),
+    };
+    vector.inspect(|axis| transposition::pack_constants(sketch, id, *axis));
     let cases = case_axis(&tensor).filter(|axis| vector.is_some_and(|vector| vector != *axis));
     let others = |range: std::ops::Range<usize>| {
         range
@@ -94,7 +98,9 @@ fn arrange(sketch: &mut Sketch, id: TensorId) -> Vec<String> {
         .and_then(|reader| sketch.arranged.get(reader));
     let (mut places, template) = (inherited.cloned().unwrap_or_default(), &mut sketch.template);
 
-    if let Some(axis) = vector {
+    if let Some(loops) = around_tiles {
+        outer = loops;
+    } else if let Some(axis) = vector {
         let mut name = axes[axis].clone();
         let is_shared = sketch.threads > 1 && outer.is_empty() && extents[axis] > 4096;
         if axis < rank && (!sums.is_empty() || is_shared) {

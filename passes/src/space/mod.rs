@@ -12,10 +12,12 @@ mod explain;
 mod packing;
 mod planned;
 mod register_tiles;
+mod repeats;
 mod rules;
 mod sketch;
 mod template;
 mod tiling;
+mod transposition;
 
 pub use crate::plan::has_reuse;
 pub use descent::{default_schedules, descend};
@@ -26,4 +28,5 @@ pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};
 
 pub(crate) use crate::plan::moves;
+pub(crate) use repeats::evaluations;
 pub(crate) use rules::{MAX_INLINED_PARTS, rereads};

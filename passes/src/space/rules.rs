@@ -2,6 +2,7 @@
 
 use super::annotate::case_axis;
 use super::moves;
+use super::repeats::evaluations;
 use super::tiling::{self, Order};
 use super::{Outcome, Rule, Sketch};
 use crate::ir::{Affine, Atom};
@@ -13,6 +14,9 @@ pub const RULES: [&dyn Rule; 6] = [&Inline, &Factorize, &TileAndFuse, &CacheStag
 
 /// A formula of more parts than this is not copied into its readers.
 pub(crate) const MAX_INLINED_PARTS: usize = 160;
+
+/// A cell's trip through memory takes about as long as this much work.
+const WORK_OF_A_STORE: f64 = 4.0;
 
 /// Whether the stage reads some cell again at another point.
 pub(crate) fn rereads(reader: &Tensor, index: &[Affine]) -> bool {
@@ -86,12 +90,14 @@ impl Inline {
                         && reads().count() == 1
                         && reads().all(|(reader, _)| reader.reduction().is_none())
             }
-            () => readers.len() == 1 || work <= 4.0,
+            () => readers.len() == 1 || work <= WORK_OF_A_STORE,
         };
+        let all: f64 = readers.iter().map(|reader| evaluations(&dag[*reader], id)).sum();
+        let is_wasteful = work * (all / dag[id].cells() as f64 - 1.0) > WORK_OF_A_STORE;
         let divides = |index: &[Affine]| !index.iter().all(is_linear);
         let would_nest = reads().any(|(_, index)| divides(index))
             && body.reads().iter().any(|(_, index)| divides(index));
-        is_small && is_cheap && !would_nest && case_axis(&dag[id]).is_none()
+        is_small && is_cheap && !is_wasteful && !would_nest && case_axis(&dag[id]).is_none()
     }
 }
 

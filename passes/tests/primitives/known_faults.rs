@@ -153,7 +153,7 @@ fn a_transposition_in_registers_moves_every_element() {
             vectorize(kernel, vars[0], width, Tail::Mask).unwrap();
             unroll_fully(kernel, vars[1], Copies::InSequence).unwrap();
             simplify(kernel);
-            assert!(interleave_stores(kernel, vars[0]));
+            assert!(interleave(kernel));
             let is_strided = |stmt: &Stmt| {
                 stmt.written()
                     .is_some_and(|to| to.lanes.as_ref().is_some_and(|lanes| lanes.axis != 2))

@@ -82,14 +82,14 @@ fn random_call(kernel: &mut Kernel, var: Var, random: &mut Rng) -> Result<(), Re
     call(inner[0], inner[1]).or_else(|_| call(inner[1], inner[0]))
 }
 
-/// Stores lie side by side only after three other rewrites, which are undone unless this one acts.
+/// Accesses lie side by side only after three other rewrites, which are undone unless this one acts.
 fn random_interleaving(kernel: &mut Kernel, var: Var, random: &mut Rng) -> Result<(), Refusal> {
     let mut trial = kernel.clone();
     vectorize(&mut trial, var, pick(random, &[2, 4, 8]), Tail::Peel)?;
     let inner = Vec::from_iter(loops(&trial.get(var).body).iter().rev().map(|each| each.var));
     inner.into_iter().try_for_each(|inner| unroll_fully(&mut trial, inner, Copies::InSequence))?;
     simplify(&mut trial);
-    if trial.find(var).is_some() && interleave_stores(&mut trial, var) {
+    if interleave(&mut trial) {
         *kernel = trial;
     }
     Ok(())
@@ -128,7 +128,7 @@ const REWRITES: &[(&str, Rewrite)] = &[
     }),
     ("partition", |kernel, var, _| partition(kernel, var).map(drop)),
     ("tensorize", random_call),
-    ("interleave_stores", random_interleaving),
+    ("interleave", random_interleaving),
     ("simplify", |kernel, _, _| always(kernel, simplify)),
     ("hoist_invariants", |kernel, _, _| always(kernel, hoist_invariants)),
     ("remove_repeats", |kernel, _, _| always(kernel, remove_repeats)),
@@ -170,7 +170,7 @@ fn primitives_keep_the_result_or_refuse_and_change_nothing() {
             let (mut row, mut var) = (pick(random, REWRITES), pick(random, &vars));
             // Almost any other rewrite would take away the form that these need.
             if turn < 2 && random.bool() {
-                let choosy = pick(random, &["tensorize", "interleave_stores", "parallelize"]);
+                let choosy = pick(random, &["tensorize", "interleave", "parallelize"]);
                 row = *REWRITES.iter().find(|(name, _)| *name == choosy).unwrap();
                 var = vars[0];
             }

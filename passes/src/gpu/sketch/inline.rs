@@ -5,13 +5,15 @@ use super::Draft;
 use super::contraction::Contraction;
 use crate::ir::Atom;
 use crate::schedule::Step;
-use crate::space::{MAX_INLINED_PARTS, rereads};
+use crate::space::{MAX_INLINED_PARTS, evaluations, rereads};
 use crate::te::{Expr, TensorId, interval};
 
 /// The most work in a formula that a reader evaluates again and again: for each term of a sum or
 /// each block of a product, and for each cell of a row.
 const MAX_WORK_IN_A_SUM: f64 = 2.0;
 const MAX_WORK_IN_A_ROW: f64 = 32.0;
+/// Up to this many evaluations for each cell cost less than another launch.
+const MAX_REPEATS: f64 = 2.0;
 /// Views of views would otherwise nest their divisions without bound.
 const MAX_INDEX_TERMS: usize = 24;
 
@@ -54,8 +56,10 @@ impl Draft<'_> {
         let work = body.work() + if divides { 1.0 } else { 0.0 };
         self.state.readers(id).into_iter().all(|reader| {
             let mut reads = dag[reader].reads().into_iter();
+            let is_repeated = reads.any(|(read, at)| read == id && rereads(&dag[reader], at))
+                || evaluations(&dag[reader], id) > MAX_REPEATS * dag[id].cells() as f64;
             match dag[reader].reduction() {
-                _ if !reads.any(|(read, at)| read == id && rereads(&dag[reader], at)) => true,
+                _ if !is_repeated => true,
                 Some(_) => work <= MAX_WORK_IN_A_SUM && body.reads().len() <= 1,
                 None => work <= MAX_WORK_IN_A_ROW,
             }

@@ -4,8 +4,12 @@ use super::{Operand, Stage};
 use crate::ceil_div;
 use crate::ir::Affine;
 use crate::plan::prices::{MAX_SHORT_SUM, TileStep};
+use crate::primitives::SEGMENT_BYTES;
 use crate::schedule::Level;
 use crate::space::register_tiles::pieces;
+
+/// A vector that is transposed in registers, in loads: two of its own, and two shuffles.
+const TURNED: f64 = 4.0;
 
 impl Stage<'_> {
     /// The cycles for each point with all operands in L1, and the features of the register tile.
@@ -51,7 +55,18 @@ impl Stage<'_> {
             };
             tile.iter().zip(piece).map(each).product::<i64>() as f64
         };
+        let is_turned = |operand: &Operand| {
+            let is_row = |level: &&Level| {
+                operand.runs_along(level) && level.extent * operand.bytes >= SEGMENT_BYTES
+            };
+            tensor.reduction().is_none() && tile.iter().any(is_row)
+        };
         let price = |operand: &Operand| match vector.filter(|level| operand.uses(level)) {
+            Some(level)
+                if !operand.is_packed && !operand.runs_along(level) && is_turned(operand) =>
+            {
+                TURNED
+            }
             Some(level) if !operand.is_packed && !operand.runs_along(level) => 1.5 * lanes as f64,
             Some(level) if !operand.is_packed && operand.straddles(level, lanes) => {
                 1.0 + 1.5 * lanes as f64 * operand.bytes as f64 / 64.0
