@@ -1,7 +1,7 @@
 //! A library of one model: its kernels, its weights, and the function that calls them in order.
 
 use anyhow::Result;
-use hopt_graph::plan::{Area, Place, Plan, Step};
+use hopt_graph::plan::{Area, Place, Plan, Step, Transfer};
 use hopt_passes::machine::CACHE_LINE;
 
 use super::compile::{Compiled, Model};
@@ -19,6 +19,24 @@ const DECLARATIONS: &str = "
     llvm.func @memcpy(!llvm.ptr, !llvm.ptr, i64) -> !llvm.ptr
     llvm.func @aligned_alloc(i64, i64) -> !llvm.ptr
     llvm.func @free(!llvm.ptr)\n";
+
+/// It is not inlined, since a model may have thousands of calls to it.
+const COPY_ROWS: &str = r#"
+    llvm.func internal @hopt.copy_rows(%to: !llvm.ptr, %from: !llvm.ptr, %bytes: i64,
+        %count: i64, %to_stride: i64, %from_stride: i64) attributes {no_inline} {
+      %one = llvm.mlir.constant(1 : i64) : i64
+      llvm.br ^row(%to, %from, %count : !llvm.ptr, !llvm.ptr, i64)
+    ^row(%target: !llvm.ptr, %source: !llvm.ptr, %left: i64):
+      %0 = llvm.call @memcpy(%target, %source, %bytes) : (!llvm.ptr, !llvm.ptr, i64) -> !llvm.ptr
+      %next_target = llvm.getelementptr %target[%to_stride] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+      %next_source = llvm.getelementptr %source[%from_stride] : (!llvm.ptr, i64) -> !llvm.ptr, i8
+      %rest = llvm.sub %left, %one : i64
+      %more = llvm.icmp "sgt" %left, %one : i64
+      llvm.cond_br %more, ^row(%next_target, %next_source, %rest : !llvm.ptr, !llvm.ptr, i64), ^done
+    ^done:
+      llvm.return
+    }
+"#;
 
 const EQUAL: i64 = 0;
 const DIFFERS: i64 = 1;
@@ -50,9 +68,11 @@ fn take_steps(entry: &mut Entry<'_>, plan: &Plan<Kernel>) {
                 let call = at.llvm_call(&plan.routines[*routine].symbol, &[words]);
                 call.with("no_inline", attribute::unit()).value(types::integer(64));
             }
-            Step::Copy { from, to, bytes } => {
-                let operands = [address(to), address(from), word(at, *bytes)];
-                at.llvm_call("memcpy", &operands).value(types::pointer());
+            Step::Copy(Transfer { from, to, bytes, rows }) => {
+                let sizes = [*bytes, rows.count, rows.to_stride, rows.from_stride];
+                let mut operands = vec![address(to), address(from)];
+                operands.extend(sizes.map(|size| word(at, size)));
+                at.llvm_call("hopt.copy_rows", &operands).finish();
             }
             Step::Check { number, flag } => {
                 let load =
@@ -106,7 +126,9 @@ pub fn compile(model: Model, symbol: &str, format: Format, options: &Options) ->
 
     let declare =
         |kernel: &Kernel| format!("llvm.func hidden @{}(!llvm.ptr) -> i64\n", kernel.symbol);
-    let text = DECLARATIONS.to_owned() + &plan.routines.iter().map(declare).collect::<String>();
+    let text = DECLARATIONS.to_owned()
+        + COPY_ROWS
+        + &plan.routines.iter().map(declare).collect::<String>();
     let module = Module::parse(&text).expect("declarations parse");
     in_workspace.define(&module, |entry| take_steps(entry, &plan));
     run.define(&module, |entry| allocate_for(entry, &in_workspace.definition, bytes));

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use hopt_graph::onnx::reference;
-use hopt_graph::plan::{Area, Place, Port, Step};
+use hopt_graph::plan::{Area, Place, Port, Step, Transfer};
 use hopt_graph::{Graph, Value};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
@@ -103,7 +103,7 @@ impl Session {
         let resolve = |step: Step| {
             let addresses = match &step {
                 Step::Call { operands, .. } => operands.iter().map(address).collect(),
-                Step::Copy { from, to, .. } => vec![address(from), address(to)],
+                Step::Copy(transfer) => vec![address(&transfer.from), address(&transfer.to)],
                 Step::Check { flag, .. } => vec![address(flag)],
             };
             (step, addresses)
@@ -119,8 +119,12 @@ impl Session {
         unsafe {
             match *step {
                 Step::Call { routine, .. } => _ = self.code.call(routine, addresses),
-                Step::Copy { bytes, .. } => {
-                    std::ptr::copy_nonoverlapping(pointer(0), pointer(1), bytes as usize)
+                Step::Copy(Transfer { bytes, rows, .. }) => {
+                    for row in 0..rows.count {
+                        let from = pointer(0).add((row * rows.from_stride) as usize);
+                        let to = pointer(1).add((row * rows.to_stride) as usize);
+                        std::ptr::copy_nonoverlapping(from, to, bytes as usize);
+                    }
                 }
                 Step::Check { number, .. } if pointer(0).cast::<i64>().read() != 0 => {
                     bail!("{}", self.graph.checks[number].0)

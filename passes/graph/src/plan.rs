@@ -60,6 +60,39 @@ impl Place {
     }
 }
 
+/// Rows of bytes to copy. Their old places and their new ones never overlap.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub from: Place,
+    pub to: Place,
+    /// Of each row.
+    pub bytes: i64,
+    pub rows: Rows,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    /// At least 1.
+    pub count: i64,
+    /// The bytes from one row to the next, on each side.
+    pub from_stride: i64,
+    pub to_stride: i64,
+}
+
+impl Rows {
+    pub const ONE: Rows = Rows { count: 1, from_stride: 0, to_stride: 0 };
+}
+
+impl Transfer {
+    /// The old and the new place of each row that has any bytes.
+    pub fn each_row(self) -> impl Iterator<Item = (Place, Place)> {
+        let Transfer { from, to, bytes, rows } = self;
+        let count = if bytes > 0 { rows.count } else { 0 };
+        (0..count)
+            .map(move |row| (from.plus(row * rows.from_stride), to.plus(row * rows.to_stride)))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
     Call {
@@ -69,10 +102,12 @@ pub enum Step {
         /// What a profile calls it.
         label: String,
     },
-    /// The two never overlap.
-    Copy { from: Place, to: Place, bytes: i64 },
+    Copy(Transfer),
     /// Ends the call if the `i64` there is not zero. The number is that of the plan's check.
-    Check { number: usize, flag: Place },
+    Check {
+        number: usize,
+        flag: Place,
+    },
 }
 
 /// What a plan has to know of the code for one expression.

@@ -1,7 +1,7 @@
 //! The plan of an MLIR function. Its ports are its arguments, and then its results.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hopt_graph::plan::{Place, Port, Step};
+use hopt_graph::plan::{Place, Port, Rows, Step, Transfer};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::product::Product;
 use hopt_passes::te::{Dag, Data, TensorId};
@@ -140,7 +140,12 @@ impl Function {
             if writer.is_some_and(|writer| !can_overwrite(&dag, input, outputs[writer])) {
                 let (from, bytes) = (places[at], dag[input].bytes());
                 places[at] = plan.reserve(bytes);
-                plan.steps.push(Step::Copy { from, to: places[at], bytes });
+                plan.steps.push(Step::Copy(Transfer {
+                    from,
+                    to: places[at],
+                    bytes,
+                    rows: Rows::ONE,
+                }));
             }
         }
         super::plan::call(&mut plan, super::compile(&dag, gpu, options)?, places);

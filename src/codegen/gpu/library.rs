@@ -53,9 +53,10 @@ fn step_numbers(plan: &Plan) -> Vec<i64> {
                     all.extend(entry.arguments.iter().flat_map(|at| numbers(operands[*at])));
                 }
             }
-            Step::Copy { bytes: 0, .. } => {}
-            Step::Copy { from, to, bytes } => {
-                all.extend([[COPY, bytes], numbers(from), numbers(to)].concat())
+            Step::Copy(transfer) => {
+                for (from, to) in transfer.each_row() {
+                    all.extend([[COPY, transfer.bytes], numbers(from), numbers(to)].concat());
+                }
             }
             Step::Check { number, flag } => {
                 all.extend([[CHECK, number as i64 + 1], numbers(flag)].concat())
@@ -91,11 +92,10 @@ fn instructions(plan: &Plan, symbol: &str) -> String {
                     format!("  {symbol}<<<{blocks}, {threads}, {shared_bytes}>>>({places})")
                 }))
             }
-            Step::Copy { from, to, bytes } => lines.push(format!(
-                "  copy {bytes} bytes from {} to {}",
-                describe(plan, from),
-                describe(plan, to)
-            )),
+            Step::Copy(transfer) => lines.extend(transfer.each_row().map(|(from, to)| {
+                let [from, to] = [from, to].map(|place| describe(plan, place));
+                format!("  copy {} bytes from {from} to {to}", transfer.bytes)
+            })),
             Step::Check { flag, .. } => {
                 lines.push(format!("  stop unless the 8 bytes at {} are 0", describe(plan, flag)))
             }

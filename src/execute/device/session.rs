@@ -90,10 +90,9 @@ impl Session {
                 let operands = Vec::from_iter(operands.iter().map(|place| self.address(*place)));
                 unsafe { self.kernels[routine].launch(&operands) }
             }
-            Step::Copy { bytes: 0, .. } => Ok(()),
-            Step::Copy { from, to, bytes } => unsafe {
-                self.queue.copy(self.address(from), self.address(to), bytes as usize)
-            },
+            Step::Copy(transfer) => transfer.each_row().try_for_each(|(from, to)| unsafe {
+                self.queue.copy(self.address(from), self.address(to), transfer.bytes as usize)
+            }),
             Step::Check { number, flag } => {
                 let (memory, offset) = self.locate(flag);
                 if memory.read(offset, 8)? != [0; 8] {

@@ -86,7 +86,7 @@ pub fn optimize<E>(
             (Pass::Winograd, Some(_)) => winograd::run(graph),
             (Pass::Fuse, _) => fuse::run(graph),
             (Pass::Share, _) => {
-                pieces::run(graph);
+                pieces::run(graph, cpu.is_some());
                 share::run(graph);
             }
         }

@@ -1,14 +1,18 @@
 //! Lays the pieces of a wide Concat or Split end to end.
 //!
 //! Along the first axis they lie so already. Along another, the whole has a row of each piece in
-//! turn. Then the pieces go in a buffer of their own, and one kernel moves the cells between that and
-//! the whole. Its size depends neither on the number of pieces nor on their widths.
+//! turn, and a CPU copies those rows if they are long. Otherwise the pieces go in a buffer of their
+//! own, and one kernel moves the cells between that and the whole. Its code depends neither on the
+//! number of pieces nor on their widths.
 
 use hopt_passes::ir::{Affine, Scalar, Var};
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, TensorId};
 
 use crate::Kind;
 use crate::graph::{Graph, Node, Pieces, ValueId};
+
+/// A CPU copies rows of this many bytes, on average, faster than a kernel looks up their cells.
+const LONG_ROW_BYTES: i64 = 32;
 
 fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a } else { gcd(b, a % b) }
@@ -74,9 +78,12 @@ impl Grid {
     }
 }
 
-/// The two nodes that replace `node`, if it has pieces of several rows.
-fn expand(graph: &mut Graph, node: &Node) -> Option<[Node; 2]> {
+/// The two nodes that replace `node`, if its pieces need a kernel.
+fn expand(graph: &mut Graph, node: &Node, is_cpu: bool) -> Option<[Node; 2]> {
     let Pieces { whole, pieces, rows } = graph.pieces(node).filter(|found| found.rows > 1)?;
+    if is_cpu && graph[whole].bytes() / rows >= LONG_ROW_BYTES * pieces.len() as i64 {
+        return None;
+    }
     let cells = Vec::from_iter(pieces.iter().map(|piece| graph[*piece].cells() / rows));
     let run = cells.iter().copied().fold(0, gcd);
     let widths = Vec::from_iter(cells.into_iter().map(|cells| cells / run));
@@ -99,9 +106,9 @@ fn expand(graph: &mut Graph, node: &Node) -> Option<[Node; 2]> {
     })
 }
 
-pub fn run(graph: &mut Graph) {
+pub fn run(graph: &mut Graph, is_cpu: bool) {
     for node in std::mem::take(&mut graph.nodes) {
-        match expand(graph, &node) {
+        match expand(graph, &node, is_cpu) {
             Some(pair) => graph.nodes.extend(pair),
             None => graph.nodes.push(node),
         }

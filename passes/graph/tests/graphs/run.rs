@@ -85,7 +85,7 @@ impl Compiled {
     }
 
     pub fn copies(&self) -> usize {
-        self.plan.steps.iter().filter(|step| matches!(step, Step::Copy { .. })).count()
+        self.plan.steps.iter().filter(|step| matches!(step, Step::Copy(_))).count()
     }
 
     /// The outputs, or the message of the check that failed.
@@ -104,10 +104,12 @@ impl Compiled {
                 Step::Call { routine, ref operands, .. } => {
                     memory.call(&plan.routines[routine].0, operands)
                 }
-                Step::Copy { from, to, bytes } => {
-                    memory.at(to, bytes).fill(STALE);
-                    let moved = memory.at(from, bytes).to_vec();
-                    memory.at(to, bytes).copy_from_slice(&moved);
+                Step::Copy(transfer) => {
+                    for (from, to) in transfer.each_row() {
+                        memory.at(to, transfer.bytes).fill(STALE);
+                        let moved = memory.at(from, transfer.bytes).to_vec();
+                        memory.at(to, transfer.bytes).copy_from_slice(&moved);
+                    }
                 }
                 Step::Check { number, flag } if memory.at(flag, 8) != [0; 8] => {
                     return Err(&plan.checks[number]);

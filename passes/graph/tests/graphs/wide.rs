@@ -49,6 +49,19 @@ fn kernels_read_and_write_their_pieces_in_place() {
 }
 
 #[test]
+fn long_rows_are_copied_without_a_kernel() {
+    let mut net = Net::new(8);
+    let sizes = Vec::from_iter((0..100).map(|at| 1 + at % 20));
+    let x = net.input(&[3, sizes.iter().sum()]);
+    let mut pieces = net.split(&x, 1, &sizes);
+    pieces.reverse();
+    let whole = net.concat(&pieces, 1);
+    net.output(&whole);
+    let compiled = verified(&net, &[]);
+    assert_eq!((compiled.plan.routines.len(), compiled.copies()), (0, 200));
+}
+
+#[test]
 fn a_narrow_concat_stays_in_the_kernel_of_its_readers() {
     let mut net = Net::new(4);
     let pieces = [3, 1, 4].map(|size| net.input(&[2, size]));

@@ -97,13 +97,14 @@ def wide(count):
     sizes = [1, 3] * (count // 2)
     columns = net.Split(stacked, sizes, axis=2, outputs=count)
     pairs = net.Split(net.Concat(*reversed(columns), axis=2), axis=2, outputs=count)
+    long_rows = net.Concat(*rows, axis=2)
     results = [
         stacked,
         columns[-1],
         net.Sum(*pairs),
         net.Max(*columns[::2], *columns[::2]),
     ]
-    return net.model(*results, net.Concat(*pairs, axis=1)), net.feed
+    return net.model(*results, net.Concat(*pairs, axis=1), long_rows), net.feed
 
 
 def transformer(opset=17):

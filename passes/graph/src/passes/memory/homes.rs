@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Graph, Node, ValueId};
+use crate::plan::Rows;
 
 /// A GPU's kernel counts on this much of each operand's address.
 const OPERAND_ALIGNMENT: i64 = 16;
@@ -26,6 +27,7 @@ pub struct Move {
     pub from: Home,
     pub to: Home,
     pub bytes: i64,
+    pub rows: Rows,
 }
 
 pub struct Homes {
@@ -36,16 +38,30 @@ pub struct Homes {
     pub moves: Vec<Vec<Move>>,
 }
 
-/// Each piece, and where it starts in the whole.
-fn laid_in<'a>(
-    graph: &'a Graph,
-    whole: ValueId,
-    pieces: &'a [ValueId],
-) -> impl Iterator<Item = (ValueId, Home)> + 'a {
-    pieces.iter().scan(0, move |end, piece| {
-        let offset = std::mem::replace(end, *end + graph[*piece].bytes());
-        Some((*piece, Home { value: whole, offset }))
-    })
+impl Move {
+    fn reversed(self) -> Move {
+        let Rows { count, from_stride, to_stride } = self.rows;
+        let rows = Rows { count, from_stride: to_stride, to_stride: from_stride };
+        Move { from: self.to, to: self.from, rows, ..self }
+    }
+
+    /// Whether the piece could lie at `within` its whole, in place of being copied.
+    fn is_avoidable(&self, within: Home) -> bool {
+        self.rows.count == 1 && within.offset % OPERAND_ALIGNMENT == 0
+    }
+}
+
+/// What takes each piece to its place in the whole.
+fn joining(graph: &Graph, node: &Node, whole: ValueId, pieces: &[ValueId]) -> Vec<Move> {
+    let count = graph.pieces(node).map_or(1, |found| found.rows);
+    let mut end = 0;
+    let of_piece = |piece: &ValueId| {
+        let bytes = graph[*piece].bytes() / count;
+        let rows = Rows { count, from_stride: bytes, to_stride: graph[whole].bytes() / count };
+        end += bytes;
+        Move { from: Home::of(*piece), to: Home { value: whole, offset: end - bytes }, bytes, rows }
+    };
+    pieces.iter().map(of_piece).collect()
 }
 
 impl Homes {
@@ -83,15 +99,13 @@ impl Homes {
         let users = graph.users();
         for (at, node) in graph.nodes.iter().enumerate() {
             let (None, &[source]) = (&node.dag, &node.inputs[..]) else { continue };
-            for (piece, from) in laid_in(graph, source, &node.outputs) {
-                if from.offset % OPERAND_ALIGNMENT == 0 {
-                    self.homes[piece.0] = self.find(from);
+            for each in joining(graph, node, source, &node.outputs).into_iter().map(Move::reversed)
+            {
+                let piece = each.to.value;
+                if each.is_avoidable(each.from) {
+                    self.homes[piece.0] = self.find(each.from);
                 } else if !users[piece.0].is_empty() {
-                    self.moves[at].push(Move {
-                        from,
-                        to: Home::of(piece),
-                        bytes: graph[piece].bytes(),
-                    });
+                    self.moves[at].push(each);
                 }
             }
         }
@@ -101,16 +115,12 @@ impl Homes {
     fn fill_wholes(&mut self, graph: &Graph) {
         for (at, node) in graph.nodes.iter().enumerate().rev() {
             let (None, [_, _, ..]) = (&node.dag, &node.inputs[..]) else { continue };
-            for (piece, to) in laid_in(graph, node.outputs[0], &node.inputs) {
-                match self.movable(graph, piece) {
-                    Some(owner) if to.offset % OPERAND_ALIGNMENT == 0 => {
-                        self.homes[owner.0] = self.find(to)
+            for each in joining(graph, node, node.outputs[0], &node.inputs) {
+                match self.movable(graph, each.from.value) {
+                    Some(owner) if each.is_avoidable(each.to) => {
+                        self.homes[owner.0] = self.find(each.to)
                     }
-                    _ => self.moves[at].push(Move {
-                        from: Home::of(piece),
-                        to,
-                        bytes: graph[piece].bytes(),
-                    }),
+                    _ => self.moves[at].push(each),
                 }
             }
         }

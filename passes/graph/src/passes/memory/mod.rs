@@ -11,7 +11,7 @@ use hopt_passes::schedule::packing_dag;
 use hopt_passes::te::{self, Data, Tensor};
 
 use crate::graph::{Graph, ValueId};
-use crate::plan::{Place, Plan, Port, Routine, Step};
+use crate::plan::{Place, Plan, Port, Routine, Rows, Step, Transfer};
 use homes::{Home, Homes, Move};
 use offsets::Buffer;
 
@@ -128,9 +128,14 @@ impl<R: Routine> Planner<'_, R> {
         self.plan.steps.push(Step::Call { routine, operands, label });
     }
 
-    fn copy(&mut self, from: Home, to: Place, bytes: i64) {
+    fn copy(&mut self, from: Home, to: Place, bytes: i64, rows: Rows) {
         let from = self.place(from, None);
-        self.plan.steps.extend((from != to).then_some(Step::Copy { from, to, bytes }));
+        self.plan.steps.extend((from != to).then_some(Step::Copy(Transfer {
+            from,
+            to,
+            bytes,
+            rows,
+        })));
     }
 
     fn check(&mut self, number: usize) {
@@ -149,9 +154,9 @@ impl<R: Routine> Planner<'_, R> {
             }
         }
         for (at, node) in graph.nodes.iter().enumerate() {
-            for Move { from, to, bytes } in std::mem::take(&mut self.homes.moves[at]) {
+            for Move { from, to, bytes, rows } in std::mem::take(&mut self.homes.moves[at]) {
                 let to = self.place(to, None);
-                self.copy(from, to, bytes);
+                self.copy(from, to, bytes, rows);
             }
             self.call(at);
             let due = node.outputs.iter().filter_map(|output| checks.get(output)).flatten();
@@ -159,7 +164,7 @@ impl<R: Routine> Planner<'_, R> {
         }
         for ((_, output), port) in graph.outputs.iter().zip(graph.inputs.len()..) {
             if graph[*output].bytes() > 0 {
-                self.copy(Home::of(*output), Place::port(port), graph[*output].bytes());
+                self.copy(Home::of(*output), Place::port(port), graph[*output].bytes(), Rows::ONE);
             }
         }
     }
