@@ -32,6 +32,10 @@ pub struct Nesting {
     pub slides: bool,
     /// Whether a formula finishes each cell, and so has to wait for all of its sum.
     pub has_epilogue: bool,
+    /// Whether a condition on its indices leaves out some terms.
+    pub is_guarded: bool,
+    /// What a dynamic M, N or K usually is.
+    pub typical: [Extent; 3],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -180,7 +184,8 @@ impl Product {
     pub fn transposed(&self) -> Product {
         let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
         let [rows, columns] = self.nesting.sides;
-        let nesting = Nesting { sides: [columns, rows], ..self.nesting };
+        let [m, n, k] = self.nesting.typical;
+        let nesting = Nesting { sides: [columns, rows], typical: [n, m, k], ..self.nesting };
         Product { m: self.n, n: self.m, a, b, c, nesting, ..*self }
     }
 

@@ -16,6 +16,7 @@ use crate::mlir::hop::{self, Matmul, attributes};
 use crate::system::digest;
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "its released variants cannot be boxed")]
 pub enum Workload {
     Expression(Dag),
     Product(Product),

@@ -35,15 +35,15 @@ pub fn room(problem: &Problem<'_>, level: usize) -> i64 {
 }
 
 pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
-    let Problem { sizes, k, bytes, machine, .. } = *problem;
+    let Problem { sizes, bytes, machine, .. } = *problem;
     let ([l1, l2, _], given) = (machine.caches, problem.request.tiles);
     let (inner, outer) = (resident as usize, resident.other() as usize);
     let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
     let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
-    let longest = problem.product.k.or(problem.request.up_to[2]);
+    let longest = problem.most(2);
     let cut = |most: i64| match longest {
-        Some(_) if k <= most => k,
-        Some(_) if most > 4 * unit => even(k, most, unit),
+        Some(longest) if longest <= most => longest,
+        Some(longest) if most > 4 * unit => even(longest, most, unit),
         _ if most > unit => most / unit * unit,
         _ => most,
     };
@@ -73,12 +73,10 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
     let mut found = Vec::new();
     for kc in depths {
         let side = |side: usize, room: i64| {
-            let most = room / (longest.map_or(kc, |_| kc.min(k)) * bytes);
-            let is_unbounded = problem.is_dynamic(side) && problem.request.up_to[side].is_none();
-            let chosen = if is_unbounded {
-                (most / tile[side]).max(1) * tile[side]
-            } else {
-                even(sizes[side], most, tile[side])
+            let most = room / (longest.map_or(kc, |longest| kc.min(longest)) * bytes);
+            let chosen = match problem.most(side) {
+                Some(size) => even(size, most, tile[side]),
+                None => (most / tile[side]).max(1) * tile[side],
             };
             [given.mc, given.nc][side].unwrap_or(chosen)
         };

@@ -7,7 +7,7 @@
 use crate::ir::{Affine, Atom, Binary, Packing, Reduction, Var};
 use crate::machine::CACHE_LINE;
 use crate::product::{Batching, Cells, Factor, Major, Nesting, Operand, Product, Request};
-use crate::te::{Dag, Definition, Expr, Tensor, TensorId};
+use crate::te::{Dag, Definition, Expr, Function, Guarded, MAX_CELLS, Strides, Tensor, TensorId};
 
 /// Rows that lie at most this many bytes apart are read as one run.
 const MAX_SPAN: i64 = 2 * CACHE_LINE;
@@ -37,7 +37,9 @@ pub struct Contraction {
     /// The places of A and of B among the stage's reads.
     pub reads: [usize; 2],
     pub product: Product,
-    /// That its constants are packed once.
+    /// For each axis, the most steps that it has in any call.
+    pub limits: Vec<i64>,
+    /// The bounds on its sizes, and that its constants are packed once.
     pub request: Request,
 }
 
@@ -47,22 +49,35 @@ struct View<'a> {
     index: &'a [Affine],
     /// For each axis of the stage, the elements that one step moves.
     strides: Vec<i64>,
+    passing: Strides,
 }
 
 impl<'a> View<'a> {
     /// `None` if an index divides.
-    fn new(tensor: &'a Tensor, index: &'a [Affine], axes: usize) -> Option<View<'a>> {
+    fn new(
+        function: &Function,
+        tensor: &'a Tensor,
+        id: TensorId,
+        index: &'a [Affine],
+        axes: usize,
+    ) -> Option<View<'a>> {
         let (mut strides, mut pitch) = (vec![0_i64; axes], 1_i64);
-        for (index, size) in index.iter().zip(&tensor.shape).rev() {
+        // An axis that typically has one cell is no neighbour of the one before it for that.
+        let shape = tensor
+            .shape
+            .iter()
+            .zip(limits(function, id))
+            .map(|(size, most)| *size.max(&most.min(2)));
+        for (index, size) in index.iter().zip(Vec::from_iter(shape)).rev() {
             for (atom, factor) in index.terms() {
                 let Atom::Var(var) = atom else { return None };
                 if let Some(stride) = strides.get_mut(var.0 as usize) {
                     *stride = stride.saturating_add(factor.saturating_mul(pitch));
                 }
             }
-            pitch = pitch.saturating_mul(*size);
+            pitch = pitch.saturating_mul(size);
         }
-        Some(View { tensor, index, strides })
+        Some(View { tensor, index, strides, passing: function.strides(id) })
     }
 
     /// Whether each point reads a cell of its own, and the cells fill a box.
@@ -101,6 +116,10 @@ impl<'a> View<'a> {
         let as_columns =
             || self.runs(groups[0], groups[1], extents).map(|runs| (Major::Column, runs));
         match as_rows.or_else(as_columns) {
+            _ if self.passing == Strides::All => {
+                Operand { major: Major::Neither, leading: None, cells, ..plain }
+            }
+            _ if self.passing == Strides::Outer => Operand { leading: None, cells, ..plain },
             Some((major, (leading, span, steps))) => Operand {
                 major,
                 leading: Some(leading),
@@ -122,6 +141,11 @@ impl<'a> View<'a> {
     }
 }
 
+/// The greatest extent of each of a tensor's axes.
+fn limits(function: &Function, id: TensorId) -> Vec<i64> {
+    function.widest[id].extents()
+}
+
 fn size(group: &[usize], extents: &[i64]) -> i64 {
     group.iter().map(|axis| extents[*axis]).fold(1, i64::saturating_mul)
 }
@@ -140,9 +164,13 @@ fn factors(term: &Expr) -> Option<Vec<(TensorId, &[Affine])>> {
 impl Contraction {
     /// `None` unless the stage sums products of two reads, and one of them is used again. Nor is it
     /// one if vectors would have to run along the batch, or if it only slides a window.
-    pub fn of(dag: &Dag, id: TensorId) -> Option<Contraction> {
-        let (tensor, extents) = (&dag[id], dag[id].extents());
-        let term = &tensor.compute().filter(|_| tensor.reduction() == Some(Reduction::Add))?.body;
+    ///
+    /// `dag` is the function's typical one, in which stages may have been inlined.
+    pub fn of(function: &Function, dag: &Dag, id: TensorId) -> Option<Contraction> {
+        let (tensor, typical, extents) = (&dag[id], dag[id].extents(), limits(function, id));
+        let body = &tensor.compute().filter(|_| tensor.reduction() == Some(Reduction::Add))?.body;
+        let guarded = Guarded::of(dag, id);
+        let term = guarded.as_ref().map_or(body, |guarded| &guarded.term);
         let (factors, rank) = (factors(term)?, tensor.shape.len());
         let long = |range: std::ops::Range<usize>| range.filter(|axis| extents[*axis] > 1);
         let varies = |at: &usize| long(0..extents.len()).any(|axis| moves(factors[*at].1, axis));
@@ -163,9 +191,9 @@ impl Contraction {
         let batch = Vec::from_iter(long(0..rank).filter(|axis| !sides.concat().contains(axis)));
 
         let identity = tensor.identity();
-        let view = |at: usize| View::new(&dag[factors[at].0], factors[at].1, extents.len());
+        let view = |(id, index)| View::new(function, &dag[id], id, index, extents.len());
         let (a, b, c) =
-            (view(reads[0])?, view(reads[1])?, View::new(tensor, &identity, extents.len())?);
+            (view(factors[reads[0]])?, view(factors[reads[1]])?, view((id, &identity))?);
         let is_constant = |view: &View<'_>| view.tensor.definition == Definition::Constant;
         // The sum goes in the order of the operands that will not be laid out for it.
         let mut depth = Vec::from_iter(long(rank..extents.len()));
@@ -185,16 +213,29 @@ impl Contraction {
             view.index.iter().any(|index| index.uses(innermost) && is_shared(index))
         };
         let two_innermost = |group: &Vec<usize>| {
-            group.last_chunk().map(|[next, inner]| [extents[*inner], extents[*next]])
+            group.last_chunk().map(|[next, inner]| [typical[*inner], typical[*next]])
         };
+        let symbols = function.extents(id);
+        let fixed = |group: &[usize]| {
+            group
+                .iter()
+                .all(|axis| symbols[*axis].as_constant().is_some())
+                .then(|| size(group, &typical))
+        };
+        let groups = [&sides[0], &sides[1], &depth];
+        let [m, n, k] = groups.map(|group| fixed(group));
+        // An axis counts in an operand's layout even if it typically has one step.
+        let stated = Vec::from_iter(
+            typical.iter().zip(&extents).map(|(size, most)| *size.max(most.min(&2))),
+        );
         let product = Product {
-            batch: (!batch.is_empty()).then(|| Some(size(&batch, &extents))),
-            m: Some(size(&sides[0], &extents)),
-            n: Some(size(&sides[1], &extents)),
-            k: Some(size(&depth, &extents)),
-            a: a.operand([&sides[0], &depth], &batch, &extents),
-            b: b.operand([&depth, &sides[1]], &batch, &extents),
-            c: c.operand([&sides[0], &sides[1]], &batch, &extents),
+            batch: (!batch.is_empty()).then(|| Some(size(&batch, &typical))),
+            m,
+            n,
+            k,
+            a: a.operand([&sides[0], &depth], &batch, &stated),
+            b: b.operand([&depth, &sides[1]], &batch, &stated),
+            c: c.operand([&sides[0], &sides[1]], &batch, &stated),
             alpha: Factor::Constant(1.0),
             beta: Factor::Constant(0.0),
             nesting: Nesting {
@@ -202,6 +243,8 @@ impl Contraction {
                 depth: two_innermost(&depth).map(|[inner, _]| inner),
                 slides: slides(&a) || slides(&b),
                 has_epilogue: false,
+                is_guarded: guarded.is_some(),
+                typical: groups.map(|group| Some(size(group, &typical))),
             },
         };
         let is_read_once = |tensor: TensorId| {
@@ -213,8 +256,11 @@ impl Contraction {
                 is_constant(view) && view.is_packable(&extents) && is_read_once(factors[at].0);
             may.then_some(Packing::Once)
         };
-        let request =
-            Request { packing: [(&a, reads[0]), (&b, reads[1])].map(once), ..Request::default() };
-        Some(Contraction { batch, sides, depth, reads, product, request })
+        let bound = |group: &Vec<usize>| {
+            Some(size(group, &extents)).filter(|most| fixed(group).is_none() && *most < MAX_CELLS)
+        };
+        let packing = [(&a, reads[0]), (&b, reads[1])].map(once);
+        let request = Request { packing, up_to: groups.map(bound), ..Request::default() };
+        Some(Contraction { batch, sides, depth, reads, product, limits: extents, request })
     }
 }

@@ -30,7 +30,7 @@ pub use explain::{explain, explain_sharing, heading};
 pub use problem::ASSUMED_SIZE;
 pub use rivals::rivals;
 pub use sharing::for_threads;
-pub use variants::{MAX_STACK_BYTES, bounded, is_direct, variants};
+pub use variants::{MAX_STACK_BYTES, bounded, is_direct, kinds_of_call, variants};
 
 /// Every choice that turns a product into loops.
 #[derive(Clone, Copy, Debug, PartialEq)]

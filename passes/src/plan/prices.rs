@@ -52,8 +52,9 @@ pub const MAX_SHORT_SUM: i64 = 16;
 /// What each load adds to a step, beside the time of the busiest unit.
 const LOAD: f64 = 0.06;
 
-/// A tile with just enough sums to hide the latency of its FMAs stalls whenever a load is late.
-const LATENCY_MARGIN: f64 = 0.2;
+/// A tile with just enough sums to hide the latency of its FMAs cannot make up for other work, such as
+/// an epilogue. Its chains then count as this many times as long.
+pub const NO_SLACK: f64 = 1.05;
 
 /// Starting and joining the threads.
 pub const FORK: f64 = 8192.0;
@@ -76,7 +77,7 @@ impl TileStep {
         let TileStep { arithmetic, loads, chained } = self;
         let limits = [
             arithmetic / machine.fma_ports as f64,
-            chained * (machine.fma_latency as f64 + LATENCY_MARGIN),
+            chained * machine.fma_latency as f64,
             loads / 2.0,
             (arithmetic + loads + 1.0) / 4.0,
         ];

@@ -48,10 +48,10 @@ impl<'a> Problem<'a> {
         machine: &'a Machine,
         axis: Axis,
     ) -> Self {
-        let size = |extent: Extent, bound: Extent| {
-            extent.or(bound).unwrap_or(ASSUMED_SIZE).clamp(1, 1 << 40)
-        };
-        let sizes = [size(product.m, request.up_to[0]), size(product.n, request.up_to[1])];
+        let [m, n, k] = [0, 1, 2].map(|at| {
+            let known = [product.m, product.n, product.k][at].or(product.nesting.typical[at]);
+            known.or(request.up_to[at]).unwrap_or(ASSUMED_SIZE).clamp(1, 1 << 40)
+        });
         let (lanes, bytes) = (machine.lanes(product.c.element), product.c.element.bytes());
         Problem {
             product,
@@ -59,8 +59,8 @@ impl<'a> Problem<'a> {
             machine,
             prices: machine.prices().unwrap_or(KNOWN_PRICES[0]),
             axis,
-            sizes,
-            k: size(product.k, request.up_to[2]),
+            sizes: [m, n],
+            k,
             lanes,
             bytes,
         }
@@ -78,6 +78,12 @@ impl<'a> Problem<'a> {
     /// The cycles for a line of a stream that this cache lacks.
     pub fn miss(&self, level: usize) -> f64 {
         self.prices[level].cycles()
+    }
+
+    /// The greatest M, N or K of any call.
+    pub fn most(&self, at: usize) -> Extent {
+        let most = [self.product.m, self.product.n, self.product.k][at].or(self.request.up_to[at]);
+        most.map(|most| most.clamp(1, 1 << 40))
     }
 
     pub fn is_dynamic(&self, side: usize) -> bool {
@@ -98,7 +104,7 @@ impl<'a> Problem<'a> {
     pub fn is_loadable(&self, side: usize) -> bool {
         match self.axis {
             Axis::K => self.runs_along_k(side),
-            _ if side == 0 || self.sizes[side] == 1 => true,
+            _ if side == 0 || self.most(side) == Some(1) => true,
             _ => self.runs_across_k(side) && self.operand(side).cells.span == 1,
         }
     }
@@ -114,8 +120,9 @@ impl<'a> Problem<'a> {
             true if self.fits_l1() && self.operand(side).element == self.product.c.element => {
                 vec![Packing::Never]
             }
-            // Fusing doubles the tile's versions, of which dynamic sizes have many already.
-            true if self.is_dynamic(0) || self.is_dynamic(1) => {
+            // Fusing doubles the tile's versions, of which dynamic sizes have many already. And under a
+            // condition, the first tile need not read all that the others do.
+            true if self.is_dynamic(0) || self.is_dynamic(1) || self.product.nesting.is_guarded => {
                 vec![Packing::Never, Packing::Block]
             }
             true => vec![Packing::Never, Packing::Fused, Packing::Block],

@@ -1,6 +1,6 @@
 //! The register tile: which ones fit, and what the arithmetic in them costs.
 
-use super::prices::{MAX_SHORT_SUM, TileStep};
+use super::prices::{MAX_SHORT_SUM, NO_SLACK, TileStep};
 use super::{Problem, ceil_div};
 use crate::ir::Packing;
 use crate::machine::{CACHE_LINE, Isa};
@@ -162,7 +162,8 @@ pub fn cycles(
             Some(run) if run <= MAX_SHORT_SUM => 1.0,
             _ => ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0),
         };
-        let chained = if is_short { 0.0 } else { 1.0 / parts };
+        let slack = if problem.product.nesting.has_epilogue { NO_SLACK } else { 1.0 };
+        let chained = if is_short { 0.0 } else { slack / parts };
         let run = (instructions(problem, cells) * ku.min(depth)) as f64;
         let excess = (run / longest_run(machine.isa) as f64 - 1.0).clamp(0.0, 1.0);
         // Of two plans that are otherwise equal, the shorter code wins.

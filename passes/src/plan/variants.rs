@@ -32,6 +32,11 @@ const KINDS: [([Extent; 3], Way); 7] = [
     ([Some(16), None, None], Way::Special),
 ];
 
+/// The greatest M, N and K of each kind of call that may need a plan of its own, the narrowest first.
+pub fn kinds_of_call() -> impl Iterator<Item = [Extent; 3]> {
+    KINDS.into_iter().map(|(bounds, _)| bounds)
+}
+
 /// How much of a kernel's buffers may live on the stack, where they cost nothing to get.
 pub const MAX_STACK_BYTES: i64 = 16 << 10;
 

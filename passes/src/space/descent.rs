@@ -1,7 +1,7 @@
 //! The default schedule: the best that the analytic estimate finds among the sketches.
 
 use super::sketch::derive;
-use super::{Config, RULES, Template, estimate, planned};
+use super::{Config, RULES, Sketch, Template, estimate, planned};
 use crate::machine::Machine;
 use crate::schedule::Schedule;
 use crate::te::Dag;
@@ -72,7 +72,13 @@ pub fn descend(
 
 /// The schedules to fall back on, best first. The last is the empty one, which always lowers.
 pub fn default_schedules(dag: &Dag, machine: &Machine, threads: i64) -> Vec<Schedule> {
-    let templates = derive(planned::start(dag, machine, threads).0, &RULES);
+    complete(dag, planned::start(&dag.clone().into(), machine, threads, &[]).0)
+}
+
+/// The same, from a sketch that has arranged some of the stages.
+pub(super) fn complete(dag: &Dag, start: Sketch) -> Vec<Schedule> {
+    let (machine, threads) = (&start.machine.clone(), start.threads);
+    let templates = derive(start, &RULES);
     let schedule =
         |template: &Template, config: &Config| template.fill(config).parse::<Schedule>().ok();
     let cost = |template: &Template, config: &Config| {

@@ -1,19 +1,38 @@
 //! Says why a DAG gets its default schedule.
 
-use super::planned::{self, Planned};
-use super::{Sketch, default_schedules, estimate};
+use super::descent::complete;
+use super::planned::Planned;
+use super::variants::{self, Start};
+use super::{Sketch, estimate};
 use crate::machine::Machine;
 use crate::plan;
-use crate::te::Dag;
+use crate::te::Function;
 
-/// A paragraph for each contraction, and one for the other stages if there are any.
-pub fn explain(dag: &Dag, machine: &Machine, threads: i64) -> Vec<String> {
-    let (sketch, all) = planned::start(dag, machine, threads);
+/// A paragraph for each contraction and one for the other stages, in each variant.
+pub fn explain(function: &Function, machine: &Machine, threads: i64) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    for (at, start) in variants::starts(function, machine, threads).into_iter().rev().enumerate() {
+        let narrowed = start
+            .function
+            .sizes()
+            .iter()
+            .zip(function.sizes())
+            .filter(|(own, all)| own.most < all.most);
+        let bounds =
+            Vec::from_iter(narrowed.map(|(own, _)| format!("{} <= {}", own.name, own.most)));
+        paragraphs.extend((at > 0).then(|| format!("and for calls with {}", bounds.join(" and "))));
+        paragraphs.extend(stages(start));
+    }
+    paragraphs
+}
+
+fn stages(Start { function, sketch, planned }: Start) -> Vec<String> {
+    let (dag, machine, threads) = (function.typical(), &sketch.machine, sketch.threads);
     let mut paragraphs =
-        Vec::from_iter(all.iter().rev().map(|planned| contraction(&sketch, planned)));
+        Vec::from_iter(planned.iter().rev().map(|planned| contraction(&sketch, planned)));
     if !sketch.pending.is_empty() {
         let names = Vec::from_iter(sketch.pending.iter().map(|id| sketch.name(*id)));
-        let best = default_schedules(dag, machine, threads).remove(0);
+        let best = complete(dag, sketch.clone()).remove(0);
         let cycles = estimate(dag, &best, machine, threads).map_or(f64::NAN, |it| it.cycles);
         paragraphs.push(format!(
             "{}: the loops with the lowest estimate, which is {cycles:.3e} cycles for the whole expression",

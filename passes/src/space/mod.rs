@@ -18,6 +18,7 @@ mod sketch;
 mod template;
 mod tiling;
 mod transposition;
+mod variants;
 
 pub use crate::plan::has_reuse;
 pub use descent::{default_schedules, descend};
@@ -26,6 +27,7 @@ pub use explain::explain;
 pub use rules::RULES;
 pub use sketch::{Outcome, Rule, Sketch, sketches};
 pub use template::{Config, Knob, NONE, Template};
+pub use variants::{Variant, variants};
 
 pub(crate) use crate::plan::moves;
 pub(crate) use repeats::evaluations;

@@ -10,9 +10,9 @@ use crate::ceil_div;
 use crate::ir::Packing;
 use crate::machine::Machine;
 use crate::plan::{self, Contraction, Plan};
-use crate::product::Axis;
+use crate::product::{Axis, Request};
 use crate::schedule::{Placement, State, Step};
-use crate::te::{Dag, TensorId};
+use crate::te::{Function, Scan, TensorId};
 
 /// An epilogue of up to this many instructions for a vector is unrolled, and so reads the tile's
 /// registers. A longer one would only grow the code.
@@ -60,8 +60,8 @@ fn cut(axes: &[usize], extents: &[i64], bands: &[Band], counts: &[i64]) -> Vec<P
 }
 
 /// Every loop of the plan, from the outside in. The one for the vectors is last in its band.
-fn parts(contraction: &Contraction, plan: &Plan, extents: &[i64]) -> Vec<Part> {
-    let (tiles, inner) = (plan.tiles, plan.resident as usize);
+fn parts(contraction: &Contraction, plan: &Plan) -> Vec<Part> {
+    let (tiles, inner, extents) = (plan.tiles, plan.resident as usize, &contraction.limits);
     let size = |axes: &[usize]| axes.iter().map(|axis| extents[*axis]).fold(1, i64::saturating_mul);
     let mut all = cut(&contraction.batch, extents, &[Band::Batch], &[]);
     let depth = if tiles.kc >= size(&contraction.depth) { i64::MAX } else { tiles.kc };
@@ -123,6 +123,21 @@ impl Named {
     }
 }
 
+/// Asks for all that decides how `general` lays out its constants.
+fn keep_layouts(request: &mut Request, general: &Plan) {
+    let (theirs, own) = (general.tiles, &mut request.tiles);
+    if general.packing[0] == Packing::Once {
+        (own.mr, own.mc) = (Some(theirs.mr), Some(theirs.mc));
+    }
+    if general.packing[1] == Packing::Once {
+        (own.nr, own.nc) = (Some(theirs.nr), Some(theirs.nc));
+    }
+    if general.packing.contains(&Packing::Once) {
+        own.kc = Some(theirs.kc);
+        (request.resident, request.vectorize) = (Some(general.resident), Some(general.vectorize));
+    }
+}
+
 /// A contraction, the reader that finishes its cells, and its plan.
 pub struct Planned {
     pub stage: TensorId,
@@ -132,8 +147,17 @@ pub struct Planned {
 }
 
 impl Planned {
-    pub fn of(sketch: &Sketch, stage: TensorId) -> Option<Planned> {
-        let mut contraction = Contraction::of(&sketch.state.dag, stage)?;
+    /// `general` is the plan of a variant whose packed constants this one has to read too.
+    fn of(
+        function: &Function,
+        sketch: &Sketch,
+        stage: TensorId,
+        general: Option<&Plan>,
+    ) -> Option<Planned> {
+        let mut contraction = Contraction::of(function, &sketch.state.dag, stage)?;
+        if let Some(general) = general {
+            keep_layouts(&mut contraction.request, general);
+        }
         let (reader, machine) = (fusable_reader(sketch, stage), &sketch.machine);
         contraction.product.nesting.has_epilogue = reader.is_some();
         let Contraction { product, request, .. } = &contraction;
@@ -143,9 +167,9 @@ impl Planned {
     }
 
     /// Adds its steps to the sketch.
-    pub fn arrange(&self, sketch: &mut Sketch) {
+    fn arrange(&self, sketch: &mut Sketch) {
         let (state, stage, mut steps) = (&sketch.state, sketch.name(self.stage), Vec::new());
-        let parts = parts(&self.contraction, &self.plan, &state.dag[self.stage].extents());
+        let parts = parts(&self.contraction, &self.plan);
         // The reader takes the loops around the whole sum, and finishes what each iteration gives.
         let is_around = |part: &&Part| part.band != Band::DepthBlock && part.band < Band::Depth;
         let reader = self.reader.filter(|_| parts.first().is_some_and(|part| is_around(&part)));
@@ -254,12 +278,22 @@ impl Planned {
 }
 
 /// A sketch in which all that is worth inlining is inlined, and each contraction has its plan. Those
-/// are listed from the last to the first.
-pub fn start(dag: &Dag, machine: &Machine, threads: i64) -> (Sketch, Vec<Planned>) {
-    let (mut sketch, mut all) = (Sketch::new(dag, machine, threads), Vec::new());
+/// are listed from the last to the first. `general` is that list for the variant that takes any call.
+pub fn start(
+    function: &Function,
+    machine: &Machine,
+    threads: i64,
+    general: &[Planned],
+) -> (Sketch, Vec<Planned>) {
+    let (mut sketch, mut all) = (Sketch::new(function.typical(), machine, threads), Vec::new());
     inline_all(&mut sketch);
     for stage in sketch.pending.clone().into_iter().rev() {
-        if let Some(planned) = Planned::of(&sketch, stage) {
+        let general = general.iter().find(|planned| planned.stage == stage).map(|it| &it.plan);
+        if Scan::of(&sketch.state.dag, stage).is_some() {
+            // Lowering gives it loops of its own.
+            sketch.arranged.insert(stage, Vec::new());
+            sketch.pending.retain(|id| *id != stage);
+        } else if let Some(planned) = Planned::of(function, &sketch, stage, general) {
             planned.arrange(&mut sketch);
             all.push(planned);
         }

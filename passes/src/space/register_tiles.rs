@@ -4,7 +4,7 @@ use super::moves;
 use crate::ceil_div;
 use crate::ir::Affine;
 use crate::machine::Machine;
-use crate::plan::prices::TileStep;
+use crate::plan::prices::{NO_SLACK, TileStep};
 use crate::te::{Tensor, TensorId};
 
 /// How many register tiles go on to be choices.
@@ -61,7 +61,7 @@ pub fn best(tensor: &Tensor, vector: usize, machine: &Machine) -> Vec<Vec<i64>> 
         let cycles = |piece: &[i64]| {
             let (sums, loads) =
                 (piece.iter().product::<i64>() as f64, loads(piece).iter().sum::<i64>() as f64);
-            TileStep { arithmetic: sums, loads, chained: 1.0 }.cycles(machine)
+            TileStep { arithmetic: sums, loads, chained: NO_SLACK }.cycles(machine)
         };
         // Sides along the later axes keep a tile's cells together.
         let scatter: f64 = tile

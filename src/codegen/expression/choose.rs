@@ -53,7 +53,7 @@ impl Scheduled for Target<'_> {
     }
 
     fn explain(&self, dag: &Dag) -> Vec<String> {
-        space::explain(dag, &self.machine, self.threads)
+        space::explain(&dag.clone().into(), &self.machine, self.threads)
     }
 
     fn lower(&self, dag: &Dag, schedule: &gpu::Schedule) -> Result<Lowered, Refused> {

@@ -3,7 +3,7 @@
 use super::{Operand, Stage};
 use crate::ceil_div;
 use crate::ir::Affine;
-use crate::plan::prices::{MAX_SHORT_SUM, TileStep};
+use crate::plan::prices::{MAX_SHORT_SUM, NO_SLACK, TileStep};
 use crate::primitives::SEGMENT_BYTES;
 use crate::schedule::Level;
 use crate::space::register_tiles::pieces;
@@ -112,7 +112,7 @@ impl Stage<'_> {
                     .floor()
                     .clamp(1.0, unroll);
             let is_short = run.is_empty() || length <= MAX_SHORT_SUM as f64;
-            let chained = if is_short { 0.0 } else { vectors / chains };
+            let chained = if is_short { 0.0 } else { NO_SLACK * vectors / chains };
             let busy = TileStep { arithmetic: work * vectors, loads, chained }.cycles(machine);
             let folding =
                 if vector.is_some_and(|level| level.is_reduction) { lanes as f64 } else { 0.0 };
