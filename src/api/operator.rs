@@ -1,10 +1,11 @@
 //! Compiles a tensor expression, and calls it.
 
 use hopt_passes::schedule::{Schedule, Target};
-use hopt_passes::te::{Dag, Data, Definition};
+use hopt_passes::te::{Dag, Data, Definition, Function};
 
 use super::{Argument, Error, Packed, compiling};
-use crate::codegen::{Options, expression, target};
+use crate::codegen::expression::{self, Variant};
+use crate::codegen::{Options, target};
 use crate::execute::Compiled;
 
 /// Machine code for a tensor expression. Like a [`crate::Kernel`], it is `Send` and `Sync`.
@@ -39,14 +40,7 @@ impl Operator {
         schedule: Option<&Schedule>,
         threads: usize,
     ) -> Result<Operator, Error> {
-        Operator::compile_for(
-            dag,
-            schedule,
-            &Target::new(
-                target::host(),
-                threads.clamp(1, crate::codegen::MAX_THREADS as usize) as i64,
-            ),
-        )
+        Operator::of_function(&dag.clone().into(), schedule, threads)
     }
 
     /// The same, for another target. The process must define the symbols of its micro-kernels.
@@ -75,20 +69,55 @@ impl Operator {
         schedule: Option<&Schedule>,
         target: &Target<'_>,
     ) -> Result<Operator, Error> {
-        dag.check().map_err(Error::Compile)?;
+        Operator::of_function_for(&dag.clone().into(), schedule, target)
+    }
+
+    /// Compiles a function with symbolic sizes, strides, scalars or outputs that accumulate.
+    ///
+    /// ```
+    /// use ndarray::{array, s};
+    ///
+    /// let text = "size N
+    ///             input a: f32
+    ///             fully strided input X: f32[N]
+    ///             output Y[i: N] += a * X[i]";
+    /// let axpy = hopt::Operator::of_function(&text.parse().unwrap(), None, 1)?;
+    /// let (x, mut y) = (array![1.0_f32, 2.0, 3.0, 4.0, 5.0], array![1.0_f32, 1.0, 1.0]);
+    /// axpy.call(&[10.0_f32.into(), x.slice(s![..;-2]).into(), (&mut y).into()])?;
+    /// assert_eq!(y, array![51.0, 31.0, 11.0]);
+    /// # Ok::<(), hopt::Error>(())
+    /// ```
+    pub fn of_function(
+        function: &Function,
+        schedule: Option<&Schedule>,
+        threads: usize,
+    ) -> Result<Operator, Error> {
+        let threads = threads.clamp(1, crate::codegen::MAX_THREADS as usize) as i64;
+        Operator::of_function_for(function, schedule, &Target::new(target::host(), threads))
+    }
+
+    /// The same, for another target.
+    pub fn of_function_for(
+        function: &Function,
+        schedule: Option<&Schedule>,
+        target: &Target<'_>,
+    ) -> Result<Operator, Error> {
+        function.typical().check().map_err(Error::Compile)?;
         compiling(|| {
-            let (schedule, lowered) = match schedule {
-                Some(given) => (given.clone(), expression::lower(dag, given, target)?),
-                None => {
-                    let (schedule, lowered) = expression::by_default(dag, target)?;
-                    (schedule.for_cpu()?, lowered)
-                }
+            let variants = match schedule {
+                Some(given) => vec![Variant::new(function.clone(), given.into(), target)?],
+                None => expression::by_default(function, target)?,
             };
-            let code = Compiled::of_expression(dag, &lowered, &Options::new(target.machine, 1))?;
-            Ok(Operator { code, dag: dag.clone(), schedule })
+            let typical =
+                variants.iter().find(|it| expression::serves_typical(&it.function, function));
+            let schedule = typical.expect("the last takes every call").schedule.for_cpu()?;
+            let code =
+                Compiled::of_expression(function, &variants, &Options::new(target.machine, 1))?;
+            Ok(Operator { code, dag: function.typical().clone(), schedule })
         })
     }
 
+    /// The one that serves the typical sizes.
     pub fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -105,6 +134,7 @@ impl Operator {
 
     /// Runs on the caller's memory: the inputs and then the outputs, each in the order of the tensors.
     ///
+    /// Their shapes decide the symbolic sizes.
     /// Nothing is copied, but for a constant that is not [`Packed`]. A call that fails writes nothing.
     ///
     /// ```
@@ -124,7 +154,13 @@ impl Operator {
         self.code.call(&[], arguments).map_err(Error::of_call)
     }
 
-    /// New outputs, from the inputs. Both are in the order of the DAG's tensors.
+    /// The same, with every symbolic size in order, for a function whose shapes do not decide them all.
+    pub fn call_with_sizes(&self, sizes: &[i64], arguments: &[Argument<'_>]) -> Result<(), Error> {
+        self.code.call(sizes, arguments).map_err(Error::of_call)
+    }
+
+    /// New outputs, from the inputs. Both are in the order of the DAG's tensors. A scalar is an input
+    /// of rank 0, and after the inputs comes what each output that accumulates starts from.
     ///
     /// It packs the constants in each call, which [`Operator::call`] need not.
     pub fn run(&self, inputs: &[&Data]) -> Result<Vec<Data>, Error> {

@@ -9,8 +9,9 @@ use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::Scalar;
 use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
+use hopt_passes::schedule::Target;
 
-use super::input::{Input, ScheduleFlags};
+use super::input::{Content, ScheduleFlags};
 use super::{Console, FloatFlags};
 use crate::codegen::export::{self, Caller, Format, Linker, interface};
 use crate::codegen::gpu::function::Function;
@@ -176,7 +177,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let input = flags
         .file
         .as_ref()
-        .map(|path| Input::open(path, &flags.model, &written, console))
+        .map(|path| Content::open(path, &flags.model, &written, console))
         .transpose()?;
     let artifact = match &flags.gpu {
         Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),
@@ -191,12 +192,12 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
 
 fn compile(
     flags: &Flags,
-    input: Option<&Input>,
+    input: Option<&Content>,
     format: Format,
     console: &Console,
 ) -> Result<export::Artifact> {
     let mut machines = flags.machines()?;
-    if let Some(Input::Module(source)) = input.filter(|_| machines.is_empty())
+    if let Some(Content::Module(source)) = input.filter(|_| machines.is_empty())
         && source.text.contains("hopt.cpu")
     {
         machines.extend(target::recorded(&source.parse(&Default::default())?)?);
@@ -211,13 +212,14 @@ fn compile(
         };
         let options = flags.schedules.apply_to(flags.floats.apply_to(options))?;
         let exported = match (input, flags.product.product()) {
-            (Some(Input::Module(source)), _) => export::module::export_all(source, &options)?,
-            (Some(Input::Model(model)), _) => {
+            (Some(Content::Module(source)), _) => export::module::export_all(source, &options)?,
+            (Some(Content::Model(model)), _) => {
                 return onnx::library::compile((**model).clone(), symbol, format, &options);
             }
-            (Some(Input::Expression(dag)), _) => {
-                let lowered = codegen::expression::choose(dag, &machine, &options)?;
-                export::expression::export(dag, &lowered, symbol, Caller::Library, &options)?
+            (Some(Content::Expression(function)), _) => {
+                let target = Target::new(machine, options.threads);
+                let variants = codegen::expression::choose_for(function, &target, &options)?;
+                export::expression::export(function, &variants, symbol, Caller::Library, &options)?
             }
             (None, Some(product)) => {
                 export::product::check_factors(&product)?;
@@ -238,7 +240,7 @@ fn compile(
 fn gpu_exports(
     flags: &Flags,
     gpu: &Gpu,
-    input: Option<&Input>,
+    input: Option<&Content>,
     console: &Console,
 ) -> Result<Vec<Export>> {
     let options = codegen::Options {
@@ -249,9 +251,10 @@ fn gpu_exports(
     };
     let options = flags.schedules.apply_to(options)?;
     let plan = match input {
-        Some(Input::Module(source)) => return gpu::function::exports(source, gpu, &options),
-        Some(Input::Model(model)) => (**model).clone().plan(gpu, &options)?,
-        Some(Input::Expression(dag)) => {
+        Some(Content::Module(source)) => return gpu::function::exports(source, gpu, &options),
+        Some(Content::Model(model)) => (**model).clone().plan(gpu, &options)?,
+        Some(Content::Expression(function)) => {
+            let dag = gpu::plain(function)?;
             gpu::plan_of_expression(dag, gpu::compile(dag, gpu, &options)?)
         }
         None => {
@@ -265,7 +268,7 @@ fn gpu_exports(
 fn compile_for_gpu(
     flags: &Flags,
     gpu: &Gpu,
-    input: Option<&Input>,
+    input: Option<&Content>,
     format: Format,
     console: &Console,
 ) -> Result<export::Artifact> {

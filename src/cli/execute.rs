@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::device::DeviceFlags;
-use super::input::{Input, ScheduleFlags};
+use super::input::{self, Content, ScheduleFlags};
 use super::{Console, FloatFlags, TargetFlags, output, table};
 use crate::codegen::{Options, target};
 use crate::execute::callable::{Callable, Profile, Profiled};
@@ -22,6 +22,7 @@ use crate::{execute, npy, onnx};
   hopt run model.onnx --input x=x.npy -o out.npz
   hopt run examples/conv2d.te --verify --reps 20
   hopt run examples/dense.te --device cuda --verify --reps 20
+  hopt run examples/sizes/gemm.te --size M=100 --scalar alpha=0.5 --verify
   hopt run examples/softmax.te --input X=x.npy -o out.npz")]
 #[command(mut_arg("flush_subnormals", |flag| flag.conflicts_with("device")))]
 pub struct Flags {
@@ -44,6 +45,12 @@ pub struct Flags {
     /// The function of an MLIR file [default: the only one, or main]
     #[arg(short, long, value_name = "FUNCTION")]
     entry: Option<String>,
+    /// A symbolic size; may be repeated [default: as an --input decides it, or else its typical value]
+    #[arg(long = "size", value_name = "NAME=N", value_parser = input::named::<i64>)]
+    sizes: Vec<(String, i64)>,
+    /// A scalar argument; may be repeated [default: a random number]
+    #[arg(long = "scalar", value_name = "NAME=NUMBER", value_parser = input::named::<String>)]
+    scalars: Vec<(String, String)>,
     /// The seed of the random numbers in inputs that have no --input
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -136,16 +143,25 @@ fn compile(
     options: &Options,
     console: &Console,
 ) -> Result<Box<dyn Callable>> {
-    let input = Input::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
+    let input = Content::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
     let seed = flags.seed;
-    let given = || anyhow::Ok(Given { arrays: npy::read_all(&flags.model.inputs)?, seed });
+    ensure!(
+        !matches!(input, Content::Model(_)) || flags.sizes.is_empty() && flags.scalars.is_empty(),
+        "--size and --scalar are not for models, which take --shape and --input"
+    );
+    let given = || {
+        let (sizes, scalars) = (flags.sizes.clone(), flags.scalars.clone());
+        npy::read_all(&flags.model.inputs).map(|arrays| Given { arrays, sizes, scalars, seed })
+    };
     let function = |source| Function { source, entry: flags.entry.clone() };
     match (input, queue) {
-        (Input::Model(model), None) => Ok(Box::new(onnx::Session::new(*model, seed, options)?)),
-        (Input::Model(model), Some(queue)) => Ok(Box::new(model.on_gpu(queue, seed, options)?)),
-        (Input::Expression(dag), _) => prepare::of_expression(dag, given()?, queue, options),
-        (Input::Module(source), None) => function(source).on_cpu(given()?, options),
-        (Input::Module(source), Some(queue)) => function(source).on_gpu(given()?, queue, options),
+        (Content::Model(model), None) => Ok(Box::new(onnx::Session::new(*model, seed, options)?)),
+        (Content::Model(model), Some(queue)) => Ok(Box::new(model.on_gpu(queue, seed, options)?)),
+        (Content::Expression(function), _) => {
+            prepare::of_expression(&function, given()?, queue, options)
+        }
+        (Content::Module(source), None) => function(source).on_cpu(given()?, options),
+        (Content::Module(source), Some(queue)) => function(source).on_gpu(given()?, queue, options),
     }
 }
 

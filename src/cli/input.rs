@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use hopt_passes::te::Dag;
+use hopt_passes::te::Function;
 
 use super::{Console, onnx};
 use crate::codegen::log::Damage;
@@ -16,23 +16,23 @@ use crate::system::files;
 use crate::tune::Log;
 
 #[allow(deprecated)]
-pub use super::released::{quoting, read_arrays, warn_of_damage};
+pub use super::released::{Input, quoting, read_arrays, warn_of_damage};
 
 /// What a file holds, by its extension.
-pub enum Input {
-    Expression(Dag),
+pub(super) enum Content {
+    Expression(Box<Function>),
     Module(Source),
     Model(Box<Model>),
 }
 
-impl Input {
+impl Content {
     /// `written` are the files that the command will write, none of which may be read here.
     pub(super) fn open(
         path: &PathBuf,
         flags: &onnx::Flags,
         written: &[&PathBuf],
         console: &Console,
-    ) -> Result<Input> {
+    ) -> Result<Content> {
         flags.check()?;
         for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
             files::check_distinct(written.iter().copied().chain([read]))?;
@@ -41,15 +41,15 @@ impl Input {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
         if has("onnx") {
-            return Ok(Input::Model(Box::new(Model::read(path, &flags.settings(), written)?)));
+            return Ok(Content::Model(Box::new(Model::read(path, &flags.settings(), written)?)));
         }
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
         let source = Source::read(path)?;
         console.quote(&source);
         Ok(if has("te") {
-            Input::Expression(expression::parse(&source)?)
+            Content::Expression(Box::new(expression::parse(&source)?))
         } else {
-            Input::Module(source)
+            Content::Module(source)
         })
     }
 }

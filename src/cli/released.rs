@@ -5,20 +5,33 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hopt_passes::te::Dag;
 
-use super::input::{self, Input};
+use super::input::{self, Content};
 use super::{Console, onnx};
 use crate::codegen::log::{Damage, Log};
 use crate::mlir::source::Source;
+use crate::onnx::Model;
 
 pub use crate::diagnostic::one_line;
 pub use crate::npy::read_all as read_arrays;
 pub use crate::system::files::{check_distinct, check_writable, write_together};
 
+/// What a file holds, by its extension.
+pub enum Input {
+    Expression(Dag),
+    Module(Source),
+    Model(Box<Model>),
+}
+
 impl Input {
     #[deprecated = "it is internal to the commands"]
     pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
-        Input::open(path, flags, written, &Console::new())
+        Ok(match Content::open(path, flags, written, &Console::new())? {
+            Content::Expression(function) => Input::Expression(function.to_string().parse()?),
+            Content::Module(source) => Input::Module(source),
+            Content::Model(model) => Input::Model(model),
+        })
     }
 
     #[deprecated = "an error now carries its own diagnostics"]

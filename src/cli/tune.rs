@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hopt_passes::space::Template;
 
 use super::device::DeviceFlags;
-use super::input::{self, Input};
+use super::input::{self, Content};
 use super::output::{self, StatusLine};
 use super::{Console, TargetFlags, curve, table};
 use crate::codegen::export::module::Public;
@@ -18,8 +18,8 @@ use crate::mlir::hop::{self, Matmul};
 use crate::mlir::source::Source;
 use crate::system::files;
 use crate::tune::{
-    self, Budget, LogFile, Processor, Progress, Request, Settings, Status, Strategy, Summary,
-    WorkerProcess, Workload,
+    self, Assignment, Budget, LogFile, Processor, Progress, Settings, Status, Strategy, Subject,
+    Summary, WorkerProcess, Workload,
 };
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
@@ -86,14 +86,14 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 /// The runs of linalg ops, and the products that the planner would plan.
-fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Workload)>> {
+fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
     let mut module = source.parse(&options.reporter)?;
     pipeline::prepare_linalg(&mut module)?;
     let runs = codegen::linalg::runs(&module, false);
-    let mut found: Vec<(String, Workload)> = runs
+    let mut found: Vec<(String, Subject)> = runs
         .iter()
         .zip(0..)
-        .map(|(run, at)| (format!("operator {at}"), Workload::Expression(run.dag.clone())))
+        .map(|(run, at)| (format!("operator {at}"), run.function().into()))
         .collect();
     runs.into_iter().for_each(codegen::linalg::Run::erase);
     hop::raise::run(&module);
@@ -101,18 +101,19 @@ fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, W
         let [m, n, k] =
             [matmul.product.m, matmul.product.n, matmul.product.k].map(Option::unwrap_or_default);
         found.extend(
-            Workload::of_product(&matmul).map(|workload| (format!("matmul {m}x{n}x{k}"), workload)),
+            Workload::of_product(&matmul)
+                .map(|workload| (format!("matmul {m}x{n}x{k}"), workload.into())),
         );
     }
     Ok(found)
 }
 
 /// On a GPU, each public function is one expression.
-fn function_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Workload)>> {
+fn function_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
     let (module, public) = gpu::function::prepare(source, options)?;
     let workload = |each: &Public| {
         let function = gpu::function::Function::lift(&module, each)?;
-        Ok((each.name.clone(), Workload::Expression(function.dag().clone())))
+        Ok((each.name.clone(), Workload::Expression(function.dag().clone()).into()))
     };
     public.iter().map(workload).collect()
 }
@@ -122,32 +123,33 @@ fn requests(
     processor: Processor,
     options: &Options,
     console: &Console,
-) -> Result<Vec<Request>> {
+) -> Result<Vec<Assignment>> {
     let read = |source: Source| {
         console.quote(&source);
         source.text.parse::<Template>().map_err(|error| source.error(error))
     };
     let template =
         flags.template.as_deref().map(Source::read).transpose()?.map(read).transpose()?;
-    let mut requests: Vec<Request> = Vec::new();
+    let mut requests: Vec<Assignment> = Vec::new();
     for file in &flags.files {
         let once = |(name, workload)| (name, workload, 1.0);
-        let workloads = match Input::open(
+        let workloads = match Content::open(
             file,
             &flags.model,
             &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
             console,
         )? {
-            Input::Model(model) => {
-                let workload = |(name, dag, calls)| (name, Workload::Expression(dag), calls as f64);
+            Content::Model(model) => {
+                let workload =
+                    |(name, dag, calls)| (name, Workload::Expression(dag).into(), calls as f64);
                 model.kernels(options)?.into_iter().map(workload).collect()
             }
-            Input::Expression(dag) => vec![(
-                file.file_stem().unwrap_or_default().to_string_lossy().into(),
-                Workload::Expression(dag),
-                1.0,
-            )],
-            Input::Module(source) => {
+            Content::Expression(function) => {
+                options.gpu.map(|_| gpu::plain(&function)).transpose()?;
+                let name = file.file_stem().unwrap_or_default().to_string_lossy().into();
+                vec![(name, Subject::from(*function), 1.0)]
+            }
+            Content::Module(source) => {
                 let find =
                     if options.gpu.is_some() { function_workloads } else { module_workloads };
                 find(&source, options)?.into_iter().map(once).collect()
@@ -155,19 +157,19 @@ fn requests(
         };
         ensure!(
             !workloads.is_empty(),
-            "'{}' has nothing to tune: no kernel of static shape whose schedule is open",
+            "'{}' has nothing to tune: no kernel whose schedule is open",
             file.display()
         );
-        for (name, workload, weight) in workloads {
-            if let Some(same) = requests.iter_mut().find(|request| request.workload == workload) {
+        for (name, subject, weight) in workloads {
+            if let Some(same) = requests.iter_mut().find(|request| request.subject == subject) {
                 same.weight += weight;
                 continue;
             }
-            let derived = || processor.templates(&workload);
-            requests.push(Request {
+            let derived = || processor.templates(&subject.workload);
+            requests.push(Assignment {
                 name,
                 templates: template.clone().map_or_else(derived, |given| Ok(vec![given]))?,
-                workload,
+                subject,
                 weight,
             });
         }
@@ -199,7 +201,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     };
     let requests = requests(flags, processor, &options, console)?;
     let Some(path) = flags.log.as_ref().filter(|_| !flags.print_sketches) else {
-        let each = |request: &Request| {
+        let each = |request: &Assignment| {
             let template = |template: &Template| {
                 format!(
                     "# {}, {:.3e} configurations\n{template}\n",
@@ -222,7 +224,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     crate::system::process::ignore_closed_pipes();
     let (mut status, keys) = (
         StatusLine::default(),
-        Vec::from_iter(requests.iter().map(|request| request.workload.key())),
+        Vec::from_iter(requests.iter().map(|request| request.subject.key())),
     );
     settings.budget.time = time.map(|time| time.saturating_sub(started.elapsed()));
     let mut runner = WorkerProcess::new(command, flags.timeout);

@@ -105,6 +105,13 @@ impl<'a> From<&'a Packed> for Argument<'a> {
     }
 }
 
+/// What is known from the first of the sizes.
+pub fn with_sizes(signature: &Signature, sizes: &[i64]) -> Known {
+    let mut known: Known = smallvec![None; signature.parameters.len()];
+    signature.sizes().zip(sizes).for_each(|((number, _), size)| known[number] = Some(*size));
+    known
+}
+
 /// Learns a parameter from `extent == actual`, if that has one unknown. Says whether it did.
 fn learn(known: &mut Known, extent: &Affine, actual: i64) -> bool {
     let (mut rest, mut unknown) = (i128::from(actual) - i128::from(extent.constant_term()), None);
@@ -224,8 +231,7 @@ pub fn words(
     if wanted != found && found > 0 {
         return Err(format!("the function has {wanted} sizes, not {found}"));
     }
-    let mut known: Known = smallvec![None; signature.parameters.len()];
-    signature.sizes().zip(sizes).for_each(|((number, _), size)| known[number] = Some(*size));
+    let mut known = with_sizes(signature, sizes);
     let given = signature.operands().zip(arguments);
     let shapes = given.clone().filter_map(|((number, _), it)| Some((number, it.shape()?)));
     solve(signature, &mut known, shapes);

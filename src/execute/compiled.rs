@@ -8,9 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
 use hopt_passes::product::Product;
-use hopt_passes::schedule::Lowered;
-use hopt_passes::te::{Dag, Data};
-use smallvec::smallvec;
+use hopt_passes::te::{Data, Function};
 
 use super::arguments::{self, Argument, Known, Value, Words};
 use super::jit::Program;
@@ -18,6 +16,7 @@ use super::memory::{Array, Placement};
 use super::{Arrays, watch};
 use crate::codegen::export::signature::{self, Access, Returns, Role, Signature, Status};
 use crate::codegen::export::{self, Caller, Exported};
+use crate::codegen::expression::Variant;
 use crate::codegen::{Options, llvm};
 use crate::npy;
 
@@ -54,9 +53,13 @@ impl Compiled {
         Compiled::load(exported, options, false)
     }
 
-    pub fn of_expression(dag: &Dag, lowered: &Lowered, options: &Options) -> Result<Compiled> {
+    pub fn of_expression(
+        function: &Function,
+        variants: &[Variant],
+        options: &Options,
+    ) -> Result<Compiled> {
         Compiled::new(
-            export::expression::export(dag, lowered, "run", Caller::ThisProcess, options)?,
+            export::expression::export(function, variants, "run", Caller::ThisProcess, options)?,
             options,
         )
     }
@@ -183,21 +186,28 @@ impl Compiled {
         unsafe { self.call_with_words(0, &words) }
     }
 
-    /// Makes the outputs of a function that takes them last, from all its other operands.
-    pub fn run(&self, inputs: &[&Data]) -> Result<Vec<Data>, Fault> {
+    /// Makes the outputs of a function that takes them last. `values` are of all that it reads.
+    pub fn run(&self, values: &[&Data]) -> Result<Vec<Data>, Fault> {
         let signature = self.signature();
-        let written = signature.operands().filter_map(|(_, it)| it.array());
-        let written = Vec::from_iter(written.filter(|array| array.access != Access::Read));
-        let (wanted, found) = (signature.operands().count() - written.len(), inputs.len());
+        let (wanted, found) = (signature.read().count(), values.len());
         if wanted != found {
             return Err(Fault::Arguments(format!(
                 "the expression takes {wanted} inputs, not {found}"
             )));
         }
-        let known = Known::new();
-        let mut outputs: Vec<Data> = (written.iter())
-            .map(|array| zeros(array.kind.storage(), &arguments::shape(array, &known)))
-            .collect::<Result<_, _>>()?;
+        let mut known = arguments::with_sizes(signature, &[]);
+        let shapes = signature.read().zip(values).map(|((number, _), it)| (number, &it.shape[..]));
+        arguments::solve(signature, &mut known, shapes);
+        arguments::check_sizes(signature, &known).map_err(Fault::Arguments)?;
+        let written = signature.operands().filter_map(|(_, it)| it.array());
+        let written = Vec::from_iter(written.filter(|array| array.access != Access::Read));
+        let (inputs, earlier) = values.split_at(signature.operands().count() - written.len());
+        let mut earlier = earlier.iter();
+        let output = |array: &signature::Array| match array.access {
+            Access::Update => Ok((*earlier.next().expect("they are counted")).clone()),
+            _ => zeros(array.kind.storage(), &arguments::shape(array, &known)),
+        };
+        let mut outputs: Vec<Data> = written.into_iter().map(output).collect::<Result<_, _>>()?;
 
         // An allocator may put bytes anywhere, though none that is common does.
         let stand_in = |data: &Data| {
@@ -253,8 +263,7 @@ impl Bound {
         placement: fn(usize) -> Placement,
     ) -> Result<Bound> {
         let signature = code.signature();
-        let mut known: Known = smallvec![None; signature.parameters.len()];
-        signature.sizes().zip(&values.sizes).for_each(|((at, _), size)| known[at] = Some(*size));
+        let known = arguments::with_sizes(signature, &values.sizes);
         arguments::check_sizes(signature, &known).map_err(Fault::Arguments)?;
         let (mut operands, mut arrays) = (values.operands.iter(), Vec::new());
         for (_, parameter) in signature.operands() {

@@ -15,13 +15,18 @@ fn expand(op: Op) -> Option<()> {
     let axis = attribute::as_integer(op.get("dimension")?)? as usize;
     let MemRef { element, mut sizes, .. } = MemRef::of(input.r#type())?;
     let scalar = types::as_scalar(element).filter(|scalar| scalar.is_float())?;
-    if sizes.contains(&None) || MemRef::of(output.r#type())?.element != element {
+    if MemRef::of(output.r#type())?.element != element {
         return None;
     }
     sizes[axis] = Some(1);
     let (at, wide) = (Builder::before(op), types::scalar(scalar.arithmetic()));
+    let open = (0..sizes.len()).filter(|axis| sizes[*axis].is_none());
+    let open = Vec::from_iter(open.map(|axis| at.dim(input, axis)));
     let [most, sum] = [f64::NEG_INFINITY, 0.0].map(|start| {
-        let rows = at.op("memref.alloc", &[]).segments(&[0, 0]).value(MemRef::dense(wide, &sizes));
+        let rows = at
+            .op("memref.alloc", &open)
+            .segments(&[open.len(), 0])
+            .value(MemRef::dense(wide, &sizes));
         each_cell(at, &[(rows, None)], &|at, _| at.constant(wide, start));
         (rows, Some(axis))
     });

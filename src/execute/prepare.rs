@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hopt_graph::plan::Port;
 use hopt_passes::enclosure::Processor;
-use hopt_passes::te::{Dag, Data};
+use hopt_passes::schedule::Target;
+use hopt_passes::te::{self, Dag, Data};
 
 use super::callable::{Callable, Verify};
 use super::device::{OnGpu, Queue};
 use super::memory::Placement;
 use super::reference::Reference;
 use super::{Arrays, Bound, Compiled, Given, Values, plain_softmax, watch};
-use crate::codegen::export::Exported;
 use crate::codegen::export::module::{self, Public};
-use crate::codegen::export::signature::{Access, Role};
+use crate::codegen::export::signature::{Parameter, Returns, Signature};
+use crate::codegen::export::{self, Exported};
 use crate::codegen::pipeline;
 use crate::codegen::{Options, expression, gpu};
 use crate::mlir::source::Source;
@@ -47,28 +49,33 @@ fn against_expression(dag: Dag, inputs: Vec<Data>, processor: Processor) -> Veri
 }
 
 pub fn of_expression(
-    dag: Dag,
+    function: &te::Function,
     given: Given,
     queue: Option<&Queue>,
     options: &Options,
 ) -> Result<Box<dyn Callable>> {
-    let values = Values { sizes: Vec::new(), operands: given.values(&dag)? };
-    let operations = Some(dag.operations());
+    let signature = export::expression::signature(function, Returns::Status);
+    let sizes = given.sizes(&signature)?;
+    function.check_sizes(&sizes).map_err(|reason| anyhow!(reason))?;
+    let (dag, operations) = (function.reference(&sizes), Some(function.at(&sizes).operations()));
+    let values = Values { sizes, operands: given.values(&signature, &dag)? };
     if let Some(queue) = queue {
-        let plan = gpu::plan_of_expression(&dag, gpu::compile(&dag, &queue.gpu, options)?);
+        let routine = gpu::compile(gpu::plain(function)?, &queue.gpu, options)?;
+        let plan = gpu::plan_of_expression(&dag, routine);
         let verify = against_expression(dag, values.operands.clone(), Processor::Gpu);
         return Ok(Box::new(OnGpu::new(queue, plan, &values.operands, operations, verify)?));
     }
-    let lowered = expression::choose(&dag, &options.cpu_or_host(), options)?;
-    let code = Compiled::of_expression(&dag, &lowered, options)?;
+    let target = Target::new(options.cpu_or_host(), options.threads);
+    let code = Compiled::of_expression(
+        function,
+        &expression::choose_for(function, &target, options)?,
+        options,
+    )?;
     let bound = Bound::new(Arc::new(code), &values, Placement::staggered)?;
     let processor =
         if options.flushes_subnormals { Processor::FlushingCpu } else { Processor::Cpu };
-    Ok(Box::new(OnCpu {
-        bound,
-        operations,
-        verify: against_expression(dag, values.operands, processor),
-    }))
+    let verify = against_expression(dag, values.operands, processor);
+    Ok(Box::new(OnCpu { bound, operations, verify }))
 }
 
 fn select(mut public: Vec<Public>, entry: Option<&str>) -> Result<Public> {
@@ -118,11 +125,10 @@ impl Function {
         }
         let mut interface = module::export(&module, &public)?;
         interface.functions.truncate(1);
-        let signature = interface.functions.first_mut().and_then(|it| it.signature.as_mut());
-        let signature =
-            signature.filter(|it| it.parameters.iter().all(|it| it.array().is_some())).context(
-                "the function must take only static memrefs or tensors; hopt-run takes others",
-            )?;
+        let plain = interface.functions.first_mut().filter(|it| it.definition != it.symbol);
+        let signature = plain.and_then(|it| it.signature.as_mut()).context(
+            "the function must take only memrefs, tensors and numbers; hopt-run takes others",
+        )?;
         tell_apart(signature.parameters.iter_mut().map(|parameter| &mut parameter.name));
         match build {
             Build::Optimized => Compiled::new(Exported { module, interface }, options),
@@ -147,16 +153,8 @@ impl Function {
 
     /// Its outputs are the arguments that it may write, and the tensors that it returns.
     pub fn on_cpu(self, given: Given, options: &Options) -> Result<Box<dyn Callable>> {
-        let (code, mut inputs) = (self.compile(Build::Optimized, options)?, Dag::default());
-        for (_, parameter) in code.signature().operands() {
-            if let Role::Array(array) = &parameter.role
-                && array.access != Access::Write
-            {
-                let shape = Vec::from_iter(array.shape.iter().map(|it| it.constant_term()));
-                inputs.input(&parameter.name, array.kind.storage(), &shape);
-            }
-        }
-        let values = Values { sizes: Vec::new(), operands: given.values(&inputs)? };
+        let code = self.compile(Build::Optimized, options)?;
+        let values = given.for_signature(code.signature())?;
         let bound = Bound::new(Arc::new(code), &values, Placement::staggered)?;
         let verify = self.against_plain_loops(values, options.clone());
         Ok(Box::new(OnCpu { bound, operations: None, verify }))
@@ -171,14 +169,13 @@ impl Function {
         let (module, public) = gpu::function::prepare(&self.source, options)?;
         let public = select(public, self.entry.as_deref())?;
         let function = gpu::function::Function::lift(&module, &public)?;
-        let (operations, mut inputs) = (Some(function.dag().operations()), Dag::default());
+        let operations = Some(function.dag().operations());
         let mut plan = function.plan(&queue.gpu, options)?;
         tell_apart(plan.ports.iter_mut().map(|port| &mut port.name));
-        for port in &plan.ports[..public.parameters.len()] {
-            inputs.input(&port.name, port.kind.storage(), &port.shape);
-        }
-        let operands = given.values(&inputs)?;
-        let values = Values { sizes: Vec::new(), operands: operands.clone() };
+        let read = |port: &Port| Parameter::of_port(&Port { is_written: false, ..port.clone() });
+        let parameters = plan.ports[..public.parameters.len()].iter().map(read).collect();
+        let values = given.for_signature(&Signature { parameters, returns: Returns::Nothing })?;
+        let operands = values.operands.clone();
         let verify = self.against_plain_loops(values, Options::default());
         Ok(Box::new(OnGpu::new(queue, plan, &operands, operations, verify)?))
     }

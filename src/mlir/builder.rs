@@ -43,6 +43,11 @@ impl Builder {
         }
     }
 
+    /// Moves an op here. This must be before another op.
+    pub fn adopt(self, op: Op) {
+        super::raw::move_before(op, self.before.expect("an op follows"));
+    }
+
     pub fn op(self, kind: &str, operands: &[Value]) -> Draft {
         Draft { at: self, op: OperationBuilder::new(kind, self.location).add_operands(operands) }
     }
@@ -169,6 +174,12 @@ impl Draft {
 
     pub fn build(self, results: &[Type]) -> Op {
         self.at.insert(self.op.add_results(results).build().expect("ops with stated results build"))
+    }
+
+    /// Builds an op with two regions that end in `terminator`, and returns where the ops of each go.
+    pub fn sides(self, terminator: &str) -> [Builder; 2] {
+        let op = self.region(Some(&[])).region(Some(&[])).build(&[]);
+        [0, 1].map(|side| Builder::before(Builder::inside(op, side).op(terminator, &[]).build(&[])))
     }
 
     pub fn value(self, ty: Type) -> Value {

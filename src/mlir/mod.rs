@@ -6,6 +6,7 @@
 pub mod affine;
 pub mod attribute;
 mod builder;
+pub mod dispatch;
 pub mod hop;
 pub mod loops;
 #[allow(unsafe_code)]

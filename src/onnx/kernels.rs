@@ -8,6 +8,7 @@ use hopt_passes::analysis::{Digit, Facts, Layout, sites};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::ir::{BufferId, Param, Storage};
 use hopt_passes::machine::Machine;
+use hopt_passes::schedule::Target;
 use hopt_passes::te::{Dag, TensorId};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -59,7 +60,8 @@ pub struct Compiler<'a> {
 
 impl Compiler<'_> {
     fn compile_for_gpu(&self, dag: &Dag, target: &Gpu) -> Result<Kernel> {
-        let tuned = expression::tuned_for(dag, target, self.options).map(|record| &record.schedule);
+        let tuned = expression::tuned_for(&dag.clone().into(), target, self.options)
+            .map(|record| &record.schedule);
         let key = digest(format!("{target:?} {tuned:?} {dag}"));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
@@ -75,13 +77,15 @@ impl Compiler<'_> {
             return self.compile_for_gpu(dag, target);
         }
         let (machine, threads) = (&self.machine, self.options.threads);
-        let tuned = expression::tuned(dag, machine, self.options).map(|record| &record.schedule);
+        let target = Target::new(*machine, threads);
+        let tuned = expression::tuned_for(&dag.clone().into(), &target, self.options)
+            .map(|record| &record.schedule);
         let switches = [self.is_bitcode, self.options.flushes_subnormals];
         let key = digest(format!("{machine:?} {threads} {switches:?} {tuned:?} {dag}"));
         if let Some(kernel) = self.cache.and_then(|cache| cache.get(&key)) {
             return Ok(kernel);
         }
-        let lowered = expression::choose(dag, machine, self.options)?;
+        let lowered = expression::choose_plain(dag, &target, self.options)?;
         let (mut kernel, mut scratch) = (lowered.kernel, Vec::new());
         let used: std::collections::BTreeSet<BufferId> =
             sites(&kernel, &kernel.body, &Facts::default())

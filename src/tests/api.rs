@@ -1,7 +1,8 @@
 //! The interface for Rust programs.
 
+use hopt_passes::schedule::Schedule;
 use hopt_passes::te::{Cells, Data};
-use ndarray::{Array2, s};
+use ndarray::{Array1, Array2, arr0, array, s};
 
 use crate::{Error, Layout, Matmul, Operator, Scalar};
 
@@ -104,4 +105,56 @@ fn wrong_arguments_are_refused_before_anything_is_written() {
     assert_eq!(operator.pack("X", &x).err(), refusal("there is no constant 'X'"));
     assert_eq!(operator.pack("W", &x).err(), refusal("W must be f64[19, 17], but is f64[5, 19]"));
     assert_eq!(y, matrix(5, 17));
+}
+
+fn function(text: &str) -> Operator {
+    Operator::of_function(&text.parse().unwrap(), Some(&Schedule::default()), 1).unwrap()
+}
+
+#[test]
+fn shapes_decide_the_sizes_and_bounds_hold() {
+    let operator = function(
+        "size N from 2 to 9 size W to 3 input scale: f64 input X: f64[N + 2]
+         output Y[i: N] += scale * sum[k: W] X[i + k]",
+    );
+    let (x, mut y) = (array![1.0, 2.0, 4.0, 8.0], array![100.0, 200.0]);
+    let mut call = |sizes: &[i64], x: &Array1<f64>| {
+        let outcome = operator.call_with_sizes(sizes, &[0.5.into(), x.into(), (&mut y).into()]);
+        outcome.map_err(|error| error.to_string())
+    };
+    let refusal = |reason: &str| Err(reason.into());
+    assert_eq!(call(&[], &x), refusal("no shape decides the size 'W', so it must be given"));
+    assert_eq!(call(&[2, 4], &x), refusal("the size 'W' must be from 0 to 3, but is 4"));
+    assert_eq!(call(&[3, 3], &x), refusal("X must be f64[5], but is f64[4]"));
+    assert_eq!(call(&[], &array![1.0]), refusal("the size 'N' must be from 2 to 9, but is -1"));
+    assert_eq!(call(&[2], &x), refusal("the function has 2 sizes, not 1"));
+    assert_eq!(call(&[2, 3], &x), Ok(()));
+    assert_eq!(y, array![103.5, 207.0]);
+}
+
+#[test]
+fn run_takes_scalars_and_what_an_output_starts_from() {
+    let operator = function(
+        "size N input a: i32 input X: i32[N] output Y[i: N] += a * X[i] output Z[i: 2 * N] = X[i / 2]",
+    );
+    let data =
+        |shape: &[i64], cells: &[i64]| Data::new(Scalar::I32, shape, Cells::Integers(cells.into()));
+    let outputs = operator.run(&[&data(&[], &[-3]), &data(&[2], &[1, 2]), &data(&[2], &[10, 20])]);
+    assert_eq!(outputs.unwrap(), [data(&[2], &[7, 14]), data(&[4], &[1, 1, 2, 2])]);
+}
+
+#[test]
+fn a_call_that_gets_no_memory_returns_and_writes_nothing() {
+    let operator = function(
+        "size N typical 4 input X: f64[] T[i: N, j: N, k: N] = X[] + f64(i)
+         output Y[] = sum[i: N] T[i, i, i]",
+    );
+    let (x, mut y) = (arr0(1.0), arr0(-1.0));
+    // The bytes of T would wrap to 0 at the first size.
+    for size in [1 << 31, 1 << 17] {
+        let outcome = operator.call_with_sizes(&[size], &[(&x).into(), (&mut y).into()]);
+        assert_eq!((outcome, y[()]), (Err(Error::OutOfMemory), -1.0));
+    }
+    operator.call_with_sizes(&[3], &[(&x).into(), (&mut y).into()]).unwrap();
+    assert_eq!(y[()], 6.0);
 }

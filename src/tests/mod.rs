@@ -1,6 +1,7 @@
 //! Tests that compile and run code. They are in the library so that MLIR is linked only once.
 
 mod api;
+mod calls;
 mod case;
 mod expressions;
 mod extremes;

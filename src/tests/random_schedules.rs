@@ -20,6 +20,7 @@ use super::steps::{sampled, written};
 use super::{extremes, seeds};
 use crate::api::compiling;
 use crate::codegen::Options;
+use crate::codegen::expression::Variant;
 use crate::execute::memory::Placement;
 use crate::execute::{Bound, Compiled, Values, random_inputs};
 
@@ -129,7 +130,9 @@ fn check(seed: u64, coverage: &mut Coverage) -> anyhow::Result<()> {
         check_races(&dag, &lowered.kernel).context(case.clone())?;
         let is_uncut = lowered.remarks.iter().any(|remark| remark.contains("partial sums"));
         anyhow::ensure!(!is_uncut, "{case}{:?}", lowered.remarks);
-        let code = Compiled::of_expression(&dag, &lowered, &Options::new(cpu, 1));
+        let function = te::Function::from(dag.clone());
+        let only = Variant { function: function.clone(), schedule: (&schedule).into(), lowered };
+        let code = Compiled::of_expression(&function, &[only], &Options::new(cpu, 1));
         let code = Arc::new(code.context(case.clone())?);
         for trial in &mut trials {
             for placement in [|_| Placement::Start, |_| Placement::End] {

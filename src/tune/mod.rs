@@ -10,6 +10,7 @@ mod runner;
 mod scheduler;
 mod search;
 mod session;
+mod subject;
 mod task;
 pub(crate) mod worker;
 mod workload;
@@ -20,6 +21,7 @@ pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;
 pub(crate) use session::tune_on;
 pub use session::{Budget, Progress, Settings, Summary, tune};
+pub(crate) use subject::{Assignment, Subject};
 pub use workload::Workload;
 
 /// A workload to tune.

@@ -44,8 +44,11 @@ impl Bench {
 
     pub fn load(&self, schedule: Schedule) -> Result<Session> {
         let gpu = &self.queue.gpu;
-        let routine =
-            gpu::generate(&expression::lower(&self.dag, schedule, gpu)?, gpu, "candidate")?;
+        let routine = gpu::generate(
+            &expression::lower(&self.dag.clone().into(), schedule, gpu)?,
+            gpu,
+            "candidate",
+        )?;
         Session::new(
             &self.queue,
             gpu::plan_of_expression(&self.dag, routine),

@@ -3,10 +3,11 @@
 use anyhow::{Result, bail};
 use hopt_passes::gpu::{self, Gpu};
 use hopt_passes::machine::Machine;
+use hopt_passes::schedule::Target;
 use hopt_passes::space::{self, Estimate, Template};
 use hopt_passes::te::{Dag, TextError};
 
-use super::Workload;
+use super::{Subject, Workload};
 use crate::codegen::{expression, target};
 use crate::execute::device::Device;
 
@@ -49,14 +50,19 @@ impl Processor {
         })
     }
 
-    /// What the workload is compiled with when there is no log.
-    pub(super) fn default_candidate(&self, workload: &Workload) -> Result<String> {
-        match self {
-            Processor::Cpu(machine, threads) => workload.default_candidate(machine, *threads),
-            Processor::Gpu(gpu, _) => {
-                Ok(expression::by_default(expression(workload)?, gpu)?.0.to_string())
+    /// The text of what a worker measures, and the candidate that it gets when there is no log.
+    pub(super) fn by_default(&self, subject: &Subject) -> Result<(String, String)> {
+        let Workload::Expression(dag) = &subject.workload else {
+            return Ok((subject.workload.text(), String::new()));
+        };
+        let function = subject.function.clone().unwrap_or_else(|| dag.clone().into());
+        let (function, schedule) = match self {
+            Processor::Cpu(machine, threads) => {
+                expression::typical_variant(&function, &Target::new(*machine, *threads))?
             }
-        }
+            Processor::Gpu(gpu, _) => expression::typical_variant(&function, gpu)?,
+        };
+        Ok((function.to_string(), schedule.to_string()))
     }
 
     /// The candidate that a filled template stands for, in its plain spelling, and its estimate.

@@ -9,7 +9,7 @@ use hopt_passes::machine::Machine;
 use super::predictor::{MAX_SAMPLES, Predictor, rank_correlation};
 use super::scheduler::{self, Standing};
 use super::task::Task;
-use super::{LogFile, Processor, Record, Request, Runner, Status, Strategy};
+use super::{Assignment, LogFile, Processor, Record, Request, Runner, Status, Strategy};
 
 /// The trials between one training of the predictor and the next.
 const ROUND: usize = 8;
@@ -249,13 +249,19 @@ pub fn tune(
     progress: &mut dyn FnMut(&Progress<'_>),
 ) -> Result<Summary> {
     let processor = Processor::Cpu(settings.machine, settings.threads);
-    tune_on(processor, requests, settings, runner, log, progress)
+    let assign = |Request { name, workload, weight, templates }| Assignment {
+        name,
+        subject: workload.into(),
+        weight,
+        templates,
+    };
+    tune_on(processor, requests.into_iter().map(assign).collect(), settings, runner, log, progress)
 }
 
 /// The same, for a processor that takes the place of the settings' CPU.
 pub(crate) fn tune_on(
     processor: Processor,
-    requests: Vec<Request>,
+    requests: Vec<Assignment>,
     settings: &Settings,
     runner: &mut dyn Runner,
     log: &mut LogFile,

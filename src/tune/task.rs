@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::predictor::Predictor;
 use super::search::{Candidate, ELITE, Search};
-use super::{Job, Measurement, Processor, Record, Request, Runner, Settings, Status, Workload};
+use super::{Assignment, Job, Measurement, Processor, Record, Runner, Settings, Status, Workload};
 use crate::codegen::log::{CONFIRMING_ROUNDS, Ranking, VERSION};
 
 /// The rounds of a first race, against the best so far.
@@ -32,20 +32,16 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(request: Request, processor: Processor, seed: u64) -> Result<Task> {
-        let Request { name, workload, weight, templates } = request;
-        let (text, (cpu, threads)) = (processor.default_candidate(&workload)?, processor.in_logs());
-        let blank = Record {
-            version: VERSION,
-            workload: workload.key(),
-            cpu,
-            threads,
-            name,
-            ..Record::default()
-        };
+    pub fn new(request: Assignment, processor: Processor, seed: u64) -> Result<Task> {
+        let Assignment { name, subject, weight, templates } = request;
+        let (key, (cpu, threads)) = (subject.key(), processor.in_logs());
+        let (measured, text) = processor.by_default(&subject)?;
+        let workload = subject.workload;
+        let blank =
+            Record { version: VERSION, workload: key, cpu, threads, name, ..Record::default() };
         let is_product = matches!(workload, Workload::Product(_));
         let job = Job {
-            workload: workload.text(),
+            workload: measured,
             is_product,
             cpu: processor.in_jobs(),
             threads,

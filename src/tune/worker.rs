@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use hopt_passes::gpu::Schedule;
 use hopt_passes::product::{Factor, Product};
 use hopt_passes::schedule::Target;
-use hopt_passes::te::{self, Dag};
+use hopt_passes::te::{self, Dag, Function};
 
 use super::on_gpu::Bench;
 use super::runner::Reply;
 use super::{Job, Measurement, Status};
-use crate::codegen::{Options, expression, target};
+use crate::codegen::expression::Variant;
+use crate::codegen::{Options, target};
 use crate::execute::memory::Placement;
 use crate::execute::race::{self, Pace, Repeat, median};
 use crate::execute::reference::{Mismatch, Reference};
@@ -46,7 +46,7 @@ struct OnCpu {
 }
 
 enum Computation {
-    Expression(Dag),
+    Expression(Box<Function>),
     Product(Box<Product>),
 }
 
@@ -72,7 +72,7 @@ impl OnCpu {
         let machine = target::described(&job.cpu).map_err(|complaint| anyhow!(complaint))?;
         target::check_runnable(&machine)?;
         let (options, reference) = (Options::new(machine, job.threads), OnceCell::new());
-        let (computation, operands) = if job.is_product {
+        let (computation, sizes, operands) = if job.is_product {
             let source = Source { name: "the workload".into(), text: job.workload.clone() };
             let module = source.parse(&options.reporter)?;
             let last = Matmul::read_all(&module)?.pop();
@@ -84,30 +84,31 @@ impl OnCpu {
                 let shape: Option<Vec<i64>> = shape.iter().map(|size| size.as_constant()).collect();
                 matrices.input("", operand.element, &shape.context("the product is not static")?);
             }
-            (Computation::Product(Box::new(product)), execute::random_inputs(&matrices, 1))
+            (
+                Computation::Product(Box::new(product)),
+                Vec::new(),
+                execute::random_inputs(&matrices, 1),
+            )
         } else {
-            let dag: Dag = job.workload.parse()?;
+            let function: Function = job.workload.parse()?;
+            let sizes = function.typical_sizes();
+            let dag = function.reference(&sizes);
             let inputs = execute::random_inputs(&dag, 1);
             reference
                 .get_or_init(|| Reference::of_values(te::evaluate(&dag, &Vec::from_iter(&inputs))));
-            (Computation::Expression(dag), inputs)
+            (Computation::Expression(Box::new(function)), sizes, inputs)
         };
-        Ok(OnCpu {
-            computation,
-            options,
-            values: Values { sizes: Vec::new(), operands },
-            reference,
-        })
+        Ok(OnCpu { computation, options, values: Values { sizes, operands }, reference })
     }
 
     fn compile(&self, candidate: &str) -> Result<Compiled> {
         let options = &self.options;
         match &self.computation {
             Computation::Product(product) => Compiled::of_product(product, candidate, options),
-            Computation::Expression(dag) => {
+            Computation::Expression(function) => {
                 let target = Target::new(options.cpu_or_host(), options.threads);
-                let lowered = expression::lower(dag, candidate.parse::<Schedule>()?, &target)?;
-                Compiled::of_expression(dag, &lowered, options)
+                let only = Variant::new((**function).clone(), candidate.parse()?, &target)?;
+                Compiled::of_expression(function, &[only], options)
             }
         }
     }

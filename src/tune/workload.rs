@@ -1,16 +1,14 @@
 //! What can be tuned: a tensor expression, by its schedule, or a `hop.matmul`, by its attributes.
 
-use anyhow::Result;
 use hopt_passes::gpu;
 use hopt_passes::ir::Packing;
 use hopt_passes::machine::Machine;
 use hopt_passes::plan;
 use hopt_passes::product::{Product, Request, Resident};
-use hopt_passes::schedule::{Schedule, Target};
+use hopt_passes::schedule::Schedule;
 use hopt_passes::space::{self, Estimate, Rule, Template};
 use hopt_passes::te::Dag;
 
-use crate::codegen::expression;
 use crate::codegen::log::key;
 use crate::mlir::hop::{self, Matmul, attributes};
 use crate::system::digest;
@@ -56,16 +54,6 @@ impl Workload {
             Workload::Expression(dag) => space::sketches(dag, machine, threads, rules),
             Workload::Product(product) => vec![product_template(product, machine)],
         }
-    }
-
-    /// What it is compiled with when there is no log.
-    pub(super) fn default_candidate(&self, machine: &Machine, threads: i64) -> Result<String> {
-        Ok(match self {
-            Workload::Expression(dag) => {
-                expression::by_default(dag, &Target::new(*machine, threads))?.0.to_string()
-            }
-            Workload::Product(_) => String::new(),
-        })
     }
 
     /// A filled template as a record would spell it.

@@ -72,11 +72,7 @@ impl Entry<'_> {
 
     /// The rest of the body runs only if `condition` holds. Otherwise the call returns `status`.
     pub fn require(&mut self, condition: Value, status: i32) {
-        let branch = self.at.op("scf.if", &[condition]).region(Some(&[])).region(Some(&[]));
-        let branch = branch.build(&[]);
-        let [then, otherwise] = [0, 1].map(|side| {
-            Builder::before(Builder::inside(branch, side).op("scf.yield", &[]).build(&[]))
-        });
+        let [then, otherwise] = self.at.op("scf.if", &[condition]).sides("scf.yield");
         self.at = otherwise;
         self.set_status(otherwise.constant(types::integer(32), status.into()));
         self.at = then;

@@ -57,10 +57,12 @@ pub enum Role {
 pub struct Size {
     pub least: i64,
     pub most: i64,
+    /// What `hopt run` takes if nothing decides it.
+    pub typical: Option<i64>,
 }
 
 impl Size {
-    pub const ANY: Size = Size { least: 0, most: i64::MAX };
+    pub const ANY: Size = Size { least: 0, most: i64::MAX, typical: None };
 }
 
 /// In its sizes and strides, [`parameter`] stands for the value of a parameter.
@@ -160,6 +162,12 @@ impl Signature {
             _ => None,
         };
         self.parameters.iter().enumerate().filter_map(size)
+    }
+
+    /// The operands whose values a call depends on.
+    pub fn read(&self) -> impl Iterator<Item = (usize, &Parameter)> + Clone {
+        self.operands()
+            .filter(|(_, it)| it.array().is_none_or(|array| array.access != Access::Write))
     }
 
     /// The parameters that are not sizes or strides of others, each with its number.

@@ -26,7 +26,7 @@ pub fn unit(kernel: &Kernel, symbol: &str, options: &Options) -> Result<Unit> {
     let signature =
         Signature { parameters: parameters.expect("all is static"), returns: Returns::Nothing };
     let mut module = empty_module();
-    let callee = define(Builder::inside(module.root(), 0), "hopt_operator", kernel);
+    let callee = define(Builder::inside(module.root(), 0), "hopt_operator", kernel, &[]);
     entry::define(&module, ENTRY, &signature, |entry| entry.forward(callee));
     pipeline::run(&mut module, &Step::Own(Own::Lower), options)?;
     let unit = Unit::translate(&module, &llvm::Options::new(options.cpu_or_host()))?;

@@ -5,9 +5,9 @@ mod generate;
 pub mod library;
 mod plan;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hopt_passes::gpu::Gpu;
-use hopt_passes::te::Dag;
+use hopt_passes::te::{Dag, Function, Strides};
 
 use crate::codegen::{Options, expression};
 use crate::system;
@@ -24,8 +24,26 @@ pub fn named(name: &str) -> Result<Gpu, String> {
     })
 }
 
+/// The DAG that a function is, if it is no more than that.
+pub fn plain(function: &Function) -> Result<&Dag> {
+    let dag = function.typical();
+    let open = |id| match () {
+        () if function.is_scalar(id) => Some("is a scalar"),
+        () if function.accumulates(id) => Some("accumulates"),
+        () if function.strides(id) != Strides::Dense => Some("is strided"),
+        () => None,
+    };
+    let size = function.sizes().first().map(|size| (&size.name, "is a symbolic size"));
+    match size.or_else(|| dag.ids().find_map(|id| Some((&dag[id].name, open(id)?)))) {
+        Some((name, what)) => bail!(
+            "'{name}' {what}, but a GPU takes only dense tensors of fixed sizes, and overwrites its outputs"
+        ),
+        None => Ok(dag),
+    }
+}
+
 /// Compiles an expression by the schedule that the options choose for it.
 pub fn compile(dag: &Dag, gpu: &Gpu, options: &Options) -> Result<Routine> {
-    let program = expression::choose_for(dag, gpu, options)?;
+    let program = expression::choose_plain(dag, gpu, options)?;
     generate(&program, gpu, &format!("hopt_{}", &system::digest(dag.to_string())[..12]))
 }

@@ -28,12 +28,17 @@ fn define(
 fn softmax(op: Op, run: &mut Run) -> Option<()> {
     let ([input, output], axis) =
         (op.inputs().try_into().ok()?, attribute::as_integer(op.get("dimension")?)? as usize);
-    let (element, shape) = Run::describe(output).filter(|(element, _)| element.is_float())?;
+    let (element, shape) = run.describe(output).filter(|(element, _)| element.is_float())?;
     let (input, mut rows, mut row) = (
         run.read(input).filter(|input| run.dag[*input].element == element)?,
         shape.clone(),
         axes(0..shape.len()),
     );
+    run.sizes
+        .of(op.inputs()[0])
+        .into_iter()
+        .zip(&shape)
+        .try_for_each(|(a, b)| run.sizes.equate(a, *b))?;
     let (length, mut term) = (rows.remove(axis), axes(0..shape.len()));
     row.remove(axis);
     term[axis..].rotate_right(1);
@@ -81,7 +86,7 @@ pub fn lift(op: Op, run: &mut Run) -> Option<()> {
     }
     let (indices, operands, inputs) = (indices(op)?, op.inputs(), usage::linalg_inputs(op)?);
     let [output] = operands[inputs..] else { return None };
-    let (element, shape) = Run::describe(output)?;
+    let (element, shape) = run.describe(output)?;
     // An op that reads cells which it may have written depends on the order of its loops.
     if (0..inputs).any(|at| operands[at] == output && indices[at] != indices[inputs]) {
         return None;
@@ -91,9 +96,10 @@ pub fn lift(op: Op, run: &mut Run) -> Option<()> {
     let mut extents: HashMap<Var, i64> = HashMap::new();
     let as_loop = |index: &Affine| (0..64).map(Var).find(|var| *index == (*var).into());
     for (operand, index) in operands.iter().zip(&indices) {
-        let sizes = raw::shape(operand.r#type()).map_or(Vec::new(), |(_, sizes)| sizes);
-        extents
-            .extend(index.iter().zip(sizes).filter_map(|(index, size)| as_loop(index).zip(size)));
+        for (index, size) in index.iter().zip(run.sizes.of(*operand)) {
+            let Some(var) = as_loop(index) else { continue };
+            run.sizes.equate(*extents.entry(var).or_insert(size), size)?;
+        }
     }
     let mut order: Vec<Var> = indices[inputs].iter().map(as_loop).collect::<Option<_>>()?;
     let reduced: Vec<Var> =

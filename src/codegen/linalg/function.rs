@@ -83,7 +83,7 @@ fn lift_product(op: Op, run: &mut Run) -> Option<()> {
     let wanted = if product.beta == Factor::Constant(0.0) { 2 } else { 3 };
     let tensors: Vec<TensorId> =
         memrefs[..wanted].iter().map(|it| run.read(*it)).collect::<Option<_>>()?;
-    Run::describe(memrefs[2])?;
+    run.describe(memrefs[2])?;
     let result = define_product(&mut run.dag, &product, |_, number, _| Some(tensors[number]))?;
     run.write(memrefs[2], result);
     Some(())
@@ -105,9 +105,8 @@ pub fn lift(function: Op) -> Result<Lifted, Failed> {
         let memrefs = op.inputs();
         let lifted = match op.kind() {
             hop::MATMUL => lift_product(op, &mut run),
-            "memref.copy" => (Run::describe(memrefs[1])
-                .and_then(|_| copy_of(&mut run, memrefs[0])))
-            .map(|copy| run.write(memrefs[1], copy)),
+            "memref.copy" => (run.describe(memrefs[1]).and_then(|_| copy_of(&mut run, memrefs[0])))
+                .map(|copy| run.write(memrefs[1], copy)),
             "func.return" => {
                 memrefs.iter().try_for_each(|it| copy_of(&mut run, *it).map(|it| results.push(it)))
             }

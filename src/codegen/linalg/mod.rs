@@ -1,30 +1,36 @@
 //! `-hopt-operators`: lifts each run of linalg ops to one tensor expression, and calls its kernel.
 //!
-//! The ops must be on static row-major memrefs that cannot be views of each other: arguments of the
+//! The ops must be on row-major memrefs that cannot be views of each other: arguments of the
 //! function, allocations and constant globals. Each write gives its memref a new tensor.
 
 mod body;
 pub mod function;
+mod sizes;
 
 use hopt_passes::machine::Machine;
-use hopt_passes::schedule::{Lowered, Schedule, Target};
-use hopt_passes::te::{Dag, MAX_TENSORS, TensorId};
+use hopt_passes::schedule::{Schedule, Target};
+use hopt_passes::te::{Dag, Function, MAX_CELLS, MAX_TENSORS, TensorId};
 
-use crate::codegen::{Options, expression};
+use crate::codegen::Options;
+use crate::codegen::expression::{self, Variant};
 use crate::diagnostic::{self, Failed};
 use crate::mlir::hop::raise;
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
-    BlockLike, Builder, Module, Op, OpExt, OperationLike, Value, ValueLike, definition, ops, raw,
+    BlockLike, Builder, Module, Op, OpExt, OperationLike, Type, Value, ValueLike, attribute,
+    definition, ops, raw,
 };
+use sizes::Sizes;
 
 /// What may stand between the ops of a run, since it neither reads nor writes a cell.
-const BYSTANDERS: [&str; 4] =
-    ["arith.constant", "memref.alloc", "memref.alloca", "memref.get_global"];
+const BYSTANDERS: [&str; 5] =
+    ["arith.constant", "memref.dim", "memref.alloc", "memref.alloca", "memref.get_global"];
 
 #[derive(Clone, Default)]
 pub struct Run {
-    pub dag: Dag,
+    /// Its extents are those of `sizes`.
+    dag: Dag,
+    sizes: Sizes,
     ops: Vec<Op>,
     /// The memref behind each input.
     inputs: Vec<Value>,
@@ -39,22 +45,21 @@ fn is_allocation(memref: Value) -> bool {
 
 impl Run {
     /// The element type and the shape of a memref that can be lifted.
-    fn describe(memref: Value) -> Option<(hopt_passes::ir::Scalar, Vec<i64>)> {
+    fn describe(&mut self, memref: Value) -> Option<(hopt_passes::ir::Scalar, Vec<i64>)> {
         let is_argument = definition(memref).is_none()
             && raw::defining_block(memref).parent_operation()?.is("func.func");
         let is_global = definition(memref).is_some_and(|op| op.is("memref.get_global"))
             && crate::mlir::hop::weights::is_constant(memref);
         let ty = MemRef::of(memref.r#type()).filter(|ty| ty.is_row_major(memref.r#type()))?;
-        let shape = ty.sizes.iter().copied().collect::<Option<_>>()?;
         (is_argument || is_global || is_allocation(memref))
-            .then_some((types::as_scalar(ty.element)?, shape))
+            .then_some((types::as_scalar(ty.element)?, self.sizes.of(memref)))
     }
 
     fn read(&mut self, memref: Value) -> Option<TensorId> {
         if let Some((_, tensor)) = self.contents.iter().find(|(holder, _)| *holder == memref) {
             return Some(*tensor);
         }
-        let (element, shape) = Run::describe(memref)?;
+        let (element, shape) = self.describe(memref)?;
         let tensor = self.dag.input(&format!("in{}", self.inputs.len()), element, &shape);
         self.inputs.push(memref);
         self.contents.push((memref, tensor));
@@ -88,19 +93,33 @@ impl Run {
         format!("t{}", self.dag.tensors.len() - self.inputs.len())
     }
 
+    /// What a closed run computes.
+    pub fn function(&self) -> Function {
+        self.sizes.function(&self.dag).expect("it was valid with each op that it took")
+    }
+
     /// Removes its ops.
     pub fn erase(self) {
         self.ops.into_iter().for_each(raw::erase);
     }
 
-    /// The run with one more op, if that can be lifted.
+    /// The run with one more op, if that can be lifted. Ops on static shapes stay among themselves,
+    /// so that their kernels keep their records in tuning logs.
     fn with(&self, op: Op) -> Option<Run> {
+        let is_dynamic = |operand: &Value| {
+            raw::shape(operand.r#type()).is_some_and(|(_, sizes)| sizes.contains(&None))
+        };
+        let is_alike =
+            self.ops.is_empty() || op.inputs().iter().any(is_dynamic) != self.sizes.is_empty();
+        if !is_alike || op.get(raise::PLAIN).is_some() {
+            return None;
+        }
         let mut longer = self.clone();
         body::lift(op, &mut longer).filter(|()| longer.dag.tensors.len() < MAX_TENSORS / 2)?;
         longer.ops.push(op);
         let mut whole = longer.dag.clone();
         whole.output(whole.ids().rfind(|id| whole[*id].compute().is_some())?);
-        whole.check().is_ok().then_some(longer)
+        longer.sizes.function(&whole).map(|_| longer)
     }
 
     /// What is written is an output, unless it is a temporary that only the run uses.
@@ -150,60 +169,120 @@ pub fn runs(module: &Module, takes_products: bool) -> Vec<Run> {
 }
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
-    replace(module, runs(module, options.schedule.is_some()), |dag| {
-        expression::choose(dag, machine, options)
+    let target = Target::new(*machine, options.threads);
+    replace(module, runs(module, options.schedule.is_some()), |function| {
+        expression::choose_for(function, &target, options)
     })
 }
 
 /// Gives each `linalg.softmax` plain loops. Upstream has none for it.
 pub fn expand_softmax(module: &Module, machine: &Machine) -> Result<(), Failed> {
     let all = module.root().find_all("linalg.softmax").into_iter();
-    replace(module, all.filter_map(|op| Run::default().with(op)?.close()).collect(), |dag| {
-        expression::lower(dag, &Schedule::default(), &Target::new(*machine, 1))
-            .map_err(|refused| diagnostic::error(None, refused.to_string()))
+    replace(module, all.filter_map(|op| Run::default().with(op)?.close()).collect(), |function| {
+        let plain = Variant::new(
+            function.clone(),
+            (&Schedule::default()).into(),
+            &Target::new(*machine, 1),
+        );
+        plain.map(|only| vec![only]).map_err(|refused| diagnostic::error(None, refused.to_string()))
     })
 }
 
 fn replace(
     module: &Module,
     runs: Vec<Run>,
-    lower: impl Fn(&Dag) -> Result<Lowered, Failed>,
+    lower: impl Fn(&Function) -> Result<Vec<Variant>, Failed>,
 ) -> Result<(), Failed> {
     let taken = module.symbols();
-    let mut names = (0..)
-        .map(|number| format!("hopt_operator_{number}"))
-        .filter(|name| !taken.contains_key(name));
+    let mut names = (0..).map(|number| format!("hopt_operator_{number}")).filter(|name| {
+        !taken.contains_key(name)
+            && !taken
+                .keys()
+                .any(|other| other.strip_prefix(name).is_some_and(|it| it.starts_with('_')))
+    });
     for (run, name) in runs.into_iter().zip(&mut names) {
         let last = run.ops[run.ops.len() - 1];
         let mut ancestors = std::iter::successors(Some(last), |op| op.parent_operation());
-        let Some(function) = ancestors.find(|op| op.is("func.func")) else { continue };
-        expression::define(Builder::before(function), &name, &lower(&run.dag)?.kernel);
+        let Some(host) = ancestors.find(|op| op.is("func.func")) else { continue };
+        let function = run.function();
+        let parameters =
+            expression::define_all(Builder::before(host), &name, &function, &lower(&function)?);
+        run.give_way(&name, &parameters);
+    }
+    Ok(())
+}
 
-        // A kernel's outputs overlap none of its inputs.
-        let (at, mut copies) = (Builder::before(last), Vec::new());
-        let mut input = |memref: &Value| {
-            if !run.outputs.contains(memref) {
-                return *memref;
+impl Run {
+    /// Puts a call of its kernel in the place of its ops.
+    fn give_way(self, callee: &str, parameters: &[Type]) {
+        let at = Builder::before(self.ops[self.ops.len() - 1]);
+        let sizes = self.sizes.check(at);
+        let memrefs = self.contents.iter().map(|(memref, _)| *memref);
+        let temporaries = Vec::from_iter(
+            memrefs.filter(|it| !self.inputs.contains(it) && !self.outputs.contains(it)),
+        );
+        let has_loops = !self.ops.iter().any(|op| op.is("linalg.softmax"));
+        match sizes::are_within_limit(at, &sizes) {
+            Some(fits) if has_loops => {
+                let [then, otherwise] = at.op("scf.if", &[fits]).sides("scf.yield");
+                self.call(then, callee, sizes, parameters);
+                return self.keep_as_loops(otherwise, &temporaries);
             }
-            let copy = at.op("memref.alloc", &[]).segments(&[0, 0]).value(memref.r#type());
-            at.op("memref.copy", &[*memref, copy]).finish();
-            copies.push(copy);
-            copy
-        };
-        let operands: Vec<Value> =
-            run.inputs.iter().map(&mut input).chain(run.outputs.iter().copied()).collect();
-        at.call(&name, &operands);
-        copies.into_iter().for_each(|copy| at.op("memref.dealloc", &[copy]).finish());
-        let temporaries = run
-            .contents
-            .iter()
-            .map(|(memref, _)| *memref)
-            .filter(|memref| !operands.contains(memref) && !run.inputs.contains(memref));
-        let temporaries: Vec<Value> = temporaries.collect();
-        run.erase();
+            Some(fits) => {
+                let message =
+                    format!("error: a size of 'linalg.softmax' is past the limit of {MAX_CELLS}");
+                at.op("cf.assert", &[fits]).with("msg", attribute::string(&message)).finish();
+            }
+            None => {}
+        }
+        self.call(at, callee, sizes, parameters);
+        self.erase();
         for memref in temporaries {
             raw::users(memref).into_iter().chain(definition(memref)).for_each(raw::erase);
         }
     }
-    Ok(())
+
+    /// A kernel's outputs overlap none of its inputs, so one that is both is copied.
+    fn call(&self, at: Builder, callee: &str, sizes: Vec<Value>, parameters: &[Type]) {
+        let mut copies = Vec::new();
+        let mut input = |&memref: &Value| {
+            if !self.outputs.contains(&memref) {
+                return memref;
+            }
+            let (_, shape) = raw::shape(memref.r#type()).expect("it is a memref");
+            let open = (0..shape.len()).filter(|axis| shape[*axis].is_none());
+            let open = Vec::from_iter(open.map(|axis| at.dim(memref, axis)));
+            let copy =
+                at.op("memref.alloc", &open).segments(&[open.len(), 0]).value(memref.r#type());
+            at.op("memref.copy", &[memref, copy]).finish();
+            copies.push(copy);
+            copy
+        };
+        let memrefs = self.inputs.iter().map(&mut input).chain(self.outputs.iter().copied());
+        let cast = |(operand, ty): (Value, &Type)| match operand.r#type() == *ty {
+            true => operand,
+            false => at.op("memref.cast", &[operand]).value(*ty),
+        };
+        at.call(
+            callee,
+            &Vec::from_iter(sizes.into_iter().chain(memrefs).zip(parameters).map(cast)),
+        );
+        copies.into_iter().for_each(|copy| at.op("memref.dealloc", &[copy]).finish());
+    }
+
+    /// Moves its ops, with their temporaries, to where they serve the sizes that no expression takes.
+    fn keep_as_loops(self, at: Builder, temporaries: &[Value]) {
+        let allocations = temporaries.iter().filter_map(|memref| definition(*memref));
+        self.ops.iter().for_each(|op| raw::set(*op, raise::PLAIN, attribute::unit()));
+        allocations.chain(self.ops).for_each(|op| at.adopt(op));
+        for &memref in temporaries {
+            raw::users(memref)
+                .into_iter()
+                .filter(|op| op.is("memref.dealloc"))
+                .for_each(raw::erase);
+            if definition(memref).is_some_and(|op| op.is("memref.alloc")) {
+                at.op("memref.dealloc", &[memref]).finish();
+            }
+        }
+    }
 }

@@ -2,13 +2,21 @@
 
 use hopt_passes::ir::{Binary, Scalar};
 use hopt_passes::product::{Factor, Major, Product, Request};
-use hopt_passes::te::{Dag, Expr};
+use hopt_passes::te::{Dag, Expr, Function};
 
 use crate::mlir::hop::{self, Matmul};
 use crate::system::digest;
 
 pub fn of_expression(dag: &Dag) -> String {
     digest(as_released(dag).to_string())
+}
+
+pub fn of_function(function: &Function) -> String {
+    if function.is_plain() {
+        of_expression(function.typical())
+    } else {
+        digest(function.to_string())
+    }
 }
 
 pub fn of_product(product: &Product) -> String {

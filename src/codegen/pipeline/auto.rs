@@ -8,7 +8,7 @@ use hopt_passes::product::{Extent, Request, Tiles};
 use crate::codegen::Options;
 use crate::codegen::log::key;
 use crate::diagnostic::{Failed, Severity};
-use crate::mlir::hop::{Matmul, attributes, dispatch, weights};
+use crate::mlir::hop::{Matmul, attributes, variants, weights};
 use crate::mlir::{Module, OpExt, ValueLike, raw};
 
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
@@ -91,7 +91,7 @@ fn explanation(
             .collect::<String>()
     };
     text += &lines(request);
-    for (variant, all) in dispatch::sharing_kernels(variants) {
+    for (variant, all) in variants::sharing_kernels(variants) {
         let bounds = |up_to: &[Extent; 3]| {
             let each = ["M", "N", "K"].into_iter().zip(up_to);
             let each = each.filter_map(|(name, most)| Some(format!("{name} <= {}", (*most)?)));

@@ -12,13 +12,16 @@ use crate::mlir::loops::{FALLBACK, IS_FALLBACK, KERNEL};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, Value, ValueLike, arguments, attribute,
-    ops, raw,
+    definition, ops, raw,
 };
 
 /// On a function whose last parameter points at a status: what to store there if `malloc` fails.
 const STATUS: &str = "hopt.status";
 
-/// A `memref.alloc`, and its bytes as whole cache lines.
+/// No machine has this many bytes. A size that would pass it stays there, so none wraps.
+const MAX_BYTES: i64 = 1 << 50;
+
+/// A `memref.alloc`, and its bytes for each cell of its dynamic axes.
 type Buffer = (Op, i64);
 
 fn sized(allocation: Op) -> Option<Buffer> {
@@ -27,8 +30,27 @@ fn sized(allocation: Op) -> Option<Buffer> {
     let memref =
         MemRef::of(ty).filter(|memref| ty == MemRef::dense(memref.element, &memref.sizes))?;
     let element = types::as_scalar(memref.element)?.bytes();
-    let bytes = memref.sizes.iter().try_fold(element, |bytes, size| bytes.checked_mul((*size)?))?;
-    (bytes < 1 << 50).then(|| (allocation, (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE))
+    let bytes =
+        memref.sizes.iter().flatten().try_fold(element, |bytes, it| bytes.checked_mul(*it))?;
+    (bytes < MAX_BYTES).then_some((allocation, bytes))
+}
+
+/// All its bytes, as whole cache lines.
+fn room(at: Builder, (allocation, bytes): Buffer) -> Value {
+    let apply = |kind, a, b| at.op(kind, &[a, b]).value(types::index());
+    let most = at.index(MAX_BYTES);
+    let times = |bytes: Value, size: Value| {
+        let size = apply("arith.maxsi", size, at.index(0));
+        let room = apply("arith.divui", most, apply("arith.maxsi", size, at.index(1)));
+        let product = apply(
+            "arith.muli",
+            apply("arith.minsi", bytes, apply("arith.addi", room, at.index(1))),
+            size,
+        );
+        apply("arith.minui", product, most)
+    };
+    let bytes = allocation.inputs().into_iter().fold(at.index(bytes), times);
+    apply("arith.andi", apply("arith.addi", bytes, at.index(CACHE_LINE - 1)), at.index(-CACHE_LINE))
 }
 
 /// Has each kernel that `caller` reaches store `failure` at `status`, where it would otherwise end
@@ -76,9 +98,19 @@ fn add_pointer(function: Op) -> Value {
 }
 
 pub fn place_buffers(kernel: Op) {
-    let mut buffers: Vec<Buffer> =
-        body(kernel).into_iter().filter(|op| op.is("memref.alloc")).filter_map(sized).collect();
-    let (small, fallback) = (stack::buffers_that_fit(buffers.clone()), kernel.string(FALLBACK));
+    let all = body(kernel);
+    let is_dynamic = |op: &Op| op.is("memref.alloc") && !op.inputs().is_empty();
+    // One block can hold those whose sizes are known before the first is allocated.
+    let first =
+        all.iter().position(|op| op.is("memref.alloc")).filter(|_| all.iter().any(is_dynamic));
+    let before = &all[..first.unwrap_or(0)];
+    let is_early = |size: &Value| definition(*size).is_none_or(|op| before.contains(&op));
+    let allocations =
+        all.iter().filter(|op| op.is("memref.alloc") && op.inputs().iter().all(is_early));
+    let mut buffers: Vec<Buffer> = allocations.copied().filter_map(sized).collect();
+
+    let fixed = Vec::from_iter(buffers.iter().copied().filter(|(op, _)| !is_dynamic(op)));
+    let (small, fallback) = (stack::buffers_that_fit(fixed), kernel.string(FALLBACK));
     // A fallback needs the stack for itself.
     if fallback.is_none() || small.len() == buffers.len() {
         buffers.retain(|buffer| !small.contains(buffer));
@@ -86,14 +118,15 @@ pub fn place_buffers(kernel: Op) {
     }
     let failure = kernel.get(STATUS).and_then(attribute::as_integer);
     let survives = fallback.is_some() || failure.is_some();
-    if buffers.is_empty() || buffers.len() == 1 && !survives {
+    if buffers.is_empty() || buffers.len() == 1 && !survives && first.is_none() {
         return;
     }
-    let (body, parameters) = (body(kernel), arguments(kernel.entry(0).expect("it has a body")));
+    let body = body(kernel).split_off(before.len());
+    let parameters = arguments(kernel.entry(0).expect("it has a body"));
     let at = Builder::before(body[0]);
     let mut offsets = vec![at.index(0)];
-    for (_, bytes) in &buffers {
-        let terms = [offsets[offsets.len() - 1], at.index(*bytes)];
+    for buffer in &buffers {
+        let terms = [offsets[offsets.len() - 1], room(at, *buffer)];
         offsets.push(at.op("arith.addi", &terms).value(types::index()));
     }
     let bytes = offsets[buffers.len()];
@@ -108,7 +141,8 @@ pub fn place_buffers(kernel: Op) {
         }),
     };
     for ((allocation, _), offset) in buffers.into_iter().zip(offsets) {
-        let part = Builder::before(allocation).op("memref.view", &[block, offset]);
+        let part = Builder::before(allocation)
+            .op("memref.view", &[vec![block, offset], allocation.inputs()].concat());
         stack::replace_allocation(allocation, part);
     }
 }

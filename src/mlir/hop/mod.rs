@@ -2,12 +2,12 @@
 
 mod aliasing;
 pub mod attributes;
-pub mod dispatch;
 mod operands;
 pub mod outline;
 pub mod raise;
 pub mod text;
 pub mod usage;
+pub mod variants;
 pub mod weights;
 
 use hopt_passes::product::{Product, Request};

@@ -14,8 +14,9 @@ use hopt_passes::product::{Major, Operand, Request};
 
 use super::operands::{Agreement, NAMES};
 use super::weights::Packer;
-use super::{MATMUL, Matmul, attributes, dispatch};
+use super::{MATMUL, Matmul, attributes, variants};
 use crate::diagnostic::{self, Failed, Severity};
+use crate::mlir::dispatch;
 use crate::mlir::loops::{self, Description};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
@@ -61,7 +62,7 @@ impl Kernels {
     fn of(matmul: &Matmul, machine: &Machine, improve: Improve<'_>) -> Result<Kernels, Refusal> {
         let generate =
             |request: Request| Ok((generate::run(&matmul.product, &request, machine)?, request));
-        let requests = dispatch::sharing_kernels(&matmul.variants).into_iter().map(|(it, _)| it);
+        let requests = variants::sharing_kernels(&matmul.variants).into_iter().map(|(it, _)| it);
         let mut variants: Vec<_> = requests
             .chain([matmul.request.clone()])
             .map(generate)
@@ -195,15 +196,16 @@ fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), 
     }
     if kernels.variants.len() > 1 {
         let callee = |variant: &Request| {
-            let serves = |(_, kernel): &(Kernel, Request)| dispatch::is_for(kernel, variant);
+            let serves = |(_, kernel): &(Kernel, Request)| variants::is_for(kernel, variant);
             (
                 name_of(kernels.variants.iter().position(serves).expect("each has one")),
-                variant.up_to,
+                variant.up_to.to_vec(),
             )
         };
-        let general = (name_of(kernels.variants.len() - 1), [None; 3]);
+        let general = (name_of(kernels.variants.len() - 1), Vec::new());
         let callees = Vec::from_iter(matmul.variants.iter().map(callee).chain([general]));
-        dispatch::define(at_module, &name, &types, product, &callees);
+        let sizes = |at, operands: &[Value]| variants::sizes(at, product, operands);
+        dispatch::define(at_module, &name, &types, sizes, &callees);
     }
     at.call(&name, &arguments);
     raw::erase(*op);

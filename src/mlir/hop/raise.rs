@@ -13,6 +13,9 @@ use crate::mlir::{
     definition, ops, raw,
 };
 
+/// Marks a linalg op that is to become plain loops.
+pub const PLAIN: &str = "hopt.plain";
+
 const CANDIDATES: [&str; 4] =
     ["linalg.matmul", "linalg.batch_matmul", "linalg.contract", "linalg.generic"];
 
@@ -21,7 +24,7 @@ fn products(module: &Module) -> impl Iterator<Item = (Op, [Vec<usize>; 3])> {
     let candidates =
         module.root().descendants().into_iter().filter(|op| CANDIDATES.contains(&op.kind()));
     candidates
-        .filter(|op| sums_products(*op) == Some(true))
+        .filter(|op| op.get(PLAIN).is_none() && sums_products(*op) == Some(true))
         .filter_map(|op| Some((op, axis_orders(op)?)))
 }
 

@@ -30,17 +30,23 @@ impl Emitter<'_> {
             used.extend(stmt.accesses_mut().iter().map(|access| access.buffer))
         });
         used.retain(|id| self.kernel.buffer(*id).storage == Storage::Local);
-        let allocate = |id| {
+        // All the sizes come first, so that lowering can make one allocation of them.
+        let dynamic = |id: &ir::BufferId| {
+            let open = self.kernel.buffer(*id).shape.iter().filter(|it| it.as_constant().is_none());
+            Vec::from_iter(open.map(|size| self.least(at, std::slice::from_ref(size))))
+        };
+        let dynamic = Vec::from_iter(used.iter().map(dynamic));
+        let allocate = |(id, dynamic): (_, Vec<Value>)| {
             let buffer = self.kernel.buffer(id);
             let sizes: Vec<_> = buffer.shape.iter().map(Affine::as_constant).collect();
-            let local = (at.op("memref.alloc", &[]).segments(&[0, 0]))
+            let local = (at.op("memref.alloc", &dynamic).segments(&[dynamic.len(), 0]))
                 .with("alignment", attribute::integer(CACHE_LINE))
                 .with(NAME, attribute::string(&buffer.name))
                 .value(MemRef::dense(types::scalar(buffer.element), &sizes));
             self.buffers.insert(id, local);
             local
         };
-        used.into_iter().map(allocate).collect()
+        used.into_iter().zip(dynamic).map(allocate).collect()
     }
 
     pub fn mask(&self, at: Builder, active: &[Affine], width: i64) -> Value {

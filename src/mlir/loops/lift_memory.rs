@@ -20,9 +20,12 @@ impl Lifter {
             "memref.alloc" | "memref.alloca" if is_outermost => {
                 let local = op.outputs()[0];
                 let memref = MemRef::of(local.r#type())?;
-                let sizes: Vec<i64> = memref.sizes.iter().copied().collect::<Option<_>>()?;
+                let mut dynamic = self.indices(inputs)?.into_iter();
+                let size = |size: &Option<i64>| size.map(Affine::from).or_else(|| dynamic.next());
+                let shape = memref.sizes.iter().map(size).collect::<Option<_>>()?;
                 let name = op.string(NAME).unwrap_or("a local buffer".into());
-                let id = self.kernel.add_local(&name, types::as_scalar(memref.element)?, &sizes);
+                let id = self.kernel.add_local(&name, types::as_scalar(memref.element)?, &[]);
+                self.kernel.buffers[id.0].shape = shape;
                 self.bind(local, Meaning::Buffer(id));
             }
             "memref.dealloc" if is_outermost && definition(inputs[0]).is_some() => {
