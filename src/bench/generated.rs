@@ -4,13 +4,16 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::Result;
+use hopt_passes::schedule::Target;
+use hopt_passes::te::Function;
 
 use super::Bench;
 use super::operands::Operands;
-use super::race::{Contender, Kind};
+use super::race::{Contender, Kind, Repeat};
+use crate::codegen::expression;
 use crate::codegen::pipeline::Own;
-use crate::execute;
 use crate::execute::memory::Call;
+use crate::execute::{self, Compiled};
 
 /// How a product is written and compiled.
 #[derive(Clone, Copy)]
@@ -22,6 +25,8 @@ pub struct Recipe<'a> {
     pub is_dynamic: bool,
     /// Whether B is a constant global, and so is packed when the kernel is loaded.
     pub has_weights: bool,
+    /// Whether it is a tensor expression on row-major matrices, and not a `hop.matmul`.
+    pub is_expression: bool,
 }
 
 impl Recipe<'_> {
@@ -31,6 +36,7 @@ impl Recipe<'_> {
         passes: &[Own::All],
         is_dynamic: false,
         has_weights: false,
+        is_expression: false,
     };
 
     fn source(&self, operands: &Operands) -> String {
@@ -62,6 +68,48 @@ impl Recipe<'_> {
         )
     }
 
+    fn as_operation<'a>(&self, bench: &Bench<'_>, operands: &'a Operands) -> Result<Repeat<'a>> {
+        let weights = vec![("weights".into(), operands.arrays[1].view.start() as usize)];
+        let program = execute::compile(
+            &self.source(operands),
+            "product",
+            self.passes,
+            &bench.options,
+            weights,
+        )?;
+        let loaded_at = Cell::new(operands.fills.get());
+        Ok(Box::new(move |calls| {
+            if loaded_at.replace(operands.fills.get()) != operands.fills.get() {
+                program.reload();
+            }
+            let call =
+                Call::new(&program, &operands.arrays, &[]).expect("the source takes these arrays");
+            (0..calls).for_each(|_| _ = call.run());
+        }))
+    }
+
+    fn as_expression<'a>(&self, bench: &Bench<'_>, operands: &'a Operands) -> Result<Repeat<'a>> {
+        let (Operands { shape, element, .. }, options) = (operands, &bench.options);
+        let sizes = match self.is_dynamic {
+            true => "size M size N size K".into(),
+            false => format!("let M = {} let N = {} let K = {}", shape.m, shape.n, shape.k),
+        };
+        let function: Function = format!(
+            "{sizes} input A: {element}[M, K] input B: {element}[K, N]
+             output C[i: M, j: N] += sum[k: K] A[i, k] * B[k, j]"
+        )
+        .parse()?;
+        let target = Target::new(options.cpu_or_host(), options.threads);
+        let code = Compiled::of_expression(
+            &function,
+            &expression::choose_for(&function, &target, options)?,
+            options,
+        )?;
+        Ok(Box::new(move |calls| {
+            code.repeat(&operands.arrays, calls).expect("it takes these arrays, and has memory")
+        }))
+    }
+
     pub fn contender<'a>(
         &self,
         bench: &Bench<'_>,
@@ -71,31 +119,17 @@ impl Recipe<'_> {
             "{} {}: compiling {}",
             operands.shape, operands.element, self.name
         ));
-        let weights = vec![("weights".into(), operands.arrays[1].view.start() as usize)];
         let started = Instant::now();
-        let program = execute::compile(
-            &self.source(operands),
-            "product",
-            self.passes,
-            &bench.options,
-            weights,
-        )?;
-        let compile_seconds = Some(started.elapsed().as_secs_f64());
-        let loaded_at = Cell::new(operands.fills.get());
-        let repeat = move |calls| {
-            if loaded_at.replace(operands.fills.get()) != operands.fills.get() {
-                program.reload();
-            }
-            let call =
-                Call::new(&program, &operands.arrays, &[]).expect("the source takes these arrays");
-            (0..calls).for_each(|_| _ = call.run());
+        let way = match self.is_expression {
+            true => self.as_expression(bench, operands)?,
+            false => self.as_operation(bench, operands)?,
         };
         Ok(Contender {
             name: self.name.into(),
             kind: Kind::Hopt,
             operands,
-            compile_seconds,
-            ways: vec![Box::new(repeat)],
+            compile_seconds: Some(started.elapsed().as_secs_f64()),
+            ways: vec![way],
         })
     }
 }

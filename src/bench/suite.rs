@@ -80,6 +80,7 @@ impl Group {
 pub struct Variants {
     pub dynamic: bool,
     pub packed_once: bool,
+    pub expression: bool,
     /// A row for each of these lists of attributes.
     pub attributes: Vec<String>,
     /// A built BLAS, to race against the baselines alone.
@@ -102,6 +103,13 @@ pub fn run(
         name: "B packed once",
         has_weights: true,
         ..Recipe::FASTEST
+    }));
+    let expression = Recipe { name: "expression", is_expression: true, ..Recipe::FASTEST };
+    recipes.extend(variants.expression.then_some(expression));
+    recipes.extend((variants.expression && variants.dynamic).then_some(Recipe {
+        name: "symbolic",
+        is_dynamic: true,
+        ..expression
     }));
     recipes.extend(variants.attributes.iter().map(|attributes| Recipe {
         name: attributes,

@@ -186,6 +186,17 @@ impl Compiled {
         unsafe { self.call_with_words(0, &words) }
     }
 
+    /// Makes so many calls on one array for each operand, which it checks only once.
+    pub fn repeat(&self, arrays: &[Array], calls: u64) -> Result<(), Fault> {
+        // SAFETY: each array owns its cells, which Rust reaches only through its view.
+        let given = arrays.iter().map(|Array { view, .. }| unsafe {
+            Argument::from_raw_parts(view.element, view.start(), &view.sizes, &view.strides, true)
+        });
+        let (words, _packed) = self.prepare(&[], &Vec::from_iter(given), Placement::staggered)?;
+        // SAFETY: the words are checked against the signature.
+        (0..calls).try_for_each(|_| unsafe { self.call_with_words(0, &words) })
+    }
+
     /// Makes the outputs of a function that takes them last. `values` are of all that it reads.
     pub fn run(&self, values: &[&Data]) -> Result<Vec<Data>, Fault> {
         let signature = self.signature();
@@ -211,7 +222,7 @@ impl Compiled {
 
         // An allocator may put bytes anywhere, though none that is common does.
         let stand_in = |data: &Data| {
-            let is_astray = data.bytes.as_ptr() as usize % data.element.bytes() as usize != 0;
+            let is_astray = data.bytes.as_ptr() as usize % data.element.bytes() as usize > 0;
             let is_whole = Argument::from(data).shape().is_some();
             (is_astray && is_whole).then(|| Array::of(data, Placement::Start)).transpose()
         };

@@ -55,6 +55,9 @@ pub struct Flags {
     /// Also run a kernel whose B is a constant, packed when it is loaded
     #[arg(long, conflicts_with_all = ["paper", "layouts"])]
     packed_once: bool,
+    /// Also run the product as a tensor expression and, with --dynamic, as one with symbolic sizes
+    #[arg(long, conflicts_with_all = ["paper", "layouts", "plans"])]
+    expression: bool,
     /// Also run a kernel with these attributes, such as 'K_C = 256, M_R = 4'; may be repeated
     #[arg(long, value_name = "LIST")]
     attributes: Vec<String>,
@@ -184,6 +187,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let variants = Variants {
         dynamic: flags.dynamic,
         packed_once: flags.packed_once,
+        expression: flags.expression,
         attributes: flags.attributes.clone(),
         blas: flags.blas.clone(),
     };
