@@ -56,8 +56,9 @@ pub fn fusing(stage: &str, axes: &[String]) -> Option<(Vec<schedule::Step>, Stri
 
 impl Mapping {
     pub fn after(dag: &Dag, steps: &[Step], threads: i64) -> Result<Mapping, Refusal> {
-        let arrangements = vec![Arrangement::default(); dag.tensors.len()];
-        let mut mapping = Mapping { state: State::new(dag), arrangements };
+        let state = State::new(dag).with_scans_in_blocks();
+        let arrangements = vec![Arrangement::default(); state.dag.tensors.len()];
+        let mut mapping = Mapping { state, arrangements };
         steps.iter().try_for_each(|step| mapping.apply(step))?;
         for id in mapping.state.order.clone() {
             mapping.check_epilogue(id)?;

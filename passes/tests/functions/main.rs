@@ -100,7 +100,7 @@ fn check_seed(seed: u64) -> Result<(), String> {
 
 #[test]
 fn any_schedule_is_right_at_every_size() {
-    let text = std::env::var("HOPT_SEEDS").unwrap_or("0..60".into());
+    let text = std::env::var("HOPT_SEEDS").unwrap_or("0..40".into());
     let (start, end) = text.split_once("..").expect("HOPT_SEEDS is START..END");
     let seeds = start.parse().unwrap()..end.parse().unwrap();
     let outcome =

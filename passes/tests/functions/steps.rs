@@ -15,8 +15,8 @@ fn random_step(random: &mut Rng, state: &State) -> String {
     let at = random.usize(..loops.len());
     let (axis, next, last) = (loops[at], loops[(at + 1) % loops.len()], loops[loops.len() - 1]);
     let place = format!("{} {}", state.dag[other].name, pick(random, &state.loops(other)));
-    let (factor, read) =
-        (pick(random, &[1, 2, 3, 4, 7, 8, 16]), pick(random, &state.dag[id].reads()).0);
+    let factor = pick(random, &[1, 2, 3, 4, 7, 8, 16]);
+    let read = random.choice(state.dag[id].reads()).map_or(id, |(read, _)| read);
     let (read, fused) = (&state.dag[read].name, pick(random, &["", "fused"]));
     random.shuffle(&mut loops);
     match random.u8(..20) {

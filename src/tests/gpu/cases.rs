@@ -24,7 +24,7 @@ pub fn exact_text(random: &mut Rng) -> String {
     let (channels, side, stride) = (pick(random, &[3, 8, 10]), random.i64(5..11), random.i64(1..3));
     let (padded, out) = (side + 2, (side - 1) / stride + 1);
     let long = pick(random, &[37, 128, 700, 1100]);
-    match random.u8(..10) {
+    match random.u8(..11) {
         0..=2 => format!("{a}{b}C[i: {m}, j: {n}] = sum[k: {k}] {left} * {right}"),
         3 | 4 => format!(
             "{a}{b}input bias: {element}[{n}]
@@ -48,6 +48,10 @@ pub fn exact_text(random: &mut Rng) -> String {
              M[b: 3, i: {side}] = max[k: {long}] X[b, i, k]
              S[b: 3, i: {side}] = sum[k: {long}] X[b, i, k] - M[b, i]
              Y[b: 3, i: {side}, j: {long}] = X[b, i, j] * M[b, i] + S[b, i]"
+        ),
+        9 => format!(
+            "input X: {element}[{long}, 3]\nS[i: {long}, j: 3] = sum[k {} i] X[k, j]",
+            pick(random, &["<=", "<", ">=", ">"])
         ),
         _ => format!("input X: {element}[{long}, {n}]\nS[j: {n}] = sum[k: {long}] X[k, j]"),
     }

@@ -89,3 +89,22 @@ fn a_long_sum_keeps_its_accuracy_in_one_thread() {
     let (found, exact) = (outputs.unwrap()[0][0].floats()[0], terms.iter().sum::<f64>());
     assert!(is_close(found, exact, 2e-5, 0.0), "{found}, not {exact}");
 }
+
+#[test]
+fn a_long_scan_takes_a_few_terms_for_each_cell() {
+    let terms = Vec::from_iter((0..1201).map(|at| f64::from(at * 7 % 11 - 4)));
+    for order in ["<=", "<", ">=", ">"] {
+        let formula = format!("sum[k {order} i] X0[k]");
+        let taken = |i: usize| match order {
+            "<=" => &terms[..=i],
+            "<" => &terms[..i],
+            ">=" => &terms[i..],
+            _ => &terms[i + 1..],
+        };
+        let expected = Vec::from_iter((0..terms.len()).map(|i| taken(i).iter().sum::<f64>()));
+        assert_eq!(on_device(&formula, Scalar::F32, &[&terms]), expected, "{order}");
+        let dag = format!("input X0: f32[1000000] Y[i: 1000000] = {formula}").parse().unwrap();
+        let stages = gpu::lower(&dag, &Schedule::default(), &sm(80)).unwrap().dag.tensors;
+        assert!(stages.iter().map(|stage| stage.points()).sum::<f64>() < 25e6);
+    }
+}

@@ -75,7 +75,7 @@ impl Draft<'_> {
         let mut draft = Draft {
             gpu,
             approach,
-            state: State::new(dag),
+            state: State::new(dag).with_scans_in_blocks(),
             template: Template::default(),
             arranged: HashSet::new(),
             partial: Vec::new(),

@@ -3,6 +3,7 @@
 mod caches;
 mod conditions;
 mod restructure;
+mod scans;
 mod symbols;
 
 use super::{Refused, Step};
@@ -12,7 +13,8 @@ use crate::ir::Affine;
 use crate::te::{Compute, Dag, Overlay, TensorId};
 
 pub(super) use caches::without_offsets;
-pub(super) use conditions::{Guard, Sweep};
+pub(super) use conditions::Guard;
+pub(super) use scans::Sweep;
 
 /// The most loops that one stage may have.
 const MAX_LOOPS: usize = 64;

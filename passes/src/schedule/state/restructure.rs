@@ -59,6 +59,25 @@ impl State {
         Ok(())
     }
 
+    /// Adds a stage that computes a part of `id`, just before it.
+    pub(super) fn add_before(
+        &mut self,
+        id: TensorId,
+        suffix: &str,
+        shape: &[i64],
+        compute: Compute,
+    ) -> TensorId {
+        let name = self.dag.fresh_name(&format!("{}_{suffix}", self.dag[id].name));
+        let added = self.dag.add(&name, self.dag[id].element, shape, Definition::Computed(compute));
+        let origin = self.stages[id.0].origin;
+        self.stages.push(Stage { origin, ..Stage::new(&self.dag, added, Location::Root) });
+        self.order.insert(
+            self.order.iter().position(|other| *other == id).expect("it is a stage"),
+            added,
+        );
+        added
+    }
+
     /// Puts a new stage before `id`, and gives `id` a new formula that reads it.
     fn precede(
         &mut self,
@@ -68,17 +87,11 @@ impl State {
         first: Compute,
         second: impl FnOnce(TensorId) -> Compute,
     ) -> TensorId {
-        let name = self.dag.fresh_name(&format!("{}_{suffix}", self.dag[id].name));
-        let added = self.dag.add(&name, self.dag[id].element, shape, Definition::Computed(first));
+        let added = self.add_before(id, suffix, shape, first);
         self.dag[id].definition = Definition::Computed(second(added));
         let Stage { origin, location, .. } = self.stages[id.0];
         let renewed = Stage { origin, ..Stage::new(&self.dag, id, location) };
-        let domain = std::mem::replace(&mut self.stages[id.0], renewed).domain;
-        self.stages.push(Stage { origin, domain, ..Stage::new(&self.dag, added, Location::Root) });
-        self.order.insert(
-            self.order.iter().position(|other| *other == id).expect("it is a stage"),
-            added,
-        );
+        self.stages[added.0].domain = std::mem::replace(&mut self.stages[id.0], renewed).domain;
         added
     }
 

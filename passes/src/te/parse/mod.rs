@@ -159,16 +159,15 @@ impl<'a> Scope<'a> {
     fn size(&mut self, parser: &mut Parser<'a>) -> Result<(), TextError> {
         let name = parser.name()?;
         let mut size = Size::new(name.text);
-        let clauses: [(&str, fn(Size, i64) -> Size); 3] =
-            [("from", Size::from), ("to", Size::to), ("typical", Size::typical)];
-        for (word, set) in clauses {
+        let clauses = ["from", "to", "typical"];
+        for (word, set) in clauses.into_iter().zip([Size::from, Size::to, Size::typical]) {
             if accept_word(parser, word) {
                 let node = parser.formula()?;
                 let number = self.index(&node)?.as_constant();
                 size = set(size, number.ok_or_else(|| node.token.error("expected a constant"))?);
             }
         }
-        let is_misplaced = clauses.iter().any(|(word, _)| is_word(parser, word));
+        let is_misplaced = clauses.iter().any(|word| is_word(parser, word));
         if is_misplaced || ["=", ":", ","].contains(&parser.peek(0).text) {
             return Err(parser.peek(0).error(format!(
                 "a size is declared as in 'size {} from 1 to 4096 typical 512', with any of the three in that order",
