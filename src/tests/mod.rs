@@ -6,6 +6,8 @@ mod case;
 mod expressions;
 mod extremes;
 mod formulas;
+#[path = "../../passes/tests/functions/text.rs"]
+mod functions;
 mod gpu;
 mod known_faults;
 mod math;

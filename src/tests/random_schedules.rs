@@ -17,7 +17,7 @@ use hopt_passes::te::{self, Dag, Data};
 use super::expressions::{pick, random_text};
 use super::formulas::runnable_machines;
 use super::steps::{sampled, written};
-use super::{extremes, seeds};
+use super::{extremes, functions, seeds};
 use crate::api::compiling;
 use crate::codegen::Options;
 use crate::codegen::expression::Variant;
@@ -27,6 +27,8 @@ use crate::execute::{Bound, Compiled, Values, random_inputs};
 /// One set of inputs, and what to hold the outputs against.
 struct Trial<'a> {
     dag: &'a Dag,
+    /// Those of the function that `dag` is the reference for.
+    sizes: Vec<i64>,
     inputs: Vec<Data>,
     allowed: Enclosure<'a>,
     /// The outputs of the first schedule.
@@ -40,7 +42,7 @@ impl<'a> Trial<'a> {
         if let Some(violation) = allowed.violation(&te::evaluate(dag, &given)) {
             anyhow::bail!("the evaluator is wrong: {violation}");
         }
-        Ok(Trial { dag, inputs, allowed, first: None })
+        Ok(Trial { dag, sizes: Vec::new(), inputs, allowed, first: None })
     }
 
     /// Where no terms can change places, all schedules must give the very same numbers.
@@ -49,7 +51,7 @@ impl<'a> Trial<'a> {
         code: &Arc<Compiled>,
         placement: fn(usize) -> Placement,
     ) -> anyhow::Result<()> {
-        let values = Values { sizes: Vec::new(), operands: self.inputs.clone() };
+        let values = Values { sizes: self.sizes.clone(), operands: self.inputs.clone() };
         let mut bound = Bound::new(code.clone(), &values, placement)?;
         bound.run()?;
         let outputs = Vec::from_iter(bound.outputs().into_iter().map(|(_, array)| array.data));
@@ -160,4 +162,53 @@ fn random_schedules_compute_the_expression() {
         // Ranges that allowed everything would pass any result.
         assert!(bounded > 0.85 * count as f64, "{bounded} have bounds");
     }
+}
+
+/// The planner's variants, and random steps, at a few sizes each.
+fn check_function(seed: u64) -> anyhow::Result<()> {
+    let random = &mut Rng::with_seed(seed);
+    let function: te::Function = functions::random_text(random).parse()?;
+    let machine = if random.bool() { crate::host() } else { pick(random, MACHINES) };
+    let target = Target::new(machine, random.i64(1..=3));
+    let planned = space::variants(&function, &machine, target.threads).into_iter();
+    let planned = planned.map(|it| Variant::new(it.function, (&it.schedules[0]).into(), &target));
+    let planned = planned.collect::<Result<_, _>>().context(function.to_string())?;
+    let (steps, lowered) = written(random, &function, &target);
+    let only = Variant { function: function.clone(), schedule: (&steps).into(), lowered };
+    let options = Options::new(pick(random, &runnable_machines()), 1);
+    for variants in [planned, vec![only]] {
+        let schedules = String::from_iter(variants.iter().map(|it| format!("\n{}", it.schedule)));
+        let case =
+            format!("for {} on {} threads\n{function}{schedules}", machine.name, target.threads);
+        let code = Arc::new(
+            Compiled::of_expression(&function, &variants, &options).context(case.clone())?,
+        );
+        for _ in 0..4 {
+            let sizes = functions::random_sizes(random, &function);
+            let (dag, case) = (function.reference(&sizes), format!("{case}at {sizes:?}"));
+            let extreme = dag.inputs().iter().map(|id| extremes::data(random, &dag[*id])).collect();
+            let placements: [fn(usize) -> Placement; 2] =
+                [|_| Placement::Start, |_| Placement::End];
+            for (inputs, placement) in
+                [extreme, random_inputs(&dag, seed)].into_iter().zip(placements)
+            {
+                let mut trial = Trial {
+                    sizes: sizes.clone(),
+                    ..Trial::new(&dag, inputs).context(case.clone())?
+                };
+                trial.check(&code, placement).context(case.clone())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn compiled_functions_are_right_at_every_size() {
+    let fault = |seed| {
+        let run = || check_function(seed).map_err(|error| anyhow::anyhow!("{error:#}"));
+        compiling(run).err().map(|error| format!("# seed {seed}, {error}"))
+    };
+    let faults = Vec::from_iter(seeds(0..40).filter_map(fault));
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
 }

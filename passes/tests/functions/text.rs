@@ -1,6 +1,7 @@
 //! Random functions of matrices, as text. On small whole numbers, all their arithmetic is exact.
 
 use fastrand::Rng;
+use hopt_passes::te::{Function, Size};
 
 use super::steps::pick;
 
@@ -218,8 +219,8 @@ pub fn random_text(random: &mut Rng) -> String {
 }
 
 /// Sizes within the bounds of each, often at the ends.
-pub fn random_sizes(random: &mut Rng, function: &hopt_passes::te::Function) -> Vec<i64> {
-    let value = |size: &hopt_passes::te::Size| {
+pub fn random_sizes(random: &mut Rng, function: &Function) -> Vec<i64> {
+    let value = |size: &Size| {
         let any = random.i64(2..36);
         pick(random, &[0, 1, any, any, any, size.typical.min(32)]).clamp(size.least, size.most)
     };
