@@ -40,7 +40,7 @@ const F32_STEPS: &[Recipe<'_>] = &[step(
 )];
 
 const LAST_STEPS: &[Recipe<'_>] = &[
-    step("tuned by the model", "K_U = 4", FOUR_PASSES),
+    step("tuned by the planner", "K_U = 4", FOUR_PASSES),
     step("BLIS kernel", "", &[Auto, Hopt, Blis]),
     step("-hopt-all", "", &[Own::All]),
 ];

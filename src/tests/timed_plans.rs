@@ -18,7 +18,7 @@ fn each_file() -> Vec<(Machine, Vec<plans::Timed>)> {
 }
 
 #[test]
-fn the_models_choice_is_near_the_best_on_each_cpu_that_was_timed() {
+fn the_planners_choice_is_near_the_best_on_each_cpu_that_was_timed() {
     for (machine, timed) in each_file() {
         let losses = plans::losses(&timed, &machine);
         let [mean, worst] = plans::summary(&losses);
