@@ -12,6 +12,9 @@ use crate::te::{Dag, Definition, Expr, Function, Guarded, MAX_CELLS, Strides, Te
 /// Rows that lie at most this many bytes apart are read as one run.
 const MAX_SPAN: i64 = 2 * CACHE_LINE;
 
+/// An innermost loop of fewer steps spends too much of its time on starting and ending.
+const MIN_RUN: i64 = 4;
+
 /// Whether a read at `index` moves along one axis of the reader.
 pub(crate) fn moves(index: &[Affine], axis: usize) -> bool {
     index.iter().any(|index| index.uses(Var(axis as u32)))
@@ -34,6 +37,8 @@ pub struct Contraction {
     /// The rows and the columns.
     pub sides: [Vec<usize>; 2],
     pub depth: Vec<usize>,
+    /// The axis of the depth whose loop is innermost within a block.
+    pub innermost: usize,
     /// The places of A and of B among the stage's reads.
     pub reads: [usize; 2],
     pub product: Product,
@@ -207,10 +212,12 @@ impl Contraction {
         if depth.is_empty() || is_stencil || batch.last() == long(0..rank).next_back().as_ref() {
             return None;
         }
-        let innermost = Var(*depth.last()? as u32);
+        let (last, longest) = (*depth.last()?, *depth.iter().max_by_key(|axis| typical[**axis])?);
+        let innermost =
+            if typical[last] < MIN_RUN && typical[longest] >= 2 * MIN_RUN { longest } else { last };
         let slides = |view: &View<'_>| {
             let is_shared = |index: &Affine| long(0..rank).any(|axis| index.uses(Var(axis as u32)));
-            view.index.iter().any(|index| index.uses(innermost) && is_shared(index))
+            view.index.iter().any(|index| index.uses(Var(innermost as u32)) && is_shared(index))
         };
         let two_innermost = |group: &Vec<usize>| {
             group.last_chunk().map(|[next, inner]| [typical[*inner], typical[*next]])
@@ -240,7 +247,7 @@ impl Contraction {
             beta: Factor::Constant(0.0),
             nesting: Nesting {
                 sides: sides.each_ref().map(two_innermost),
-                depth: two_innermost(&depth).map(|[inner, _]| inner),
+                depth: (depth.len() > 1).then_some(typical[innermost]),
                 slides: slides(&a) || slides(&b),
                 has_epilogue: false,
                 is_guarded: guarded.is_some(),
@@ -261,6 +268,15 @@ impl Contraction {
         };
         let packing = [(&a, reads[0]), (&b, reads[1])].map(once);
         let request = Request { packing, up_to: groups.map(bound), ..Request::default() };
-        Some(Contraction { batch, sides, depth, reads, product, limits: extents, request })
+        Some(Contraction {
+            batch,
+            sides,
+            depth,
+            innermost,
+            reads,
+            product,
+            limits: extents,
+            request,
+        })
     }
 }

@@ -17,6 +17,8 @@ use crate::te::{Function, Scan, TensorId};
 /// An epilogue of up to this many instructions for a vector is unrolled, and so reads the tile's
 /// registers. A longer one would only grow the code.
 const MAX_UNROLLED_WORK: f64 = 8.0;
+/// Only a tile of narrow integers has more.
+const MAX_UNROLLED_CELLS: i64 = 512;
 
 /// A place in the nest, from the outside in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +78,9 @@ fn parts(contraction: &Contraction, plan: &Plan) -> Vec<Part> {
         let count = if block >= size(axes) { i64::MAX } else { ceil_div(block, tile) };
         all.extend(cut(axes, extents, &bands, &[tile, count]));
     }
-    all.sort_by_key(|part| part.band);
+    all.sort_by_key(|part| {
+        (part.band, part.band == Band::Depth && part.axis == contraction.innermost)
+    });
     all
 }
 
@@ -224,8 +228,11 @@ impl Planned {
         }
         let mut loops = arrange_loops(state, reader, &[shared, &own].concat(), steps);
         if let Some((vector, others)) = loops[shared.len()..].split_last() {
-            let is_unrolled = is_tile && state.compute(reader).body.work() <= MAX_UNROLLED_WORK;
-            steps.extend(others.iter().filter(|_| is_unrolled).map(|each| each.unroll(None)));
+            let is_light = state.compute(reader).body.work() <= MAX_UNROLLED_WORK;
+            let cells: i64 = own.iter().map(|part| part.trips).product();
+            if is_tile && is_light && cells <= MAX_UNROLLED_CELLS {
+                steps.extend(others.iter().chain([vector]).map(|each| each.unroll(None)));
+            }
             steps.push(vector.vectorize());
         }
         loops.truncate(shared.len());
