@@ -182,6 +182,22 @@ pub fn strides(array: &Array, known: &Known) -> Extents {
     strides
 }
 
+pub(super) fn check_type(
+    name: &str,
+    array: &Array,
+    view: &View,
+    known: &Known,
+) -> Result<(), String> {
+    let (element, shape) = (array.kind.storage(), shape(array, known));
+    match (element, &shape) == (view.element, &view.sizes) {
+        true => Ok(()),
+        false => Err(format!(
+            "{name} must be {element}{shape:?}, but is {}{:?}",
+            view.element, view.sizes
+        )),
+    }
+}
+
 /// Checks a view against what the function takes, and learns the strides that are parameters.
 pub(super) fn admit(
     name: &str,
@@ -189,11 +205,8 @@ pub(super) fn admit(
     view: &View,
     known: &mut Known,
 ) -> Result<(), String> {
-    let (element, shape) = (array.kind.storage(), shape(array, known));
-    if (element, &shape) != (view.element, &view.sizes) {
-        let found = format!("{}{:?}", view.element, view.sizes);
-        return Err(format!("{name} must be {element}{shape:?}, but is {found}"));
-    }
+    check_type(name, array, view, known)?;
+    let (element, shape) = (view.element, &view.sizes);
     for (declared, actual) in array.strides.iter().flatten().zip(&view.strides) {
         learn(known, declared, *actual);
     }

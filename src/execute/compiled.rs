@@ -121,16 +121,13 @@ impl Compiled {
         let (Some(array), Value::Array { view, .. }) = (declared.array(), &value.value) else {
             return Err(Fault::Arguments(format!("{} must be an array", declared.name)));
         };
+        let (name, known) = (&declared.name, &mut Known::new());
+        arguments::check_type(name, array, view, known).map_err(Fault::Arguments)?;
         // Its cost is paid once, so it may take any view.
-        let mut dense = None;
-        if arguments::admit(&declared.name, array, view, &mut Known::new()).is_err()
-            || array.packer.is_none()
-        {
-            let copy = Array::of(&view.data(), placement).map_err(|_| Fault::OutOfMemory)?;
-            arguments::admit(&declared.name, array, &copy.view, &mut Known::new())
-                .map_err(Fault::Arguments)?;
-            dense = Some(copy);
-        }
+        let needs_copy =
+            array.packer.is_none() || arguments::admit(name, array, view, known).is_err();
+        let dense = needs_copy.then(|| Array::of(&view.data(), placement)).transpose();
+        let dense = dense.map_err(|_| Fault::OutOfMemory)?;
         let cells = match array.packer {
             None => dense.expect("it is copied"),
             Some(packer) => {
@@ -222,7 +219,8 @@ impl Compiled {
 
         // An allocator may put bytes anywhere, though none that is common does.
         let stand_in = |data: &Data| {
-            let is_astray = data.bytes.as_ptr() as usize % data.element.bytes() as usize > 0;
+            let is_astray =
+                !data.bytes.as_ptr().addr().is_multiple_of(data.element.bytes() as usize);
             let is_whole = Argument::from(data).shape().is_some();
             (is_astray && is_whole).then(|| Array::of(data, Placement::Start)).transpose()
         };

@@ -87,15 +87,16 @@ impl View {
 
     /// Calls `action` on the address and the bytes of each stretch of neighbours, in row-major order.
     fn each_run(&self, mut action: impl FnMut(*mut u8, usize)) {
+        if self.sizes.contains(&0) {
+            return;
+        }
         let (mut outer, mut cells) = (self.clone(), 1);
         while outer.strides.last() == Some(&cells) {
             outer.strides.pop();
             cells *= outer.sizes.pop().expect("each stride has a size");
         }
         let bytes = (cells * self.element.bytes()) as usize;
-        if !self.sizes.contains(&0) {
-            outer.each_cell(0, self.start(), &mut |start| action(start, bytes));
-        }
+        outer.each_cell(0, self.start(), &mut |start| action(start, bytes));
     }
 
     /// A copy of its cells.
