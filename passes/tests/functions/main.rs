@@ -1,5 +1,6 @@
 //! Lowered functions against their meaning, in the interpreter.
 
+mod contractions;
 mod loops;
 mod steps;
 mod text;
@@ -100,9 +101,15 @@ fn check_seed(seed: u64) -> Result<(), String> {
 
 #[test]
 fn any_schedule_is_right_at_every_size() {
-    let text = std::env::var("HOPT_SEEDS").unwrap_or("0..40".into());
-    let (start, end) = text.split_once("..").expect("HOPT_SEEDS is START..END");
-    let seeds = start.parse().unwrap()..end.parse().unwrap();
+    assert_each_seed(0..40, check_seed);
+}
+
+/// `HOPT_SEEDS` takes the place of `seeds`.
+fn assert_each_seed(seeds: std::ops::Range<u64>, check_seed: fn(u64) -> Result<(), String>) {
+    let seeds = std::env::var("HOPT_SEEDS").map_or(seeds, |text| {
+        let (start, end) = text.split_once("..").expect("HOPT_SEEDS is START..END");
+        start.parse().unwrap()..end.parse().unwrap()
+    });
     let outcome =
         |seed| std::panic::catch_unwind(|| check_seed(seed)).unwrap_or(Err("it panics".into()));
     let fault = |seed| Some(format!("# seed {seed}, {}", outcome(seed).err()?));

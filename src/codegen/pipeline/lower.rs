@@ -7,7 +7,7 @@ use hopt_passes::machine::{Isa, Machine};
 
 use super::{
     heap, idle_lanes, narrow_floats, negative_strides, run_upstream, signature, single_trips,
-    stack, subnormals, support, threads, tile_order, upstream,
+    stack, subnormals, support, threads, tile_order, unit_strides, upstream,
 };
 use crate::codegen::llvm::FINISHED;
 use crate::codegen::target;
@@ -72,6 +72,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let kernels = loops::all(module);
     let products = Vec::from_iter(kernels.iter().copied().filter(|it| has_register_tiles(*it)));
     kernels.iter().copied().for_each(single_trips::inline);
+    kernels.iter().copied().for_each(unit_strides::join);
     kernels.iter().copied().for_each(heap::place_buffers);
     kernels.iter().copied().for_each(|function| idle_lanes::fill(function, machine.isa));
     // An expression has other loops than a product's, which gain from all of LLVM's optimizer.

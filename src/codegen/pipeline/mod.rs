@@ -16,6 +16,7 @@ mod support;
 mod tensors;
 mod threads;
 mod tile_order;
+mod unit_strides;
 
 use hopt_passes::Refusal;
 use hopt_passes::ir::Kernel;
