@@ -4,6 +4,7 @@
 //! second does, and else part of the batch. The reduction's axes are the depth. With each group
 //! taken as one long axis, that is a [`Product`], and the planner treats it like any other.
 
+use super::variants::streaming;
 use crate::ir::{Affine, Atom, Binary, Packing, Reduction, Var};
 use crate::machine::CACHE_LINE;
 use crate::product::{Batching, Cells, Factor, Major, Nesting, Operand, Product, Request};
@@ -267,7 +268,10 @@ impl Contraction {
             Some(size(group, &extents)).filter(|most| fixed(group).is_none() && *most < MAX_CELLS)
         };
         let packing = [(&a, reads[0]), (&b, reads[1])].map(once);
-        let request = Request { packing, up_to: groups.map(bound), ..Request::default() };
+        let mut request = Request { packing, up_to: groups.map(bound), ..Request::default() };
+        if packing[1].is_none() && depth.len() == 1 {
+            request.tiles = streaming(&product, request.up_to);
+        }
         Some(Contraction {
             batch,
             sides,

@@ -120,13 +120,18 @@ impl<'a> Problem<'a> {
             true if self.fits_l1() && self.operand(side).element == self.product.c.element => {
                 vec![Packing::Never]
             }
-            // Fusing doubles the tile's versions, of which dynamic sizes have many already. And under a
-            // condition, the first tile need not read all that the others do.
-            true if self.is_dynamic(0) || self.is_dynamic(1) || self.product.nesting.is_guarded => {
-                vec![Packing::Never, Packing::Block]
-            }
+            true if !self.may_fuse() => vec![Packing::Never, Packing::Block],
             true => vec![Packing::Never, Packing::Fused, Packing::Block],
         }
+    }
+
+    /// Fusing doubles the tile's versions, of which a dynamic size has many already. That is not worth
+    /// it for a size that is a mere guess. And under a condition, the first tile need not read all that
+    /// the others do.
+    fn may_fuse(&self) -> bool {
+        let nesting = self.product.nesting;
+        let is_guess = |side: usize| self.is_dynamic(side) && nesting.typical[side].is_none();
+        !is_guess(0) && !is_guess(1) && !nesting.is_guarded
     }
 
     /// The sizes of the tiles of `step` rows or columns that cover a side, and how many there are of

@@ -15,10 +15,9 @@ enum Way {
     Direct,
     /// By a plan of its own.
     Special,
-    /// By one that streams B, a few rows at a time. At its bound the planner would not always choose
-    /// that, but one row of A is the usual case, and has no time for anything else.
-    Streaming,
 }
+
+const FEW_ROWS: i64 = 4;
 
 /// The kinds of call that the general plan serves badly, by their greatest M, N and K. A call is of
 /// the first kind that fits.
@@ -28,13 +27,20 @@ const KINDS: [([Extent; 3], Way); 7] = [
     ([None, Some(1), None], Way::Special),
     ([Some(128); 3], Way::Short),
     ([None, Some(16), None], Way::Direct),
-    ([Some(4), None, None], Way::Streaming),
+    ([Some(FEW_ROWS), None, None], Way::Special),
     ([Some(16), None, None], Way::Special),
 ];
 
 /// The greatest M, N and K of each kind of call that may need a plan of its own, the narrowest first.
 pub fn kinds_of_call() -> impl Iterator<Item = [Extent; 3]> {
     KINDS.into_iter().map(|(bounds, _)| bounds)
+}
+
+/// The tiles that stream B, a few rows at a time, if calls have only a few rows of A. At that bound the
+/// planner would not always choose them, but one row is the usual case, and has no time for anything else.
+pub(super) fn streaming(product: &Product, up_to: [Extent; 3]) -> Tiles<Option<i64>> {
+    let streams = up_to[0].is_some_and(|rows| rows <= FEW_ROWS) && product.b.major == Major::Row;
+    Tiles { kc: streams.then_some(MAX_STREAMS), ..Tiles::default() }
 }
 
 /// How much of a kernel's buffers may live on the stack, where they cost nothing to get.
@@ -112,9 +118,8 @@ pub fn variants(
         let up_to = bounds(product, kind)?;
         let plan = match way {
             Way::Short | Way::Direct => direct,
-            Way::Special | Way::Streaming => {
-                let streams = way == Way::Streaming && product.b.major == Major::Row;
-                let tiles = Tiles { kc: streams.then_some(MAX_STREAMS), ..Tiles::default() };
+            Way::Special => {
+                let tiles = streaming(product, kind);
                 bounded(product, &Request { up_to, tiles, ..Request::default() }, machine, threads)
             }
         };

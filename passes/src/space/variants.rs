@@ -102,11 +102,7 @@ fn of_kind(function: &Function, planned: &Planned, bounds: [Extent; 3]) -> Optio
     }
     let is_narrower = |number: usize| limits[number] < function.sizes()[number].most;
     (0..limits.len()).any(is_narrower).then_some(())?;
-    // The plan is for a size near the bound, or for the typical size if that is in it.
-    narrowed(function, |number, size| match limits[number] {
-        most if size.typical <= most => (most, size.typical),
-        most => (most, (most - most / 4).max(size.least)),
-    })
+    narrowed(function, |number, size| (limits[number], size.typical.min(limits[number])))
 }
 
 pub(super) fn starts(function: &Function, machine: &Machine, threads: i64) -> Vec<Start> {
