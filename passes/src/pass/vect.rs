@@ -133,8 +133,14 @@ fn candidates(kernel: &Kernel, innermost: Var) -> Vec<Var> {
 /// The lanes that the loop's widest values fit in a vector, or fewer if the loop is short.
 fn width(kernel: &Kernel, var: Var, machine: &Machine) -> i64 {
     let (target, mut lanes) = (kernel.get(var), i64::MAX);
+    // An index that all lanes share is converted as a scalar, and so needs no room in a vector.
+    let mut shared = Vec::new();
     visit(&target.body, &mut |stmt| {
+        if let Stmt::Let(value, Op::Index(index)) = stmt {
+            shared.extend((!index.uses(var)).then_some(*value));
+        }
         let values = stmt.defined().into_iter().chain(stmt.operands());
+        let values = values.filter(|value| !shared.contains(value));
         lanes = values.map(|value| machine.lanes(value.ty.element)).fold(lanes, i64::min);
     });
     let most = Facts::around(kernel, var).max_trips(target);

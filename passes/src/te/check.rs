@@ -190,6 +190,12 @@ impl Function {
                 least >= 0 || self.overlay.bounds().implies(&Function::in_formula(extent)),
                 || format!("the extent {} can be negative; bound its sizes", self.spell(extent)),
             )?;
+            require(self.overlay.typical(extent) > 0, || {
+                let spelled = self.spell(extent);
+                format!(
+                    "the extent {spelled} is 0 at the typical sizes, so no schedule can be made for it; state others"
+                )
+            })?;
             require(tensor.definition != Definition::Constant, || {
                 "a constant is packed ahead of the calls, so its shape cannot have a size in it; make it an input".into()
             })?;

@@ -216,12 +216,23 @@ impl Expr {
         all.iter().find_map(|each| each.element(dag))
     }
 
+    /// How many indices it has as values, if it is the same at every point. A size becomes such an
+    /// index, and what is made of those is computed outside the loops.
+    fn fixed_indices(&self) -> Option<usize> {
+        match self {
+            Expr::Index(index) => index.as_constant().map(|_| 1),
+            Expr::Load(..) | Expr::Lookup { .. } | Expr::If(..) => None,
+            _ => self.operands().iter().map(Expr::fixed_indices).sum(),
+        }
+    }
+
     /// About how many vector instructions it takes, beside its loads.
     pub fn work(&self) -> f64 {
         let operands = self.operands().iter().map(Expr::work);
         let own = match self {
             Expr::If(..) => return operands.fold(0.0, f64::max),
             Expr::Constant(_) | Expr::Load(..) => 0.0,
+            _ if self.fixed_indices().is_some_and(|count| count > 0) => return 0.0,
             Expr::Binary(_, pair) if matches!(**pair, [Expr::Constant(_), Expr::Constant(_)]) => {
                 0.0
             }

@@ -1,8 +1,11 @@
 //! The loops that conditions, scans and `+=` get.
 
-use hopt_passes::ir::{Affine, Kernel, Op, Stmt, Storage, Var, count};
+use std::collections::BTreeSet;
+
+use hopt_passes::ir::{Access, Affine, Kernel, Op, Scalar, Stmt, Storage, Var, count, visit};
 use hopt_passes::machine::MACHINES;
 use hopt_passes::schedule::{Lowered, Target, lower_function};
+use hopt_passes::space::default_schedules;
 use hopt_passes::te::Function;
 
 const TILED: &str = "split C i 8 4\nsplit C j 8\nsplit C k 32
@@ -100,4 +103,21 @@ fn a_product_is_added_to_its_output_in_place() {
     for sizes in [[37, 11, 35], [3, 9, 0], [0, 1, 1]] {
         super::check(&function, &lowered, &sizes).unwrap();
     }
+}
+
+#[test]
+fn a_size_in_a_formula_costs_neither_a_stage_nor_lanes() {
+    let text = "size N typical 768 input X: f32[8, N]
+        S[i: 8] = sum[k: N] X[i, k]
+        D[i: 8, j: N] = X[i, j] - S[i] * (1 / f32(N))
+        Y[i: 8, j: N] = D[i, j] * sum[k: N] D[i, k] * D[i, k]";
+    let function: Function = text.parse().unwrap();
+    let schedule = default_schedules(function.typical(), &MACHINES[0], 1).remove(0).to_string();
+    assert!(schedule.contains("compute_inline D"), "{schedule}");
+    let (kernel, mut widths) = (lowered(text, &schedule).1.kernel, BTreeSet::new());
+    visit(&kernel.body, &mut |stmt| {
+        let read = stmt.access().filter(|access| kernel.buffer(access.buffer).name == "X");
+        widths.extend(read.map(Access::width));
+    });
+    assert_eq!(widths, [MACHINES[0].lanes(Scalar::F32)].into());
 }

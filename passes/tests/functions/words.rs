@@ -113,6 +113,8 @@ fn misuse_is_refused_where_it_stands() {
         ("Y[] = X[0]", "3:1: in Y: axis 0 of X has N cells, and at some sizes is read outside"),
         ("Y[i: N] = X[at(i)] + X[512 - i]", "3:1: in Y: axis 0 of X has"),
         ("Y[i: N - 1] = X[i]", "3:1: in Y: the extent N - 1 can be negative"),
+        ("Y[i: N / 1024] = X[i]", "3:1: in Y: the extent ((N) / 1024) is 0 at the typical sizes"),
+        ("let big = 5000000000 Y[i: big] = 1", "3:27: 'big' is not a whole number up to"),
         ("Y[i: N * N] = 1", "3:8: an index must be affine"),
         ("Y[i: N] += X[i]", "3:1: in Y: only an output can be added to"),
         ("output Y[i: N] += f16(X[i])", "3:8: in Y: f16 is only for storage"),

@@ -41,7 +41,7 @@ impl<'a> Scope<'a> {
                     (_, Some(Named::Index(index))) => index.clone(),
                     (_, Some(Named::Value(_))) => {
                         return Err(token.error(format!(
-                            "'{name}' is not a whole number, so it cannot be in an index"
+                            "'{name}' is not a whole number up to {MAX_CELLS}, so it cannot be in an index"
                         )));
                     }
                     _ => return Err(token.error(format!("'{name}' is neither an axis nor a size"))),

@@ -128,7 +128,8 @@ impl<'a> Scope<'a> {
         let name = parser.name()?;
         self.subject = name.text;
         let node = parser.expect("=").and_then(|()| parser.formula())?;
-        if self.is_whole(&node) {
+        let is_past_indices = node.kind == Kind::Number && self.index(&node).is_err();
+        if self.is_whole(&node) && !is_past_indices {
             return self.bind(name, Named::Index(self.index(&node)?));
         }
         let value = self.value(&node)?;
