@@ -10,7 +10,8 @@ pub fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
 }
 
 fn random_step(random: &mut Rng, state: &State) -> String {
-    let [id, other] = [(); 2].map(|()| pick(random, &state.order));
+    let stages = Vec::from_iter(state.order.iter().filter(|id| !state.loops(**id).is_empty()));
+    let [id, other] = [(); 2].map(|()| *pick(random, &stages));
     let (stage, mut loops) = (&state.dag[id].name, state.loops(id));
     let at = random.usize(..loops.len());
     let (axis, next, last) = (loops[at], loops[(at + 1) % loops.len()], loops[loops.len() - 1]);
