@@ -68,12 +68,12 @@ impl<'a> View<'a> {
         axes: usize,
     ) -> Option<View<'a>> {
         let (mut strides, mut pitch) = (vec![0_i64; axes], 1_i64);
-        // An axis that typically has one cell is no neighbour of the one before it for that.
-        let shape = tensor
-            .shape
-            .iter()
-            .zip(limits(function, id))
-            .map(|(size, most)| *size.max(&most.min(2)));
+        // A symbolic axis keeps the one before it from being contiguous, even if it typically has one cell.
+        let least = function
+            .shape(id)
+            .into_iter()
+            .map(|size| if size.as_constant().is_some() { 1 } else { 2 });
+        let shape = tensor.shape.iter().zip(least).map(|(size, least)| least.max(*size));
         for (index, size) in index.iter().zip(Vec::from_iter(shape)).rev() {
             for (atom, factor) in index.terms() {
                 let Atom::Var(var) = atom else { return None };
@@ -236,13 +236,15 @@ impl Contraction {
         let stated = Vec::from_iter(
             typical.iter().zip(&extents).map(|(size, most)| *size.max(most.min(&2))),
         );
+        let mut loops = depth.clone();
+        loops.sort_by_key(|axis| *axis == innermost);
         let product = Product {
             batch: (!batch.is_empty()).then(|| Some(size(&batch, &typical))),
             m,
             n,
             k,
-            a: a.operand([&sides[0], &depth], &batch, &stated),
-            b: b.operand([&depth, &sides[1]], &batch, &stated),
+            a: a.operand([&sides[0], &loops], &batch, &stated),
+            b: b.operand([&loops, &sides[1]], &batch, &stated),
             c: c.operand([&sides[0], &sides[1]], &batch, &stated),
             alpha: Factor::Constant(1.0),
             beta: Factor::Constant(0.0),

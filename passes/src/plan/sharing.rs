@@ -1,46 +1,86 @@
 //! Fits a plan to several threads, without changing any sum.
 
 use super::prices::MIN_SHARE;
-use super::{Plan, Problem, ceil_div};
+use super::{Plan, Problem, ceil_div, try_plan};
 use crate::ir::Packing;
 use crate::machine::Machine;
-use crate::product::{Axis, Product, Request, Resident};
+use crate::product::{Axis, Product, Request, Resident, Tiles};
+
+/// The other order of the blocks has to be priced at less than this share, for a thread, to be taken.
+const SWAP_BELOW: f64 = 0.95;
+
+/// How many of `threads` get enough of `count` such products to repay waking them.
+pub fn team(
+    product: &Product,
+    request: &Request,
+    machine: &Machine,
+    threads: i64,
+    count: i64,
+) -> i64 {
+    let problem = Problem::new(product, request, machine, Axis::J);
+    threads.min((count as f64 * work(&problem, problem.sizes, problem.k) / MIN_SHARE) as i64)
+}
+
+fn work(problem: &Problem<'_>, [m, n]: [i64; 2], k: i64) -> f64 {
+    m as f64 * n as f64 * k as f64 / problem.lanes as f64
+}
 
 /// Changes only the blocks of rows and columns, their order and the packing, and none that
 /// `request` sets.
 pub fn for_threads(
-    mut plan: Plan,
+    plan: Plan,
     product: &Product,
     request: &Request,
     machine: &Machine,
     threads: i64,
 ) -> Plan {
-    let problem = Problem::new(product, request, machine, Axis::J);
-    let (sizes, tile) = (problem.sizes, [plan.tiles.mr, plan.tiles.nr]);
-    let work = |[m, n]: [i64; 2], k: i64| m as f64 * n as f64 * k as f64 / problem.lanes as f64;
-    let team = threads.min((work(sizes, problem.k) / MIN_SHARE) as i64);
+    let (problem, team) = (
+        Problem::new(product, request, machine, Axis::J),
+        team(product, request, machine, threads, 1),
+    );
     if team < 2 {
         return plan;
     }
     // Threads cannot share a block that only the first of them fills.
-    let inner = plan.resident as usize;
-    if plan.packing[inner] == Packing::Fused && request.packing[inner].is_none() {
-        plan.packing[inner] = Packing::Block;
+    let unfused = |mut plan: Plan| {
+        let inner = plan.resident as usize;
+        if plan.packing[inner] == Packing::Fused && request.packing[inner].is_none() {
+            plan.packing[inner] = Packing::Block;
+        }
+        plan
+    };
+    // Where one block of k is too little to share, or an epilogue waits for the last, each thread
+    // takes its own part of C through all of k.
+    let Tiles { mc, kc, nc, mr, nr, ku } = plan.tiles;
+    let block = [problem.sizes[0].min(mc), problem.sizes[1].min(nc)];
+    let is_little = work(&problem, block, kc.min(problem.k)) < 8.0 * MIN_SHARE * team as f64;
+    let waits = product.nesting.has_epilogue && problem.most(2).is_none_or(|k| kc < k);
+    if !(is_little || waits) || request.tiles.mc.or(request.tiles.nc).is_some() {
+        return unfused(plan);
     }
 
-    // Where one block of k is too little to share, each thread takes its own part of C through all of k.
-    let mut blocks = [plan.tiles.mc, plan.tiles.nc];
-    let per_block =
-        work([0, 1].map(|side| sizes[side].min(blocks[side])), plan.tiles.kc.min(problem.k));
-    let tiles = [0, 1].map(|side| ceil_div(sizes[side], tile[side]));
-    let is_free = request.tiles.mc.or(request.tiles.nc).is_none();
-    if per_block < 8.0 * MIN_SHARE * team as f64 && is_free {
-        let can_swap = request.resident.is_none() && tiles[1 - inner] < team.min(tiles[inner]);
-        let outer = if can_swap { inner } else { 1 - inner };
-        plan.resident = Resident::ALL[1 - outer];
-        let count = ceil_div(ceil_div(sizes[outer], blocks[outer]), team) * team;
-        blocks[outer] = ceil_div(tiles[outer], count) * tile[outer];
-        [plan.tiles.mc, plan.tiles.nc] = blocks;
+    let (kept, kept_cycles) = split_outer(&problem, unfused(plan), team);
+    let [mr, nr, kc, ku] = [mr, nr, kc, ku].map(Some);
+    let swapped = Request {
+        tiles: Tiles { mr, nr, kc, ku, mc: None, nc: None },
+        resident: Some(plan.resident.other()),
+        vectorize: Some(plan.vectorize),
+        ..request.clone()
+    };
+    let swapped = try_plan(product, &swapped, machine).filter(|_| request.resident.is_none());
+    match swapped.map(|plan| split_outer(&problem, unfused(plan), team)) {
+        Some((swapped, cycles)) if cycles < SWAP_BELOW * kept_cycles => swapped,
+        _ => kept,
     }
-    plan
+}
+
+/// Gives each thread as many outer blocks as the others. Also returns the cycles of the busiest.
+fn split_outer(problem: &Problem<'_>, mut plan: Plan, team: i64) -> (Plan, f64) {
+    let outer = plan.resident.other() as usize;
+    let (size, tile) = (problem.sizes[outer], [plan.tiles.mr, plan.tiles.nr][outer]);
+    let block = if plan.resident == Resident::B { &mut plan.tiles.mc } else { &mut plan.tiles.nc };
+    let turns = ceil_div(ceil_div(size, *block), team);
+    *block = ceil_div(ceil_div(size, tile), turns * team) * tile;
+    let share = (turns * *block).min(size) as f64 / size as f64;
+    (plan, share * plan.cycles)
 }

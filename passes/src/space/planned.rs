@@ -127,6 +127,22 @@ impl Named {
     }
 }
 
+/// The outermost of the loops that leave the busiest thread the least to do, at the typical `shape`.
+fn best_to_share<'a>(
+    loops: &'a [Named],
+    parts: &[Part],
+    shape: &[i64],
+    team: i64,
+) -> Option<&'a Named> {
+    let share = |Named { part, .. }: &Named| {
+        let inside = parts.iter().filter(|other| other.axis == part.axis && other.band > part.band);
+        let step: i64 = inside.map(|other| other.trips).product();
+        let cells = shape[part.axis].min(step.saturating_mul(part.trips));
+        (ceil_div(ceil_div(cells, step), team) * step).min(cells) as f64 / cells as f64
+    };
+    loops.iter().filter(|_| team > 1).min_by(|a, b| share(a).total_cmp(&share(b)))
+}
+
 /// Asks for all that decides how `general` lays out its constants.
 fn keep_layouts(request: &mut Request, general: &Plan) {
     let (theirs, own) = (general.tiles, &mut request.tiles);
@@ -193,7 +209,22 @@ impl Planned {
         self.mark_tile(&loops[hosted..], &mut steps);
         let outermost_copy = self.pack(state, &loops, &mut steps);
         steps.push(Step::PrefetchAll { stage: stage.clone() });
-        steps.extend((sketch.threads > 1).then(|| Step::Parallel { stage, axis: String::new() }));
+        let Contraction { product, request, .. } = &self.contraction;
+        let batch = product.batch.flatten().unwrap_or(1);
+        if hosted > 0 && parts[hosted].band == Band::DepthBlock {
+            // Each thread needs its own block of sums, so only the loops outside that can be shared.
+            let team = plan::team(product, request, &sketch.machine, sketch.threads, batch);
+            let shared =
+                best_to_share(&loops[..hosted], &parts, &state.dag[self.stage].shape, team);
+            steps.extend(
+                shared.map(|each| Step::Parallel {
+                    stage: each.stage.clone(),
+                    axis: each.name.clone(),
+                }),
+            );
+        } else if sketch.threads > 1 {
+            steps.push(Step::Parallel { stage, axis: String::new() });
+        }
 
         // What it reads may be computed for one block at a time, but not after it is packed.
         let is_place = |each: &&Named| each.part.band <= outermost_copy;
