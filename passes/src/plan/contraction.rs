@@ -236,15 +236,13 @@ impl Contraction {
         let stated = Vec::from_iter(
             typical.iter().zip(&extents).map(|(size, most)| *size.max(most.min(&2))),
         );
-        let mut loops = depth.clone();
-        loops.sort_by_key(|axis| *axis == innermost);
         let product = Product {
             batch: (!batch.is_empty()).then(|| Some(size(&batch, &typical))),
             m,
             n,
             k,
-            a: a.operand([&sides[0], &loops], &batch, &stated),
-            b: b.operand([&loops, &sides[1]], &batch, &stated),
+            a: a.operand([&sides[0], &depth], &batch, &stated),
+            b: b.operand([&depth, &sides[1]], &batch, &stated),
             c: c.operand([&sides[0], &sides[1]], &batch, &stated),
             alpha: Factor::Constant(1.0),
             beta: Factor::Constant(0.0),

@@ -3,7 +3,7 @@
 use super::prices::MIN_SHARE;
 use super::{Plan, Problem, ceil_div, try_plan};
 use crate::ir::Packing;
-use crate::machine::Machine;
+use crate::machine::{CACHE_LINE, Machine};
 use crate::product::{Axis, Product, Request, Resident, Tiles};
 
 /// The other order of the blocks has to be priced at less than this share, for a thread, to be taken.
@@ -82,5 +82,11 @@ fn split_outer(problem: &Problem<'_>, mut plan: Plan, team: i64) -> (Plan, f64) 
     let turns = ceil_div(ceil_div(size, *block), team);
     *block = ceil_div(ceil_div(size, tile), turns * team) * tile;
     let share = (turns * *block).min(size) as f64 / size as f64;
-    (plan, share * plan.cycles)
+    // Every thread reads all of the other operand. Unless that is a constant, another core has just
+    // written it, and is as far away as memory.
+    let inner = plan.resident as usize;
+    let lines =
+        problem.bytes_per_step(inner, problem.sizes[inner]) * problem.k as f64 / CACHE_LINE as f64;
+    let each_line = problem.miss(if plan.packing[inner] == Packing::Once { 1 } else { 2 });
+    (plan, share * plan.cycles + (1.0 - 1.0 / team as f64) * lines * each_line)
 }
