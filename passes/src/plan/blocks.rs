@@ -80,6 +80,12 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
             };
             [given.mc, given.nc][side].unwrap_or(chosen)
         };
+        // Sums that wait for an epilogue fill a buffer: one outer block, by the whole other side.
+        let waiting = [room(problem, 1), MAX_BLOCK_BYTES].map(|room| room / sizes[inner] * kc);
+        let beyond = match problem.epilogue_waits(kc) {
+            true => [beyond[0].min(waiting[0]), beyond[1].min(waiting[1])],
+            false => beyond,
+        };
         for (room, beyond) in within.into_iter().flat_map(|room| beyond.map(|it| (room, it))) {
             let mut blocks = [0; 2];
             (blocks[inner], blocks[outer]) = (side(inner, room), side(outer, beyond));

@@ -333,10 +333,13 @@ impl<'a> Walk<'a> {
             cost.stalls += 3.0 * m * n * self.depth_blocks;
         }
         let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
-        let revisit = distance(problem, bytes * 2.0);
-        if problem.product.nesting.has_epilogue && self.depth_blocks > 1.0 {
-            // The sums cannot be finished in registers, so that takes a pass of its own.
-            cost.packing += lines * (Copying::Straight.each_line() + revisit);
+        let mut revisit = distance(problem, bytes * 2.0);
+        if problem.epilogue_waits(self.kc) {
+            // The sums of one outer block are in a buffer, which the epilogue takes a pass over.
+            let cells = self.block[1 - self.inner] as f64 * problem.sizes[self.inner] as f64;
+            revisit = distance(problem, cells * problem.bytes as f64 * 2.0);
+            cost.packing +=
+                lines * (Copying::Straight.each_line() + 2.0 * (revisit + self.first_touch));
         }
         // Each line is read and written back.
         let rate = 2.0 + self.lack_of_streams(0);

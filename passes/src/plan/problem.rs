@@ -86,6 +86,11 @@ impl<'a> Problem<'a> {
         most.map(|most| most.clamp(1, 1 << 40))
     }
 
+    /// Whether there is an epilogue, and blocks of this depth keep it from finishing a tile in registers.
+    pub fn epilogue_waits(&self, kc: i64) -> bool {
+        self.product.nesting.has_epilogue && self.most(2).is_none_or(|k| kc < k)
+    }
+
     pub fn is_dynamic(&self, side: usize) -> bool {
         [self.product.m, self.product.n][side].is_none()
     }

@@ -54,7 +54,7 @@ pub fn for_threads(
     let Tiles { mc, kc, nc, mr, nr, ku } = plan.tiles;
     let block = [problem.sizes[0].min(mc), problem.sizes[1].min(nc)];
     let is_little = work(&problem, block, kc.min(problem.k)) < 8.0 * MIN_SHARE * team as f64;
-    let waits = product.nesting.has_epilogue && problem.most(2).is_none_or(|k| kc < k);
+    let waits = problem.epilogue_waits(kc);
     if !(is_little || waits) || request.tiles.mc.or(request.tiles.nc).is_some() {
         return unfused(plan);
     }
@@ -82,6 +82,15 @@ fn split_outer(problem: &Problem<'_>, mut plan: Plan, team: i64) -> (Plan, f64) 
     let turns = ceil_div(ceil_div(size, *block), team);
     *block = ceil_div(ceil_div(size, tile), turns * team) * tile;
     let share = (turns * *block).min(size) as f64 / size as f64;
+    if problem.product.nesting.has_epilogue {
+        // More blocks pack the other operand more often, which may no longer pay.
+        let request = Request {
+            packing: problem.request.packing,
+            up_to: problem.request.up_to,
+            ..plan.request()
+        };
+        plan = try_plan(problem.product, &request, problem.machine).unwrap_or(plan);
+    }
     // Every thread reads all of the other operand. Unless that is a constant, another core has just
     // written it, and is as far away as memory.
     let inner = plan.resident as usize;
