@@ -14,12 +14,14 @@ use crate::schedule::Schedule;
 use crate::te::{Function, Size};
 
 /// Each takes as long to compile as the first.
-const MAX_VARIANTS: usize = 4;
+const MAX_VARIANTS: usize = 5;
 /// A variant has to be this many times as fast as what would serve its calls without it.
 const MIN_GAIN: f64 = 1.2;
-/// A plan for sizes of at least this serves all greater ones.
-const LARGE: i64 = 512;
-/// The plan for the typical sizes takes the calls of up to this many times those.
+/// The same for the largest calls, where a small share is a long time.
+const MIN_LARGE_GAIN: f64 = 1.02;
+/// A size that is typically under this bounds the calls that the typical plan takes.
+const MEDIUM: i64 = 512;
+/// That bound, as a multiple of the typical value.
 const NEAR: i64 = 4;
 /// A loop with fewer steps than this may get no vectors, which longer calls would miss.
 const SHORT: i64 = 16;
@@ -67,6 +69,12 @@ impl Start {
         theirs / own
     }
 
+    fn busiest(&self) -> Option<&Planned> {
+        self.planned
+            .iter()
+            .max_by_key(|planned| self.function.typical()[planned.stage].points() as u64)
+    }
+
     fn admits(&self, sizes: &[Size]) -> bool {
         self.function.sizes().iter().zip(sizes).all(|(own, other)| other.typical <= own.most)
     }
@@ -105,6 +113,24 @@ fn of_kind(function: &Function, planned: &Planned, bounds: [Extent; 3]) -> Optio
     narrowed(function, |number, size| (limits[number], size.typical.min(limits[number])))
 }
 
+/// The function for the calls that the plan for its typical sizes should keep.
+fn near_typical(typical: &Start) -> Option<Function> {
+    let function = &typical.function;
+    if function.sizes().iter().any(is_small) {
+        return narrowed(function, |_, size| {
+            (if is_small(size) { NEAR * size.typical } else { size.most }, size.typical)
+        });
+    }
+    // With few rows, the packing of B counts, however large the other sizes are.
+    let busiest = typical.busiest()?;
+    let rows = busiest.contraction.product.nesting.typical[0]?;
+    of_kind(function, busiest, [Some(2 * rows), None, None])
+}
+
+fn is_small(size: &Size) -> bool {
+    size.typical < MEDIUM && size.most > NEAR * size.typical
+}
+
 pub(super) fn starts(function: &Function, machine: &Machine, threads: i64) -> Vec<Start> {
     let start = |function: Function, general: &[Planned]| {
         let (sketch, planned) = planned::start(&function, machine, threads, general);
@@ -112,23 +138,18 @@ pub(super) fn starts(function: &Function, machine: &Machine, threads: i64) -> Ve
     };
     // From the last to the first.
     let mut chosen = vec![start(function.clone(), &[])];
-    let is_far = |size: &Size| size.typical < LARGE && size.most > NEAR * size.typical;
-    if function.sizes().iter().any(is_far) {
-        let large = narrowed(function, |_, size| (size.most, size.typical.max(LARGE)));
-        let near = narrowed(function, |_, size| {
-            (if is_far(size) { NEAR * size.typical } else { size.most }, size.typical)
-        });
-        if let Some((large, near)) = large.map(|large| start(large, &[])).zip(near) {
-            let is_short = function.sizes().iter().any(|size| is_far(size) && size.typical < SHORT);
-            if is_short || large.gain_over(&chosen[0]) > MIN_GAIN {
-                let near = start(near, &large.planned);
-                chosen = vec![large, near];
-            }
+    let grown = |_, size: &Size| (size.most, size.typical.max(plan::ASSUMED_SIZE));
+    if let Some(near) = near_typical(&chosen[0])
+        && let Some(large) = narrowed(function, grown).map(|large| start(large, &[]))
+    {
+        let is_short = function.sizes().iter().any(|size| is_small(size) && size.typical < SHORT);
+        if is_short || large.gain_over(&chosen[0]) > MIN_LARGE_GAIN {
+            let near = start(near, &large.planned);
+            chosen = vec![large, near];
         }
     }
 
-    let work = |planned: &&Planned| function.typical()[planned.stage].points() as u64;
-    let Some(busiest) = chosen[0].planned.iter().max_by_key(work) else {
+    let Some(busiest) = chosen[0].busiest() else {
         chosen.reverse();
         return chosen;
     };
