@@ -138,11 +138,14 @@ pub(super) fn starts(function: &Function, machine: &Machine, threads: i64) -> Ve
     };
     // From the last to the first.
     let mut chosen = vec![start(function.clone(), &[])];
-    let grown = |_, size: &Size| (size.most, size.typical.max(plan::ASSUMED_SIZE));
+    // A tensor of several such sizes may be past the limit of cells.
+    let grown = |least: i64| narrowed(function, |_, size| (size.most, size.typical.max(least)));
     if let Some(near) = near_typical(&chosen[0])
-        && let Some(large) = narrowed(function, grown).map(|large| start(large, &[]))
+        && let Some(large) = [plan::ASSUMED_SIZE, MEDIUM, 2 * SHORT].into_iter().find_map(grown)
     {
+        // Constants are laid out for the typical call, unless that is too short to speak for others.
         let is_short = function.sizes().iter().any(|size| is_small(size) && size.typical < SHORT);
+        let large = start(large, if is_short { &[] } else { &chosen[0].planned });
         if is_short || large.gain_over(&chosen[0]) > MIN_LARGE_GAIN {
             let near = start(near, &large.planned);
             chosen = vec![large, near];
