@@ -85,7 +85,12 @@ impl Graph {
 
     /// The arithmetic operations in one run.
     pub fn operations(&self) -> f64 {
-        self.nodes.iter().filter_map(|node| node.dag.as_ref()).map(Dag::operations).sum()
+        // An empty `sum` would be -0.
+        self.nodes
+            .iter()
+            .filter_map(|node| node.dag.as_ref())
+            .map(Dag::operations)
+            .fold(0.0, |sum, each| sum + each)
     }
 
     /// The nodes that run a kernel, once those are numbered. Each comes with its DAG and that number.
