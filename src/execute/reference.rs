@@ -1,4 +1,4 @@
-//! What results are held against. Nothing here shares arithmetic with the compiler.
+//! What results are held against. Nothing here goes through a schedule, a pass or LLVM.
 
 use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;

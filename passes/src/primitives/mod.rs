@@ -1,5 +1,8 @@
-//! Rewrites of the loop IR. Each checks its own legality, and either keeps the kernel's results
-//! or refuses and changes nothing. Reductions may be reassociated.
+//! Rewrites of the loop IR. Each either keeps the kernel's results, or refuses and changes nothing.
+//! Reductions may be reassociated.
+//!
+//! One that reorders iterations has ISL look for a dependence that it would break. One that keeps
+//! their order is legal by construction.
 
 mod cleanup;
 mod distribute;

@@ -1,5 +1,6 @@
 //! Computes a DAG directly. This is its meaning, the reference for compiled code, and how constants
-//! are folded. It shares nothing with schedules or with the code generator.
+//! are folded. It uses no schedule, pass or code generator. It does share the DAG, its affine
+//! indices and [`Scan`] with them, so it cannot show a fault in those.
 //!
 //! A formula is evaluated for a whole row of points at a time, in `f64` or `i64`, and each operation
 //! is then rounded to its type. A reduction is rounded only at its end.
