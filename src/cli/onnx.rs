@@ -19,13 +19,13 @@ pub struct Flags {
     /// An input's shape, such as x=1x3x224x224; may be repeated
     #[arg(long = "shape", value_name = "NAME=AxBx...", value_parser = shape)]
     pub shapes: Vec<(String, Vec<i64>)>,
-    /// Print the graph on standard error after these passes
+    /// Print the graph on standard error after these graph passes
     #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass(|_| true))]
     print_graph_after: Vec<Pass>,
     /// Write the graph after each pass to this folder, as text and as Graphviz
     #[arg(long, value_name = "DIR")]
     dump_graphs: Option<PathBuf>,
-    /// Leave out these passes, to see what they gain
+    /// Leave out these graph passes, to see what they gain
     #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass(Pass::is_optional))]
     without: Vec<Pass>,
     /// Compile every kernel anew, and keep none

@@ -25,7 +25,7 @@ use crate::tune::{
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
 const MAX_TIME: Duration = Duration::from_secs(100_000_000);
 
-/// Searches for faster schedules than the default, by measuring them on this machine
+/// Searches for faster schedules than the default, by measuring them on this computer
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hopt tune model.onnx --shape x=1x3x224x224 --time 10m --log model.jsonl

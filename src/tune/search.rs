@@ -14,7 +14,7 @@ pub enum Strategy {
     Model,
     /// Set every knob at random
     Random,
-    /// Go through all configurations in order
+    /// Go through all values of the knobs in order
     Grid,
 }
 
