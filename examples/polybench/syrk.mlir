@@ -1,0 +1,23 @@
+// The lower triangle of C = alpha A A^T + beta C
+#after = affine_map<(i) -> (i + 1)>
+func.func @main(%alpha: f64, %beta: f64, %C: memref<1200x1200xf64>, %A: memref<1200x1000xf64>) {
+  affine.for %i = 0 to 1200 {
+    affine.for %j = 0 to #after(%i) {
+      %c = affine.load %C[%i, %j] : memref<1200x1200xf64>
+      %scaled = arith.mulf %c, %beta : f64
+      affine.store %scaled, %C[%i, %j] : memref<1200x1200xf64>
+    }
+    affine.for %k = 0 to 1000 {
+      affine.for %j = 0 to #after(%i) {
+        %a = affine.load %A[%i, %k] : memref<1200x1000xf64>
+        %scaled = arith.mulf %alpha, %a : f64
+        %b = affine.load %A[%j, %k] : memref<1200x1000xf64>
+        %term = arith.mulf %scaled, %b : f64
+        %old = affine.load %C[%i, %j] : memref<1200x1200xf64>
+        %new = arith.addf %old, %term : f64
+        affine.store %new, %C[%i, %j] : memref<1200x1200xf64>
+      }
+    }
+  }
+  return
+}
