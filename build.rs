@@ -1,4 +1,4 @@
-//! Compiles runtime/, and links the BLIS archive that its shim calls into.
+//! Compiles runtime/ and the additions to MLIR's C API, and links the BLIS archive that runtime/ calls.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ fn main() {
     println!("cargo:rerun-if-changed=runtime");
     println!("cargo:rerun-if-env-changed=BLIS_INCLUDE_DIR");
     println!("cargo:rerun-if-env-changed=BLIS_LIB_DIR");
+    compile_mlir_extras();
     let mut runtime = cc::Build::new();
     let files =
         ["blis", "memref", "print", "symbols", "timers"].map(|name| format!("runtime/{name}.c"));
@@ -36,6 +37,20 @@ fn main() {
         println!("cargo:rustc-link-search=native={}", libraries.display());
         println!("cargo:rustc-link-lib=static=blis");
     }
+}
+
+fn compile_mlir_extras() {
+    const SOURCE: &str = "src/mlir/extras.cpp";
+    println!("cargo:rerun-if-changed={SOURCE}");
+    let llvm = directory("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22", "include/mlir/Pass/Pass.h");
+    (cc::Build::new().cpp(true).std("c++17").file(SOURCE))
+        .flags(["-fno-exceptions", "-fno-rtti", "-isystem"])
+        .flag(llvm.join("include"))
+        .define("NDEBUG", None)
+        // It only forwards calls, and MLIR's headers are slow to optimize.
+        .opt_level(0)
+        .debug(false)
+        .compile("hopt_mlir_extras");
 }
 
 fn directory(variable: &str, default: &str, file: &str) -> PathBuf {

@@ -47,7 +47,8 @@ impl Console {
 
     /// From here on, a diagnostic in this file comes with the line that it points at.
     pub fn quote(&self, source: &Source) {
-        lock(&self.screen).quoted = Some(Quoted { source: source.clone(), starts: Vec::new() });
+        lock(&self.screen).quoted = (!source.is_from_bytecode())
+            .then(|| Quoted { source: source.clone(), starts: Vec::new() });
     }
 }
 

@@ -44,7 +44,7 @@ impl Content {
             return Ok(Content::Model(Box::new(Model::read(path, &flags.settings(), written)?)));
         }
         ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
-        let source = Source::read(path)?;
+        let source = if has("te") { Source::read(path) } else { Source::read_module(path) }?;
         console.quote(&source);
         Ok(if has("te") {
             Content::Expression(Box::new(expression::parse(&source)?))

@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{CommandFactory, Parser};
 
 use super::input::ScheduleFlags;
 use super::llvm_style::{flag_name, llvm_style_arguments, parse_with_repeats};
 use super::{Console, FloatFlags, TargetFlags, output};
 use crate::codegen;
-use crate::codegen::pipeline::{self, Own, Step};
+use crate::codegen::pipeline::{self, Own, Step, script};
 use crate::diagnostic::{Event, Failed, Reporter};
+use crate::mlir::extras::{self, Dumps, Selection};
+use crate::mlir::raw::Style;
 use crate::mlir::source::{SPLIT_MARKER, Source, expectations};
 use crate::mlir::{Module, context};
 
@@ -21,7 +23,7 @@ use crate::mlir::{Module, context};
 #[command(name = "hopt-opt", version, after_help = pass_help(), args_override_self = true)]
 #[command(override_usage = "hopt-opt [OPTIONS] [PASSES] [INPUT]")]
 struct Flags {
-    /// The file to read, or - for standard input
+    /// The file to read, as text or bytecode, or - for standard input
     #[arg(default_value = "-")]
     input: PathBuf,
     /// The file to write. It is replaced only if every pass succeeds
@@ -43,21 +45,21 @@ struct Flags {
     /// Accept ops of dialects that are not registered
     #[arg(long)]
     allow_unregistered_dialect: bool,
-    /// Print the module on standard error before each pass
+    /// Write MLIR's bytecode in place of text
     #[arg(long)]
-    mlir_print_ir_before_all: bool,
-    /// Print the module on standard error after each pass
+    emit_bytecode: bool,
+    /// The version of the bytecode's format, for an older reader [default: the newest]
+    #[arg(long, value_name = "N", requires = "emit_bytecode", value_parser = clap::value_parser!(i64).range(0..))]
+    emit_bytecode_version: Option<i64>,
+    /// Print the names of the dialects, and exit
     #[arg(long)]
-    mlir_print_ir_after_all: bool,
-    /// Print ops in the generic form
+    show_dialects: bool,
+    /// Print MLIR's passes with their options, then hopt's, and exit
     #[arg(long)]
-    mlir_print_op_generic: bool,
-    /// Print each op's location
+    list_passes: bool,
+    /// Print the passes on standard error before they run, as --pass-pipeline takes them
     #[arg(long)]
-    mlir_print_debuginfo: bool,
-    /// Print attributes in place, without aliases
-    #[arg(long)]
-    mlir_print_local_scope: bool,
+    dump_pass_pipeline: bool,
     /// Report the time of each pass on standard error
     #[arg(long)]
     mlir_timing: bool,
@@ -69,12 +71,94 @@ struct Flags {
     verify_each: bool,
     #[command(flatten)]
     schedules: ScheduleFlags,
+    #[command(flatten)]
+    ir: IrFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Printing the IR")]
+struct IrFlags {
+    /// Print the IR on standard error before these passes
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass_name)]
+    mlir_print_ir_before: Vec<String>,
+    /// Print the IR on standard error after these passes
+    #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass_name)]
+    mlir_print_ir_after: Vec<String>,
+    /// Print the IR on standard error before each pass
+    #[arg(long)]
+    mlir_print_ir_before_all: bool,
+    /// Print the IR on standard error after each pass
+    #[arg(long)]
+    mlir_print_ir_after_all: bool,
+    /// Print it after a pass only if that changed it
+    #[arg(long)]
+    mlir_print_ir_after_change: bool,
+    /// Print the whole module, even for a pass on one function
+    #[arg(long)]
+    mlir_print_ir_module_scope: bool,
+    /// Print ops in the generic form
+    #[arg(long)]
+    mlir_print_op_generic: bool,
+    /// Print each op's location
+    #[arg(long)]
+    mlir_print_debuginfo: bool,
+    /// Print attributes in place, without aliases
+    #[arg(long)]
+    mlir_print_local_scope: bool,
+    /// Leave out the cells of constants that have more than this many
+    #[arg(long, value_name = "N")]
+    mlir_elide_elementsattrs_if_larger: Option<u32>,
+    /// Leave out the resources whose text is longer than this
+    #[arg(long, value_name = "N")]
+    mlir_elide_resource_strings_if_larger: Option<u32>,
+}
+
+fn pass_name(name: &str) -> Result<String, String> {
+    Step::from_flag(name).map(|_| name.into())
+}
+
+impl IrFlags {
+    fn dumps(&self) -> Dumps {
+        let select = |is_all, names: &[String]| Selection { is_all, names: names.into() };
+        Dumps {
+            before: select(self.mlir_print_ir_before_all, &self.mlir_print_ir_before),
+            after: select(self.mlir_print_ir_after_all, &self.mlir_print_ir_after),
+            is_module_scope: self.mlir_print_ir_module_scope,
+            only_on_change: self.mlir_print_ir_after_change,
+            style: Style {
+                is_generic: self.mlir_print_op_generic,
+                with_locations: self.mlir_print_debuginfo,
+                without_aliases: self.mlir_print_local_scope,
+                most_cells: self.mlir_elide_elementsattrs_if_larger,
+                longest_resource: self.mlir_elide_resource_strings_if_larger,
+            },
+        }
+    }
+
+    /// `-hopt-all` finishes one kernel before it starts the next, so no module stands between its passes.
+    fn warn_of_hidden_passes(&self, steps: &[Step], reporter: &Reporter) {
+        for name in self.mlir_print_ir_before.iter().chain(&self.mlir_print_ir_after) {
+            let is_absent = |step| matches!(step, Step::Own(_)) && !steps.contains(&step);
+            if steps.contains(&Step::Own(Own::All)) && Step::from_flag(name).is_ok_and(is_absent) {
+                reporter.warn(format!(
+                    "nothing is printed for -{name}: -hopt-all is one pass, so give its parts one by one"
+                ));
+            }
+        }
+    }
+}
+
+/// In the columns of upstream's list, which it continues.
+fn list_passes() -> Result<()> {
+    ensure!(extras::list_passes(), "cannot write to standard output");
+    let lines = Own::TABLE.iter().map(|(_, flag, help)| format!("  --{flag:<54}-   {help}\n"));
+    output::print(&lines.collect::<String>())
 }
 
 fn pass_help() -> String {
     let lines = Own::TABLE.iter().map(|(_, flag, help)| format!("  -{flag:<22}{help}\n"));
     format!(
-        "Passes, which run in the order given:\n{}  -NAME[=OPTIONS]        Any of MLIR's own, as 'mlir-opt --help' lists them\n\nExample:\n  hopt-opt -hopt-all kernel.mlir -o fast.mlir",
+        "Passes, which run in the order given:\n{}  -NAME[=OPTIONS]        Any of MLIR's own, as --list-passes lists them\n\nExample:\n  hopt-opt -hopt-all kernel.mlir -o fast.mlir",
         lines.collect::<String>()
     )
 }
@@ -139,6 +223,7 @@ struct Driver {
     flags: Flags,
     options: codegen::Options,
     steps: Vec<Step>,
+    dumps: Dumps,
     /// Seconds for parsing, for each step, and for printing.
     times: Vec<f64>,
 }
@@ -151,40 +236,40 @@ impl Driver {
         result
     }
 
-    fn print(&self, module: &Module) -> String {
-        let flags = &self.flags;
-        let text = module.print(
-            flags.mlir_print_op_generic,
-            flags.mlir_print_debuginfo,
-            flags.mlir_print_local_scope,
-        );
-        format!("{}\n\n", text.trim_end())
-    }
-
-    fn dump(&self, is_wanted: bool, when: &str, at: usize, module: &Module) {
-        if is_wanted {
-            output::note(&format!(
-                "// -----// IR Dump {when} {} //----- //\n{}",
-                self.steps[at].name(),
-                self.print(module)
-            ));
+    fn write(&self, module: &Module) -> Result<Vec<u8>, Failed> {
+        if self.flags.emit_bytecode {
+            return module.bytecode(self.flags.emit_bytecode_version);
         }
+        Ok(format!("{}\n\n", module.print_as(&self.dumps.style).trim_end()).into())
     }
 
-    fn transform(&mut self, source: &Source) -> Result<String, Failed> {
-        let mut module = self.timed(0, |driver| source.parse(&driver.options.reporter))?;
+    fn run(&self, module: &mut Module, step: &Step) -> Result<(), Failed> {
+        pipeline::dumps::run(module, step, &self.options, &self.dumps)
+    }
+
+    /// A transform script runs where the pipeline says. If it does not say, and has a pass of hopt's,
+    /// the script runs first. With upstream's passes alone it stays, as in mlir-opt.
+    fn transform(&mut self, source: &Source) -> Result<Vec<u8>, Failed> {
+        let last_use = self.steps.iter().rposition(|step| step.is_upstream(script::INTERPRETER));
+        let is_implied =
+            last_use.is_none() && self.steps.iter().any(|it| matches!(it, Step::Own(_)));
+        let mut module = self.timed(0, |driver| {
+            let mut module = source.parse(&driver.options.reporter)?;
+            if is_implied && script::is_in(&module) {
+                driver.run(&mut module, &Step::Upstream(script::INTERPRETER.into()))?;
+                script::remove(&module);
+            }
+            Ok::<_, Failed>(module)
+        })?;
         for at in 0..self.steps.len() {
-            self.dump(self.flags.mlir_print_ir_before_all, "Before", at, &module);
-            self.timed(1 + at, |driver| {
-                pipeline::run(&mut module, &driver.steps[at], &driver.options)
-            })?;
-            self.dump(self.flags.mlir_print_ir_after_all, "After", at, &module);
+            self.timed(1 + at, |driver| driver.run(&mut module, &driver.steps[at]))?;
+            (last_use == Some(at)).then(|| script::remove(&module));
         }
-        Ok(self.timed(1 + self.steps.len(), |driver| driver.print(&module)))
+        self.timed(1 + self.steps.len(), |driver| driver.write(&module))
     }
 
     /// Returns the output, and whether all went as it should.
-    fn process(&mut self, source: &Source, console: &Console) -> (String, bool) {
+    fn process(&mut self, source: &Source, console: &Console) -> (Vec<u8>, bool) {
         let (keep, kept) = mpsc::channel();
         if self.flags.verify_diagnostics {
             let shown = console.reporter.clone();
@@ -195,7 +280,7 @@ impl Driver {
         }
         let (text, mut errors) = match self.transform(source) {
             Ok(text) => (text, Vec::new()),
-            Err(Failed(errors)) => (String::new(), errors),
+            Err(Failed(errors)) => (Vec::new(), errors),
         };
         if self.flags.verify_diagnostics {
             errors =
@@ -226,13 +311,22 @@ impl Driver {
 
 pub fn main(console: &Console) -> Result<()> {
     let (flags, steps) = parse_arguments()?;
+    if flags.show_dialects {
+        return output::print(&format!("Available Dialects: {}\n", extras::dialects().join(",")));
+    }
+    if flags.list_passes {
+        return list_passes();
+    }
+    flags.ir.warn_of_hidden_passes(&steps, &console.reporter);
     context().set_allow_unregistered_dialects(flags.allow_unregistered_dialect);
-    let source = Source::read(&flags.input)?;
+    let source = Source::read_module(&flags.input)?;
     console.quote(&source);
     let options =
         flags.schedules.apply_to(flags.floats.apply_to(console.options(&flags.target)))?;
-    let mut driver = Driver { flags, options, times: vec![0.0; steps.len() + 2], steps };
-    let (texts, outcomes): (Vec<String>, Vec<bool>) = if driver.flags.split_input_file {
+    flags.dump_pass_pipeline.then(|| output::note(&pipeline::dumps::spell(&steps)));
+    let dumps = flags.ir.dumps();
+    let mut driver = Driver { flags, options, dumps, times: vec![0.0; steps.len() + 2], steps };
+    let (texts, outcomes): (Vec<Vec<u8>>, Vec<bool>) = if driver.flags.split_input_file {
         source.split().map(|part| driver.process(&part, console)).unzip()
     } else {
         [driver.process(&source, console)].into_iter().unzip()
@@ -242,7 +336,8 @@ pub fn main(console: &Console) -> Result<()> {
     }
     let is_fine = outcomes.into_iter().all(|is_fine| is_fine);
     if is_fine || driver.flags.output == Path::new("-") {
-        output::write(&driver.flags.output, &texts.join(&format!("{SPLIT_MARKER}\n")))?;
+        let joined = texts.join(format!("{SPLIT_MARKER}\n").as_bytes());
+        output::write_bytes(&driver.flags.output, &joined)?;
     }
     if is_fine { Ok(()) } else { Err(Failed::default().into()) }
 }

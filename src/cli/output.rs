@@ -15,19 +15,21 @@ pub fn note(text: &str) {
 }
 
 pub fn print(text: &str) -> Result<()> {
+    print_bytes(text.as_bytes())
+}
+
+fn print_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-        .context("cannot write to standard output")
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).context("cannot write to standard output")
 }
 
 /// Writes a file or, for `-`, standard output.
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    if path == Path::new("-") {
-        return print(text);
-    }
-    write_together(&[(path, text.as_bytes())])
+    write_bytes(path, text.as_bytes())
+}
+
+pub(super) fn write_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
+    if path == Path::new("-") { print_bytes(bytes) } else { write_together(&[(path, bytes)]) }
 }
 
 /// Progress on standard error. A terminal gets one line that changes, and a log one each second.

@@ -24,7 +24,7 @@ use crate::system::process;
 #[command(name = "hopt-run", version, args_override_self = true)]
 #[command(after_help = "Example:\n  hopt-opt -hopt-all kernel.mlir | hopt-run -reps=20 --verify")]
 struct Flags {
-    /// The file to read, or - for standard input
+    /// The file to read, as text or bytecode, or - for standard input
     #[arg(default_value = "-")]
     input: PathBuf,
     /// The function to call. Its arguments, which must be static memrefs, get random data
@@ -63,11 +63,11 @@ pub fn command() -> clap::Command {
 
 pub fn main(console: &Console) -> Result<()> {
     let flags: Flags = parse_with_repeats(&llvm_style_arguments())?;
-    let source = Source::read(&flags.input)?;
+    let source = Source::read_module(&flags.input)?;
     console.quote(&source);
     ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);
     let started = Instant::now();
-    let mut module = source.parse(&console.reporter)?;
+    let mut module = pipeline::load(&source, &console.reporter)?;
     let mut options = flags.floats.apply_to(console.options(&flags.target));
     let is_lowered = module.root().find_all("func.func").is_empty();
     if let Some(recorded) = target::recorded(&module)?.filter(|_| is_lowered) {

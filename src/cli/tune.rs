@@ -87,7 +87,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 /// The runs of linalg ops, and the products that the planner would plan.
 fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
-    let mut module = source.parse(&options.reporter)?;
+    let mut module = pipeline::load(source, &options.reporter)?;
     pipeline::prepare_linalg(&mut module)?;
     let runs = codegen::linalg::runs(&module, false);
     let mut found: Vec<(String, Subject)> = runs

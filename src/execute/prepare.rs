@@ -116,7 +116,7 @@ fn tell_apart<'a>(names: impl Iterator<Item = &'a mut String>) {
 
 impl Function {
     fn compile(&self, build: Build, options: &Options) -> Result<Compiled> {
-        let mut module = self.source.parse(&options.reporter)?;
+        let mut module = pipeline::load(&self.source, &options.reporter)?;
         let public = [select(module::survey(&module, &self.source), self.entry.as_deref())?];
         pipeline::bufferize(&mut module)?;
         match build {

@@ -7,6 +7,8 @@ pub mod affine;
 pub mod attribute;
 mod builder;
 pub mod dispatch;
+#[allow(unsafe_code)]
+pub mod extras;
 pub mod hop;
 pub mod loops;
 #[allow(unsafe_code)]

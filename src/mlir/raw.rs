@@ -3,10 +3,11 @@
 //! Every call here passes handles that melior gave out or that MLIR has just returned, which is
 //! all that these functions require. Blocks that need more say so.
 
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 
 use hopt_passes::product::Extent;
 use melior::dialect::DialectRegistry;
+use melior::ir::operation::OperationPrintingFlags;
 use melior::ir::{AffineExpr, AffineMap, Identifier};
 use melior::pass::PassManager;
 use melior::{Context, utility};
@@ -135,7 +136,7 @@ fn string_ref(text: &str) -> MlirStringRef {
 }
 
 /// The caller chooses a lifetime for which MLIR keeps the bytes.
-unsafe fn bytes<'a>(string: MlirStringRef) -> &'a [u8] {
+pub(super) unsafe fn bytes<'a>(string: MlirStringRef) -> &'a [u8] {
     if string.length == 0 {
         &[]
     } else {
@@ -144,13 +145,17 @@ unsafe fn bytes<'a>(string: MlirStringRef) -> &'a [u8] {
 }
 
 /// Runs a printer of the C API, and returns what it wrote.
-fn collect(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> String {
+pub(super) fn collect(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> String {
+    String::from_utf8_lossy(&collect_bytes(print)).into_owned()
+}
+
+fn collect_bytes(print: impl FnOnce(MlirStringCallback, *mut c_void)) -> Vec<u8> {
     unsafe extern "C" fn append(chunk: MlirStringRef, out: *mut c_void) {
         unsafe { (*out.cast::<Vec<u8>>()).extend_from_slice(bytes(chunk)) };
     }
     let mut out = Vec::<u8>::new();
     print(Some(append), (&raw mut out).cast());
-    String::from_utf8_lossy(&out).into_owned()
+    out
 }
 
 pub fn identifier_text(identifier: Identifier<'static>) -> &'static str {
@@ -346,6 +351,11 @@ pub fn set_location(op: Op, location: Location) {
     unsafe { mlirOperationSetLocation(op.to_raw(), location.to_raw()) }
 }
 
+/// `argument` must be one of a block.
+pub fn set_argument_location(argument: Value, location: Location) {
+    unsafe { mlirBlockArgumentSetLocation(argument.to_raw(), location.to_raw()) }
+}
+
 /// Its results must have no uses left, and no handle to it or into it may be used again.
 pub fn erase(op: Op) {
     unsafe { mlirOperationDestroy(op.to_raw()) }
@@ -361,6 +371,40 @@ pub fn duplicate(op: Op) -> melior::ir::Operation<'static> {
 
 pub const PARSED_FILE: &str = "-";
 
+/// Bytecode must lie in memory at the alignment of its resources.
+const BLOB_ALIGNMENT: usize = 4096;
+
+/// How a module is printed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub is_generic: bool,
+    pub with_locations: bool,
+    pub without_aliases: bool,
+    /// Constants of more cells than this are left out.
+    pub most_cells: Option<u32>,
+    /// So are resources whose text is longer than this.
+    pub longest_resource: Option<u32>,
+}
+
+impl Style {
+    pub(super) fn flags(&self) -> OperationPrintingFlags {
+        let mut flags = OperationPrintingFlags::new().enable_debug_info(self.with_locations, false);
+        if self.without_aliases {
+            flags = flags.use_local_scope();
+        }
+        if self.is_generic {
+            flags = flags.print_generic_operation_form();
+        }
+        if let Some(cells) = self.most_cells {
+            flags = flags.elide_large_elements_attributes(cells as usize);
+        }
+        if let Some(length) = self.longest_resource {
+            unsafe { mlirOpPrintingFlagsElideLargeResourceString(flags.to_raw(), length as isize) };
+        }
+        flags
+    }
+}
+
 pub struct Module {
     inner: melior::ir::Module<'static>,
     /// Where its warnings and remarks go, MLIR's and hopt's alike.
@@ -370,15 +414,20 @@ pub struct Module {
 impl Module {
     /// For text that hopt has written.
     pub fn parse(text: &str) -> Option<Module> {
-        Module::parse_with_diagnostics(text).0
+        Module::parse_with_diagnostics(text.as_bytes()).0
     }
 
-    /// Positions in the module, and in what is reported, have the file name [`PARSED_FILE`].
-    pub fn parse_with_diagnostics(text: &str) -> (Option<Module>, Vec<Diagnostic>) {
+    /// Takes text or bytecode. Positions in text have the file name [`PARSED_FILE`].
+    pub fn parse_with_diagnostics(source: &[u8]) -> (Option<Module>, Vec<Diagnostic>) {
         listening(|| {
             // The lexer reads up to a terminator.
-            let terminated = CString::new(text).ok()?;
-            let source = MlirStringRef { data: terminated.as_ptr(), length: text.len() };
+            let mut padded = Vec::<u8>::with_capacity(source.len() + BLOB_ALIGNMENT + 1);
+            let start = padded.as_ptr().align_offset(BLOB_ALIGNMENT);
+            padded.resize(start, 0);
+            padded.extend_from_slice(source);
+            padded.push(0);
+            let source =
+                MlirStringRef { data: padded[start..].as_ptr().cast(), length: source.len() };
             let raw = unsafe { mlirModuleCreateParse(context().to_raw(), source) };
             let inner = unsafe { melior::ir::Module::from_option_raw(raw) }?;
             Some(Module { inner, reporter: Reporter::default() })
@@ -406,17 +455,27 @@ impl Module {
     }
 
     pub fn print(&self, is_generic: bool, with_locations: bool, without_aliases: bool) -> String {
-        let mut flags = melior::ir::operation::OperationPrintingFlags::new()
-            .enable_debug_info(with_locations, false);
-        if without_aliases {
-            flags = flags.use_local_scope();
-        }
-        if is_generic {
-            flags = flags.print_generic_operation_form();
-        }
+        self.print_as(&Style { is_generic, with_locations, without_aliases, ..Style::default() })
+    }
+
+    pub fn print_as(&self, style: &Style) -> String {
         collect(|write, out| unsafe {
-            mlirOperationPrintWithFlags(self.root().to_raw(), flags.to_raw(), write, out)
+            mlirOperationPrintWithFlags(self.root().to_raw(), style.flags().to_raw(), write, out)
         })
+    }
+
+    /// In this version of the format, or else in the newest.
+    pub fn bytecode(&self, version: Option<i64>) -> Result<Vec<u8>, Failed> {
+        self.outcome(listening(|| unsafe {
+            let (root, config) = (self.root().to_raw(), mlirBytecodeWriterConfigCreate());
+            version.inspect(|it| mlirBytecodeWriterConfigDesiredEmitVersion(config, *it));
+            let mut written = MlirLogicalResult { value: 0 };
+            let bytes = collect_bytes(|write, out| {
+                written = mlirOperationWriteBytecodeWithConfig(root, config, write, out)
+            });
+            mlirBytecodeWriterConfigDestroy(config);
+            (written.value != 0).then_some(bytes)
+        }))
     }
 
     pub fn run(&mut self, passes: &PassManager<'static>) -> Result<(), Failed> {

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail};
 
@@ -64,6 +66,26 @@ pub fn flush_c_streams() -> std::io::Result<()> {
     }
 }
 
+/// A copy of this process ended before its work did.
+#[derive(Debug, thiserror::Error)]
+#[error("it ended with {0}")]
+pub struct Ended(ExitStatus);
+
+/// For a copy whose work may run wild: it gets so much more memory and processor time, and if it
+/// crashes, it neither says so nor leaves a core file.
+pub fn confine(bytes: u64, seconds: u64) {
+    let statistics = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = statistics.split(' ').next().and_then(|pages| pages.parse::<u64>().ok());
+    unsafe {
+        let space = pages.map(|pages| pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + bytes);
+        let limits = [(libc::RLIMIT_CPU, seconds), (libc::RLIMIT_CORE, 0)].into_iter();
+        for (resource, most) in limits.chain(space.map(|space| (libc::RLIMIT_AS, space))) {
+            libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most });
+        }
+        libc::close(libc::STDERR_FILENO);
+    }
+}
+
 /// Does `work` in a copy of this process that then ends, so that nothing of it stays behind.
 pub fn in_copy(work: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     /// The copy has only this thread, so it would wait for ever for a lock that another one holds.
@@ -86,12 +108,12 @@ pub fn in_copy(work: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let (mut bytes, mut status) = (Vec::new(), -1);
     let read = reader.read_to_end(&mut bytes);
     unsafe { libc::waitpid(child, &raw mut status, 0) };
-    if status != 0 {
-        let ended =
-            <std::process::ExitStatus as std::os::unix::process::ExitStatusExt>::from_raw(status);
-        bail!("the code generator ended with {ended}\n{}", String::from_utf8_lossy(&bytes));
+    let status = ExitStatus::from_raw(status);
+    match status.code() {
+        Some(0) => Ok(read.map(|_| bytes)?),
+        Some(1) if !bytes.is_empty() => bail!("{}", String::from_utf8_lossy(&bytes)),
+        _ => Err(Ended(status).into()),
     }
-    Ok(read.map(|_| bytes)?)
 }
 
 /// The processor time of one thread, which another may read while that one lives.

@@ -68,7 +68,7 @@ pub fn optimize(module: &mut Module, options: &Options) -> Result<(), Failed> {
 }
 
 pub fn export_all(source: &Source, options: &Options) -> Result<Exported> {
-    let mut module = source.parse(&options.reporter)?;
+    let mut module = pipeline::load(source, &options.reporter)?;
     let public = survey(&module, source);
     pipeline::bufferize(&mut module)?;
     optimize(&mut module, options)?;

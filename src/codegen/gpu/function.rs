@@ -19,7 +19,7 @@ use crate::npy::Kind;
 
 /// The public functions of a module, ready to be lifted.
 pub fn prepare(source: &Source, options: &Options) -> Result<(Module, Vec<Public>)> {
-    let mut module = source.parse(&options.reporter)?;
+    let mut module = pipeline::load(source, &options.reporter)?;
     let public = survey(&module, source);
     ensure!(!public.is_empty(), "'{}' has no public function", source.name);
     pipeline::bufferize(&mut module)?;

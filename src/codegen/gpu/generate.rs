@@ -181,7 +181,10 @@ fn spirv(module: &Module) -> Result<Vec<u8>> {
     unit.run_passes("function(instsimplify,early-cse,scalarizer<load-store>,adce)")?;
     // LLVM 22's back end keeps the labels of one module's blocks in a global, and may give them to
     // the next module's. So each starts from a process in which it has not run.
-    process::in_copy(|| unit.emit(Output::Object))
+    anyhow::Context::context(
+        process::in_copy(|| unit.emit(Output::Object)),
+        "the code generator failed",
+    )
 }
 
 /// One module with the kernels of several routines, which are for one GPU.

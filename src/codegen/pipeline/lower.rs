@@ -63,6 +63,7 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 }
 
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
+    super::script::discard(module);
     super::bufferize(module)?;
     crate::codegen::linalg::expand_softmax(module, machine)?;
     hop::outline::run(module, machine, &|_, _, _| Ok(()))?;

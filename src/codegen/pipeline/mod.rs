@@ -1,12 +1,14 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
 mod auto;
+pub mod dumps;
 pub mod heap;
 mod idle_lanes;
 mod lower;
 pub mod math;
 pub mod narrow_floats;
 mod negative_strides;
+pub mod script;
 mod signature;
 mod single_trips;
 pub mod stack;
@@ -25,13 +27,21 @@ use hopt_passes::machine::Machine;
 use hopt_passes::pass::{self, Remarks};
 
 use super::{Options, linalg, target};
-use crate::diagnostic::{self, Failed, Severity};
+use crate::diagnostic::{self, Failed, Reporter, Severity};
+use crate::mlir::source::Source;
 use crate::mlir::{Module, Op, OpExt, error_at, hop, loops, raw};
 use crate::system::deadline;
 
 pub use signature::signature;
 pub use steps::{Own, Step};
 pub use tensors::{LEAKS, free_results};
+
+/// Parses a module that is to be compiled, and runs the transform script in it.
+pub fn load(source: &Source, reporter: &Reporter) -> Result<Module, Failed> {
+    let mut module = source.parse(reporter)?;
+    script::apply(&mut module)?;
+    Ok(module)
+}
 
 pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
     if options.flushes_subnormals {

@@ -69,6 +69,13 @@ impl Step {
         }
     }
 
+    /// Whether it is upstream's pass of this name, on the module or on any op in it.
+    pub fn is_upstream(&self, name: &str) -> bool {
+        let pass = self.name().split('{').next().and_then(|it| it.rsplit('(').next());
+        matches!(self, Step::Upstream(_))
+            && pass.map(|it| it.trim_end_matches(')').trim()) == Some(name)
+    }
+
     /// The pass for a flag without its dashes: `name` or `name=options`.
     pub fn from_flag(flag: &str) -> Result<Step, String> {
         match flag.split_once('=') {
@@ -79,7 +86,9 @@ impl Step {
 
     /// The passes of a pipeline such as `builtin.module(hopt, func.func(cse))`.
     pub fn from_pipeline(text: &str) -> Result<Vec<Step>, String> {
-        let text = text.trim();
+        // The first line of `--dump-pass-pipeline` only counts the passes.
+        let dumped = text.trim_start().strip_prefix("Pass Manager with ");
+        let text = dumped.and_then(|it| Some(it.split_once("passes:")?.1)).unwrap_or(text).trim();
         let inner = ["builtin.module(", "any("]
             .iter()
             .find_map(|anchor| text.strip_prefix(anchor)?.strip_suffix(')'));

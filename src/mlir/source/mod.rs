@@ -1,6 +1,8 @@
 //! From the bytes of a file to a module: all that comes before and around MLIR's parser.
 
+mod bytecode;
 pub mod expectations;
+pub mod hints;
 mod lexer;
 mod nesting;
 pub mod respell;
@@ -12,7 +14,10 @@ use anyhow::Context;
 use hopt_passes::te::TextError;
 
 use crate::diagnostic::{self, Failed, Position, Reporter};
-use crate::mlir::{Location, Module, OpExt, OperationLike, Value, ValueLike, context, raw};
+use crate::mlir::{
+    BlockLike, Location, Module, OpExt, OperationLike, RegionLike, Value, ValueLike, arguments,
+    context, raw,
+};
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -39,6 +44,26 @@ fn with_plain_line_ends(text: String) -> String {
 impl Source {
     /// Reads a file or, for `-`, standard input.
     pub fn read(path: &Path) -> anyhow::Result<Source> {
+        let (name, bytes) = Source::read_bytes(path)?;
+        Ok(Source::decode(&name, &bytes)?)
+    }
+
+    /// The same for MLIR, which may be bytecode.
+    pub fn read_module(path: &Path) -> anyhow::Result<Source> {
+        let (name, bytes) = Source::read_bytes(path)?;
+        // Three bytes of the magic number are not valid text either.
+        if !bytes.starts_with(&bytecode::MAGIC[..3]) {
+            return Ok(Source::decode(&name, &bytes)?);
+        }
+        Ok(Source { text: bytecode::to_text(&name, &bytes)?, name })
+    }
+
+    /// Its ops then point into the file that the bytecode was made of, which may have the same name.
+    pub fn is_from_bytecode(&self) -> bool {
+        self.text.starts_with(bytecode::HEADING)
+    }
+
+    fn read_bytes(path: &Path) -> anyhow::Result<(String, Vec<u8>)> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "<stdin>".into() } else { path.display().to_string() };
         let too_large = || {
@@ -64,7 +89,7 @@ impl Source {
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(too_large().into());
         }
-        Ok(Source::decode(&name, &bytes)?)
+        Ok((name, bytes))
     }
 
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Source, Failed> {
@@ -73,8 +98,8 @@ impl Source {
             diagnostic::error(Some(position_of(name, before.as_bytes())), message)
         };
         let text = match bytes {
-            [b'M', b'L', 0xef, b'R', ..] => {
-                return Err(refuse(&[], "this is MLIR bytecode; convert it to text with mlir-opt"));
+            _ if bytes.starts_with(bytecode::MAGIC) => {
+                return Err(refuse(&[], "this is MLIR bytecode, but the file must be text"));
             }
             [0xff, 0xfe, units @ ..] => decode_utf16(units, u16::from_le_bytes)
                 .map_err(|before| refuse(before.as_bytes(), "the file is not valid UTF-16"))?,
@@ -128,26 +153,31 @@ impl Source {
                 position.column = respelled.original_column(position.line, position.column);
             }
         };
-        let (module, mut reported) = Module::parse_with_diagnostics(&respelled.text);
+        let (module, mut reported) = Module::parse_with_diagnostics(respelled.text.as_bytes());
         for each in &mut reported {
             let positions =
                 each.notes.iter_mut().map(|note| &mut note.position).chain([&mut each.position]);
             positions.flatten().for_each(restore);
+            each.message = hints::plain(&each.message);
         }
         let failed = raw::errors_among(reported, reporter);
         let mut module = module.ok_or_else(|| {
             if failed.0.is_empty() { self.malformed_op(&respelled) } else { failed }
         })?;
         module.reporter = reporter.clone();
+        let restored = |location: Location| {
+            let mut position = raw::position(location).filter(|it| it.file == raw::PARSED_FILE)?;
+            restore(&mut position);
+            Some(Location::new(context(), &position.file, position.line, position.column))
+        };
         for op in module.root().descendants() {
-            if let Some(mut position) =
-                raw::position(op.location()).filter(|position| position.file == raw::PARSED_FILE)
-            {
-                restore(&mut position);
-                raw::set_location(
-                    op,
-                    Location::new(context(), &position.file, position.line, position.column),
-                );
+            restored(op.location()).inspect(|location| raw::set_location(op, *location));
+            let blocks = op.regions().flat_map(|region| {
+                std::iter::successors(region.first_block(), |block| block.next_in_region())
+            });
+            for argument in blocks.flat_map(arguments) {
+                restored(argument.location())
+                    .inspect(|it| raw::set_argument_location(argument, *it));
             }
         }
         crate::mlir::hop::verify(&module)?;
@@ -162,7 +192,8 @@ impl Source {
     /// What the text calls argument number `at` of a function. MLIR itself keeps no names.
     pub fn argument_name(&self, argument: Value, at: usize) -> String {
         let spelled = || {
-            let position = raw::position(argument.location())?;
+            let position = raw::position(argument.location())
+                .filter(|position| position.file == self.name && !self.is_from_bytecode())?;
             let line = self.text.lines().nth(position.line.checked_sub(1)?)?;
             let rest = line.get(position.column.checked_sub(1)?..)?.strip_prefix('%')?;
             rest.split([':', ' ']).next().filter(|name| name.starts_with(char::is_alphabetic))

@@ -18,7 +18,7 @@
 // RUN: hopt-opt %s -hopt -cse --mlir-print-ir-after-all --mlir-timing --mlir-print-op-generic 2>&1 | FileCheck %s --check-prefix=DUMP
 // DUMP: IR Dump After hopt
 // DUMP: "affine.for"
-// DUMP: IR Dump After cse
+// DUMP: IR Dump After CSE (cse)
 // DUMP: Execution time report
 // DUMP: %)  hopt
 
