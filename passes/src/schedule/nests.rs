@@ -184,7 +184,8 @@ impl Nests {
     }
 
     /// How many of the loops around a stage are outside a copy that it reads. A copy of an input
-    /// leaves the loops that do not move it, unless they run on threads.
+    /// leaves the loops that do not move it, unless they run on threads. A fused copy stays, since
+    /// it takes a whole iteration of the loop that it stands before.
     pub fn depth_of(&self, nest: &Nest, cache: &Cache) -> usize {
         let (mut depth, chain) =
             (nest.depth_of(cache.location).unwrap_or(0), Vec::from_iter(nest.chain()));
@@ -193,7 +194,8 @@ impl Nests {
             || reads.iter().filter(|(read, _)| *read == cache.tensor).flat_map(|(_, index)| *index);
         let is_idle =
             |level: &Level| !level.is_parallel && !indices().any(|index| index.uses(level.var));
-        while self.get(cache.tensor).is_none() && depth > 0 && is_idle(chain[depth - 1]) {
+        let may_leave = self.get(cache.tensor).is_none() && !cache.is_fused;
+        while may_leave && depth > 0 && is_idle(chain[depth - 1]) {
             depth -= 1;
         }
         depth
