@@ -1,12 +1,12 @@
 // D = alpha A B C + beta D, by way of T = alpha A B
 func.func @main(
-    %alpha: f64,
-    %beta: f64,
     %T: memref<800x900xf64>,
     %A: memref<800x1100xf64>,
     %B: memref<1100x900xf64>,
     %C: memref<900x1200xf64>,
-    %D: memref<800x1200xf64>) {
+    %D: memref<800x1200xf64>,
+    %alpha: f64,
+    %beta: f64) {
   %zero = arith.constant 0.0 : f64
   affine.for %i = 0 to 800 {
     affine.for %j = 0 to 900 {

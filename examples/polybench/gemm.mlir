@@ -1,10 +1,10 @@
 // C = alpha A B + beta C
 func.func @main(
-    %alpha: f64,
-    %beta: f64,
     %C: memref<1000x1100xf64>,
     %A: memref<1000x1200xf64>,
-    %B: memref<1200x1100xf64>) {
+    %B: memref<1200x1100xf64>,
+    %alpha: f64,
+    %beta: f64) {
   affine.for %i = 0 to 1000 {
     affine.for %j = 0 to 1100 {
       %c = affine.load %C[%i, %j] : memref<1000x1100xf64>

@@ -1,7 +1,7 @@
 // The loops of the MLIR files beside this one, for C compilers. No two arrays overlap.
 
-void gemm(double alpha, double beta, double (*restrict C)[1100], double (*restrict A)[1200],
-          double (*restrict B)[1100]) {
+void gemm(double (*restrict C)[1100], double (*restrict A)[1200], double (*restrict B)[1100],
+          double alpha, double beta) {
   for (long i = 0; i < 1000; i++) {
     for (long j = 0; j < 1100; j++) C[i][j] *= beta;
     for (long k = 0; k < 1200; k++)
@@ -9,8 +9,8 @@ void gemm(double alpha, double beta, double (*restrict C)[1100], double (*restri
   }
 }
 
-void two_mm(double alpha, double beta, double (*restrict T)[900], double (*restrict A)[1100],
-            double (*restrict B)[900], double (*restrict C)[1200], double (*restrict D)[1200]) {
+void two_mm(double (*restrict T)[900], double (*restrict A)[1100], double (*restrict B)[900],
+            double (*restrict C)[1200], double (*restrict D)[1200], double alpha, double beta) {
   for (long i = 0; i < 800; i++)
     for (long j = 0; j < 900; j++) {
       T[i][j] = 0;
@@ -43,7 +43,7 @@ void three_mm(double (*restrict E)[900], double (*restrict A)[1000], double (*re
     }
 }
 
-void syrk(double alpha, double beta, double (*restrict C)[1200], double (*restrict A)[1000]) {
+void syrk(double (*restrict C)[1200], double (*restrict A)[1000], double alpha, double beta) {
   for (long i = 0; i < 1200; i++) {
     for (long j = 0; j <= i; j++) C[i][j] *= beta;
     for (long k = 0; k < 1000; k++)

@@ -1,6 +1,6 @@
 // The lower triangle of C = alpha A A^T + beta C
 #after = affine_map<(i) -> (i + 1)>
-func.func @main(%alpha: f64, %beta: f64, %C: memref<1200x1200xf64>, %A: memref<1200x1000xf64>) {
+func.func @main(%C: memref<1200x1200xf64>, %A: memref<1200x1000xf64>, %alpha: f64, %beta: f64) {
   affine.for %i = 0 to 1200 {
     affine.for %j = 0 to #after(%i) {
       %c = affine.load %C[%i, %j] : memref<1200x1200xf64>

@@ -127,7 +127,7 @@ impl Recipe<'_> {
         Ok(Contender {
             name: self.name.into(),
             kind: Kind::Hopt,
-            operands,
+            work: operands,
             compile_seconds: Some(started.elapsed().as_secs_f64()),
             ways: vec![way],
         })

@@ -13,6 +13,7 @@ mod peak;
 #[allow(unsafe_code)]
 pub mod peers;
 pub mod plans;
+pub mod polybench;
 pub mod race;
 pub mod report;
 pub mod shape;

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use anyhow::{Result, ensure};
 use hopt_passes::ir::Scalar;
 
+use super::race::{Check, Work};
 use super::shape::Shape;
 use crate::execute::memory::{Array, Placement};
 
@@ -28,9 +29,23 @@ impl Operands {
         });
         Ok(Operands { element, shape, transposed, arrays: [a?, b?, c?], fills: Cell::new(0) })
     }
+}
+
+impl Work for Operands {
+    fn name(&self) -> String {
+        self.shape.to_string()
+    }
+
+    fn element(&self) -> Scalar {
+        self.element
+    }
+
+    fn operations(&self) -> f64 {
+        self.shape.operations()
+    }
 
     /// Fills the matrices with numbers that use all their bits, as real data does.
-    pub fn randomize(&self) {
+    fn prepare_timing(&self) {
         let mut random = fastrand::Rng::with_seed(1);
         self.fills.update(|fills| fills + 1);
         self.arrays.iter().for_each(|array| array.view.fill(|| random.f64() - 0.5));
@@ -41,15 +56,25 @@ impl Operands {
     ///
     /// It compares `C x` with `C x + A (B x)` for a random `x` of positive integers, which is
     /// Freivalds' test. Any one wrong element fails it, at a small part of a product's cost.
-    pub fn prepare_check(&self) -> Check<'_> {
+    fn prepare_check(&self) -> Check<'_> {
         let mut random = fastrand::Rng::with_seed(2);
         self.fills.update(|fills| fills + 1);
         self.arrays.iter().for_each(|array| array.view.fill(|| random.i8(-3..=3).into()));
         let probe: Vec<f64> = (0..self.shape.n).map(|_| random.u16(1..).into()).collect();
         let [a, b, before] = self.arrays.each_ref().map(|array| array.view.read());
         let added = apply(&a, &apply(&b, &probe));
-        let expected = apply(&before, &probe).iter().zip(added).map(|(c, ab)| c + ab).collect();
-        Check { c: &self.arrays[2], before, probe, expected }
+        let expected: Vec<f64> =
+            apply(&before, &probe).iter().zip(added).map(|(c, ab)| c + ab).collect();
+        let c = &self.arrays[2].view;
+        Box::new(move |name, product| {
+            let mut cells = before.iter();
+            c.fill(|| cells.next().copied().unwrap_or_default());
+            let seconds = product()?;
+            let found = apply(&c.read(), &probe);
+            let wrong = found.iter().zip(&expected).filter(|(a, b)| a != b).count();
+            ensure!(wrong == 0, "{name} gave a wrong result in {wrong} of {} rows", found.len());
+            Ok(seconds)
+        })
     }
 }
 
@@ -58,26 +83,6 @@ fn apply(matrix: &[f64], vector: &[f64]) -> Vec<f64> {
         .chunks(vector.len())
         .map(|row| row.iter().zip(vector).map(|(a, b)| a * b).sum())
         .collect()
-}
-
-pub struct Check<'a> {
-    c: &'a Array,
-    before: Vec<f64>,
-    probe: Vec<f64>,
-    expected: Vec<f64>,
-}
-
-impl Check<'_> {
-    /// Runs `product` on the first C, and passes on what it returns if its result is right.
-    pub fn run<T>(&self, name: &str, product: impl FnOnce() -> T) -> Result<T> {
-        let mut cells = self.before.iter();
-        self.c.view.fill(|| cells.next().copied().unwrap_or_default());
-        let returned = product();
-        let found = apply(&self.c.view.read(), &self.probe);
-        let wrong = found.iter().zip(&self.expected).filter(|(a, b)| a != b).count();
-        ensure!(wrong == 0, "{name} gave a wrong result in {wrong} of {} rows", found.len());
-        Ok(returned)
-    }
 }
 
 #[cfg(test)]
@@ -95,9 +100,10 @@ mod tests {
             };
             let mut cells = (0..15).map(|at| cell(at) + if at == 8 { error } else { 0.0 });
             operands.arrays[2].view.fill(|| cells.next().unwrap());
+            Ok(1.0)
         };
-        check.run("it", || product(0.0)).unwrap();
-        let error = check.run("it", || product(1.0)).unwrap_err();
+        check("it", &mut || product(0.0)).unwrap();
+        let error = check("it", &mut || product(1.0)).unwrap_err();
         assert_eq!(error.to_string(), "it gave a wrong result in 1 of 3 rows");
     }
 }

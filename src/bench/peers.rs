@@ -13,6 +13,7 @@ use libloading::Library;
 
 use super::operands::Operands;
 use super::race::{Contender, Kind, Repeat};
+use crate::execute::memory::Array;
 
 /// Each library, and the files that it may be in.
 const BLAS: [(&str, Kind, &[&str]); 3] = [
@@ -33,6 +34,7 @@ pub struct Peer {
     library: &'static Library,
 }
 
+#[derive(Default)]
 pub struct Peers {
     pub blas: Vec<Peer>,
     pub xsmm: Option<Peer>,
@@ -171,7 +173,7 @@ impl Peers {
             (!ways.is_empty()).then(|| Contender {
                 name: peer.name.into(),
                 kind: peer.kind,
-                operands,
+                work: operands,
                 compile_seconds: None,
                 ways,
             })
@@ -354,17 +356,23 @@ pub(super) fn built_blas<'a>(path: &Path, operands: &'a Operands) -> Result<Cont
     Ok(Contender {
         name: "hopt BLAS".into(),
         kind: Kind::Hopt,
-        operands,
+        work: operands,
         compile_seconds: None,
         ways,
     })
 }
 
-/// The routine `product(A, B, C)` of a library that was compiled for these operands.
-pub(super) fn plain_routine<'a>(path: &Path, operands: &'a Operands) -> Result<Repeat<'a>> {
+/// The routine `entry(arrays, scalars)` of a library that was compiled for these arguments.
+pub(super) fn plain_routine<'a>(
+    path: &Path,
+    arrays: &'a [Array],
+    scalars: &'a [f64],
+) -> Result<Repeat<'a>> {
     let library = Box::leak(Box::new(unsafe { Library::new(path) }?));
-    let product: unsafe extern "C" fn(Cells, Cells, Cells) =
-        symbol(library, "product").context("it has no routine")?;
-    let ([a, b, c], _) = arguments(operands);
-    Ok(Box::new(move |calls| (0..calls).for_each(|_| unsafe { product(a, b, c) })))
+    let entry: unsafe extern "C" fn(*const *mut u8, *const f64) =
+        symbol(library, "entry").context("it has no routine")?;
+    let starts = Vec::from_iter(arrays.iter().map(|array| array.view.start()));
+    Ok(Box::new(move |calls| {
+        (0..calls).for_each(|_| unsafe { entry(starts.as_ptr(), scalars.as_ptr()) })
+    }))
 }

@@ -1,11 +1,11 @@
-//! Checks the contenders for one product, and races them.
+//! Checks the contenders for one piece of work, and races them.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use hopt_passes::ir::Scalar;
 
 use super::Bench;
-use super::operands::{Check, Operands};
 use crate::execute::race::{self, Pace, Runner};
 
 /// One sample repeats a call until it has taken this long.
@@ -27,15 +27,40 @@ pub enum Kind {
     Other,
 }
 
-/// Computes `C += A B` as many times as it is told.
+/// Does the work as many times as it is told.
 pub type Repeat<'a> = Box<dyn Fn(u64) + 'a>;
+
+/// Makes one call of the named contender, and passes on its seconds if its result is right.
+pub type Check<'a> = Box<dyn Fn(&str, &mut dyn FnMut() -> Result<f64>) -> Result<f64> + 'a>;
+
+/// What contenders compute, with the arrays that they share.
+pub trait Work {
+    fn name(&self) -> String;
+
+    fn element(&self) -> Scalar;
+
+    /// In one call.
+    fn operations(&self) -> f64;
+
+    fn prepare_check(&self) -> Check<'_>;
+
+    /// Follows the checks.
+    fn prepare_timing(&self) {}
+
+    fn timed<'a>(&'a self, way: &'a Repeat<'a>) -> race::Repeat<'a> {
+        race::timed(|calls| {
+            way(calls);
+            Ok(())
+        })
+    }
+}
 
 pub struct Contender<'a> {
     pub name: String,
     pub kind: Kind,
-    pub operands: &'a Operands,
+    pub work: &'a dyn Work,
     pub compile_seconds: Option<f64>,
-    /// Ways to compute the product. The fastest one runs.
+    /// Ways to do the work. The fastest one runs.
     pub ways: Vec<Repeat<'a>>,
 }
 
@@ -62,15 +87,12 @@ impl Race<'_> {
     ) -> Result<Runner<'a>> {
         let mut runners = Vec::new();
         for way in &contender.ways {
-            let mut repeat = race::timed(|calls| {
-                way(calls);
-                Ok(())
-            });
-            let first_call = check.run(&contender.name, || repeat(1));
-            let mut runner = Runner::new(repeat, first_call.with_context(|| self.title.clone())??);
+            let mut repeat = contender.work.timed(way);
+            let first_call = check(&contender.name, &mut || repeat(1));
+            let mut runner = Runner::new(repeat, first_call.with_context(|| self.title.clone())?);
             if runner.latest > SLOW_SECONDS {
                 runner.by_round.push(runner.latest);
-            } else if runner.latest < 100.0 * SAMPLE_SECONDS || contender.ways.len() > 1 {
+            } else if runner.latest < 100.0 * SAMPLE_SECONDS {
                 let samples =
                     (0..4).map(|_| runner.sample(Pace { settling: Duration::ZERO, ..pace }));
                 runner.latest =
@@ -92,13 +114,13 @@ impl Race<'_> {
             slow_seconds: SLOW_SECONDS,
         };
         let mut runners = Vec::new();
-        for group in self.contenders.chunk_by(|a, b| std::ptr::eq(a.operands, b.operands)) {
-            let check = group[0].operands.prepare_check();
+        for group in self.contenders.chunk_by(|a, b| std::ptr::addr_eq(a.work, b.work)) {
+            let check = group[0].work.prepare_check();
             for contender in group {
                 (bench.progress)(&format!("{}: checking {}", self.title, contender.name));
                 runners.push(self.qualify(contender, &check, pace)?);
             }
-            group[0].operands.randomize();
+            group[0].work.prepare_timing();
         }
 
         let started = Instant::now();
@@ -109,7 +131,7 @@ impl Race<'_> {
             goes_on
         })?;
         let rates = |(contender, runner): (&Contender<'_>, Runner<'_>)| {
-            let operations = contender.operands.shape.operations();
+            let operations = contender.work.operations();
             Rates {
                 name: contender.name.clone(),
                 kind: contender.kind,

@@ -48,6 +48,8 @@ pub struct Row {
     pub compile_seconds: Option<f64>,
     /// Its speed over the baseline's in the same round.
     pub ratio: Option<Spread>,
+    /// The same, over the fastest contender that is not hopt's.
+    pub ratio_to_best: Option<Spread>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -99,11 +101,15 @@ impl Report {
         group: &'static str,
         race: &Race<'_>,
     ) -> Result<()> {
-        let operands = race.contenders[0].operands;
-        let peak = self.peak(bench, operands.element)?;
+        let work = race.contenders[0].work;
+        let peak = self.peak(bench, work.element())?;
         let all = race.run(bench)?;
-        let baselines = all.iter().filter(|rates| rates.kind == Kind::Baseline);
-        let baseline = baselines.max_by(|a, b| median(&a.by_round).total_cmp(&median(&b.by_round)));
+        let fastest = |counts: fn(Kind) -> bool| {
+            let those = all.iter().filter(|rates| counts(rates.kind));
+            those.max_by(|a, b| median(&a.by_round).total_cmp(&median(&b.by_round)))
+        };
+        let baseline = fastest(|kind| kind == Kind::Baseline);
+        let best_peer = fastest(|kind| kind != Kind::Hopt);
         let row = |rates: &Rates| Row {
             name: rates.name.clone(),
             kind: rates.kind,
@@ -112,10 +118,11 @@ impl Report {
             rounds: rates.by_round.len(),
             compile_seconds: rates.compile_seconds,
             ratio: baseline.map(|baseline| Spread::of_ratios(&rates.by_round, &baseline.by_round)),
+            ratio_to_best: best_peer.map(|best| Spread::of_ratios(&rates.by_round, &best.by_round)),
         };
         self.races.push(Outcome {
-            shape: operands.shape.to_string(),
-            element: operands.element.name(),
+            shape: work.name(),
+            element: work.element().name(),
             group,
             baseline: baseline.map(|baseline| baseline.name.clone()),
             rows: all.iter().map(row).collect(),
@@ -134,7 +141,7 @@ impl Report {
     }
 
     pub(super) fn summarize(&mut self) {
-        let mut logs: BTreeMap<(&str, &'static str), Vec<f64>> = BTreeMap::new();
+        let mut ratios: BTreeMap<(&str, &'static str), Vec<f64>> = BTreeMap::new();
         for (outcome, row) in
             self.races.iter().flat_map(|outcome| outcome.ours().map(move |row| (outcome, row)))
         {
@@ -142,15 +149,19 @@ impl Report {
                 row.ratio.iter().flat_map(|ratio| [(ratio, outcome.group), (ratio, "all")])
             {
                 if group != "given" {
-                    logs.entry((&row.name, group)).or_default().push(ratio.median.ln());
+                    ratios.entry((&row.name, group)).or_default().push(ratio.median);
                 }
             }
         }
-        for ((name, group), logs) in logs {
-            let mean = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
+        for ((name, group), ratios) in ratios {
+            let mean = geometric_mean(&ratios);
             self.geometric_means.entry(name.into()).or_default().insert(group, mean);
         }
     }
+}
+
+pub fn geometric_mean(ratios: &[f64]) -> f64 {
+    (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp()
 }
 
 #[cfg(test)]

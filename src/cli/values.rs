@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use crate::bench::polybench;
 use crate::bench::suite::Group;
 use crate::codegen::llvm::Returned;
 use crate::tune::Strategy;
@@ -40,17 +41,30 @@ impl ValueEnum for Returned {
     }
 }
 
-impl ValueEnum for Group {
+/// What `hopt bench --group` can name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BenchGroup {
+    Products(Group),
+    PolyBench,
+}
+
+impl ValueEnum for BenchGroup {
     fn value_variants<'a>() -> &'a [Self] {
-        &Group::ALL
+        use BenchGroup::{PolyBench, Products};
+        use Group::{Large, Layers, Skinny, Small};
+        &[Products(Large), Products(Small), Products(Layers), Products(Skinny), PolyBench]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()).help(match self {
-            Self::Large => "Squares from 1000 to 4096",
-            Self::Small => "Sizes from 100 to 500, and from 4 to 64",
-            Self::Layers => "Transformer layers, and convolutions as products",
-            Self::Skinny => "One or two sizes from 1 to 16",
+        let Self::Products(group) = self else {
+            let help = "Plain loops, against clang, Polly and upstream's passes; it runs alone";
+            return Some(PossibleValue::new(polybench::GROUP).help(help));
+        };
+        Some(PossibleValue::new(group.name()).help(match group {
+            Group::Large => "Squares from 1000 to 4096",
+            Group::Small => "Sizes from 100 to 500, and from 4 to 64",
+            Group::Layers => "Transformer layers, and convolutions as products",
+            Group::Skinny => "One or two sizes from 1 to 16",
         }))
     }
 }

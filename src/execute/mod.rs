@@ -51,8 +51,20 @@ pub fn compile(
     options: &codegen::Options,
     data: Vec<(String, usize)>,
 ) -> Result<Program> {
+    let steps = Vec::from_iter(passes.iter().copied().map(Step::Own));
+    compile_through(text, entry, &steps, options, data)
+}
+
+/// The same, with upstream's passes among hopt's.
+pub fn compile_through(
+    text: &str,
+    entry: &str,
+    steps: &[Step],
+    options: &codegen::Options,
+    data: Vec<(String, usize)>,
+) -> Result<Program> {
     let mut module = Source { name: entry.into(), text: text.into() }.parse(&options.reporter)?;
-    passes.iter().try_for_each(|own| pipeline::run(&mut module, &Step::Own(*own), options))?;
+    steps.iter().try_for_each(|step| pipeline::run(&mut module, step, options))?;
     lower(&mut module, options)?;
     let machine = options.machine(&module)?;
     Program::compile(&module, &[entry], &llvm::Options { data, ..llvm::Options::new(machine) })

@@ -5,6 +5,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::tables::{baseline, setting};
+use crate::bench::polybench;
 use crate::bench::race::Kind;
 use crate::bench::report::{Report, Row};
 use crate::cli::chart::{self, FONT, GRID, OTHERS, OURS, PARITY};
@@ -40,6 +41,7 @@ pub fn svg(report: &Report, has_others: bool) -> Result<String> {
     let title = match report.races.first() {
         _ if !has_ratios => "Share of the FMA peak".into(),
         Some(outcome) if outcome.group == "layouts" => over("the static row-major kernel"),
+        Some(outcome) if outcome.group == polybench::GROUP => over("clang -O3"),
         _ => over(baseline(report)),
     };
     let lines = bars.len().max(1) as u32;

@@ -12,11 +12,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hopt_passes::ir::Scalar;
 
 use super::output::{self, StatusLine};
+use super::values::BenchGroup;
 use super::{Console, TargetFlags};
 use crate::bench::peers::{self, Peers};
 use crate::bench::shape::Shape;
 use crate::bench::suite::{self, Group, Variants};
-use crate::bench::{Bench, paper, plans};
+use crate::bench::{Bench, paper, plans, polybench};
 use crate::codegen::target;
 use crate::diagnostic::{Event, Reporter};
 use crate::mlir::source::Source;
@@ -25,7 +26,7 @@ use crate::system::files;
 /// Races hopt's kernels against the BLAS libraries on this machine, and checks every result
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hopt bench --paper\n  hopt bench 128x768x3072 --type f32\n  hopt bench --json=suite.json --svg suite.svg\n  hopt bench --plans my-cpu.csv --group small,layers"
+    after_help = "Examples:\n  hopt bench --paper\n  hopt bench 128x768x3072 --type f32\n  hopt bench --group polybench\n  hopt bench --json=suite.json --svg suite.svg\n  hopt bench --plans my-cpu.csv --group small,layers"
 )]
 pub struct Flags {
     /// Products to run, as MxNxK [default: the suite]
@@ -38,7 +39,14 @@ pub struct Flags {
     layouts: bool,
     /// Run only these groups of the suite
     #[arg(long, value_delimiter = ',', conflicts_with = "shapes")]
-    group: Vec<Group>,
+    group: Vec<BenchGroup>,
+    /// Run only these kernels of --group polybench
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(polybench::KERNELS.iter().map(|kernel| kernel.name)))]
+    kernel: Vec<String>,
+    /// Divide the sizes of --group polybench by this
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    shrink: Option<u16>,
     /// Run this many random shapes of each group in place of the suite's
     #[arg(long, value_name = "N", conflicts_with = "shapes", value_parser = clap::value_parser!(u16).range(1..))]
     random: Option<u16>,
@@ -93,10 +101,9 @@ impl Flags {
         }
         let mut random = fastrand::Rng::with_seed(self.seed);
         let mut shapes = Vec::new();
-        for group in Group::ALL
-            .into_iter()
-            .filter(|group| self.group.is_empty() || self.group.contains(group))
-        {
+        for group in Group::ALL.into_iter().filter(|group| {
+            self.group.is_empty() || self.group.contains(&BenchGroup::Products(*group))
+        }) {
             let own: Vec<Shape> = match self.random {
                 Some(count) => (0..count).map(|_| group.random_shape(&mut random)).collect(),
                 None => group.shapes().into(),
@@ -104,6 +111,33 @@ impl Flags {
             shapes.extend(own.into_iter().map(|shape| (group.name(), shape)));
         }
         shapes
+    }
+
+    /// `None` if products are to run.
+    fn polybench_kernels(&self) -> Result<Option<Vec<&'static polybench::Kernel>>> {
+        if !self.group.contains(&BenchGroup::PolyBench) {
+            let is_unused = self.kernel.is_empty() && self.shrink.is_none();
+            ensure!(is_unused, "--kernel and --shrink need --group polybench");
+            return Ok(None);
+        }
+        let for_products = [
+            ("another group", self.group.iter().any(|group| *group != BenchGroup::PolyBench)),
+            ("--type f32", !self.types.contains(&Scalar::F64)),
+            ("--random", self.random.is_some()),
+            ("--dynamic", self.dynamic),
+            ("--packed-once", self.packed_once),
+            ("--expression", self.expression),
+            ("--attributes", !self.attributes.is_empty()),
+            ("--blas", self.blas.is_some()),
+            ("--plans", self.plans.is_some()),
+        ];
+        for (flag, is_given) in for_products {
+            ensure!(!is_given, "--group polybench cannot be used with {flag}");
+        }
+        let is_chosen = |kernel: &&polybench::Kernel| {
+            self.kernel.is_empty() || self.kernel.iter().any(|name| name == kernel.name)
+        };
+        Ok(Some(polybench::KERNELS.iter().filter(is_chosen).collect()))
     }
 }
 
@@ -143,6 +177,7 @@ fn time_plans(bench: &Bench<'_>, flags: &Flags, path: &Path) -> Result<String> {
 pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let is_one_shape = flags.paper || flags.layouts;
     ensure!(!is_one_shape || flags.shapes.len() <= 1, "--paper and --layouts take one shape");
+    let kernels = flags.polybench_kernels()?;
     if let Some(directory) = &flags.peers {
         std::fs::read_dir(directory)
             .with_context(|| format!("cannot read '{}'", directory.display()))?;
@@ -159,15 +194,18 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         Event::Diagnostic(remark) if is_explaining && !remark.message.starts_with("-hopt") => {
             shown.show(&format!("{}\n", remark.message));
         }
+        Event::Diagnostic(warning) if warning.position.is_none() => {
+            shown.warn(&warning.message);
+        }
         _ => {}
     });
     let machine = options.cpu_or_host();
     target::check_runnable(&machine)?;
-    let peers = Peers::find(
-        flags.peers.clone().or_else(peers::default_directory).as_deref(),
-        &machine,
-        options.threads,
-    );
+    let directory = flags.peers.clone().or_else(peers::default_directory);
+    let peers = match kernels {
+        Some(_) => Peers::default(),
+        None => Peers::find(directory.as_deref(), &machine, options.threads),
+    };
     for complaint in peers.complaints.iter().filter(|_| !flags.layouts) {
         console.reporter.warn(complaint);
     }
@@ -191,10 +229,11 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         attributes: flags.attributes.clone(),
         blas: flags.blas.clone(),
     };
-    let report = match (flags.paper, flags.layouts) {
-        (true, _) => paper::steps(&bench, shape, &flags.types),
-        (_, true) => paper::layouts(&bench, shape, &flags.types),
-        _ => suite::run(&bench, &flags.shapes(), &flags.types, &variants),
+    let report = match &kernels {
+        Some(kernels) => polybench::run(&bench, kernels, flags.shrink.unwrap_or(1).into()),
+        None if flags.paper => paper::steps(&bench, shape, &flags.types),
+        None if flags.layouts => paper::layouts(&bench, shape, &flags.types),
+        None => suite::run(&bench, &flags.shapes(), &flags.types, &variants),
     };
     drop(progress.take());
     let report = report?;
@@ -208,9 +247,9 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     if flags.json.iter().chain(&flags.svg).any(|path| path.as_os_str() == "-") {
         return Ok(());
     }
-    output::print(&if is_one_shape {
-        tables::by_contender(&report)
-    } else {
-        tables::by_shape(&report)
+    output::print(&match kernels {
+        Some(_) => tables::by_kernel(&report),
+        None if is_one_shape => tables::by_contender(&report),
+        None => tables::by_shape(&report),
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::bench::plans::{self, Loss};
 use crate::bench::race::Kind;
-use crate::bench::report::{Outcome, Report, Row, Spread};
+use crate::bench::report::{Outcome, Report, Row, Spread, geometric_mean};
 use crate::cli::table::{markdown, plain, titles};
 use crate::diagnostic::one_line;
 
@@ -70,24 +70,56 @@ pub fn by_contender(report: &Report) -> String {
     heading(report) + &report.races.iter().map(table).collect::<String>()
 }
 
-/// One table with a line for each of hopt's kernels, and the libraries' GFLOPS beside it.
-pub fn by_shape(report: &Report) -> String {
-    let mut libraries: Vec<&str> = Vec::new();
+/// The contenders that are not hopt's, in the order in which they first ran.
+fn peers(report: &Report) -> Vec<&str> {
+    let mut names: Vec<&str> = Vec::new();
     for row in
         report.races.iter().flat_map(|outcome| &outcome.rows).filter(|row| row.kind != Kind::Hopt)
     {
-        libraries.extend((!libraries.contains(&row.name.as_str())).then_some(row.name.as_str()));
+        names.extend((!names.contains(&row.name.as_str())).then_some(row.name.as_str()));
     }
+    names
+}
+
+fn gflops(outcome: &Outcome, names: &[&str]) -> Vec<String> {
+    let of = |name: &&str| outcome.rows.iter().find(|row| row.name == *name);
+    names
+        .iter()
+        .map(|name| of(name).map_or("-".into(), |row| format!("{:.2}", row.gflops)))
+        .collect()
+}
+
+/// One table with a line for each of PolyBench's kernels.
+pub fn by_kernel(report: &Report) -> String {
+    let names = [vec!["hopt"], peers(report)].concat();
+    let last = ["to clang", "to the best", "compile s"];
+    let mut rows = vec![titles([&["kernel"], &names[..], &last].concat())];
+    let mut medians = [Vec::new(), Vec::new()];
+    for outcome in &report.races {
+        for row in outcome.ours() {
+            let [_, to_clang, _, compile] = figures(row);
+            let last = vec![to_clang, ratio(row.ratio_to_best), compile];
+            rows.push([vec![outcome.shape.clone()], gflops(outcome, &names), last].concat());
+            for (medians, ratio) in medians.iter_mut().zip([row.ratio, row.ratio_to_best]) {
+                medians.extend(ratio.map(|ratio| ratio.median));
+            }
+        }
+    }
+    let [to_clang, to_best] = medians.map(|medians| geometric_mean(&medians));
+    format!(
+        "{}Speeds are in GFLOPS. Ratios are hopt's speed over clang's, and over the fastest peer's.\n\n{}\n\
+         Geometric mean: {to_clang:.2} of clang, and {to_best:.2} of the best\n",
+        heading(report),
+        markdown(&rows, &[0])
+    )
+}
+
+/// One table with a line for each of hopt's kernels, and the libraries' GFLOPS beside it.
+pub fn by_shape(report: &Report) -> String {
+    let libraries = peers(report);
     let mut rows = vec![titles([&["shape", "type"], &FIGURES[..], &libraries].concat())];
     for outcome in &report.races {
-        let rate = |name: &&str| {
-            outcome
-                .rows
-                .iter()
-                .find(|row| row.name == *name)
-                .map_or("-".into(), |row| format!("{:.2}", row.gflops))
-        };
-        let theirs: Vec<String> = libraries.iter().map(rate).collect();
+        let theirs = gflops(outcome, &libraries);
         for (at, row) in outcome.ours().enumerate() {
             let name = if at == 0 { outcome.shape.clone() } else { format!("  {}", row.name) };
             rows.push([&[name, outcome.element.into()], &figures(row)[..], &theirs].concat());
