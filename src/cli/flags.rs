@@ -35,10 +35,17 @@ pub struct FloatFlags {
     /// Treat subnormal numbers as zero during each call, since many CPUs are far slower on them
     #[arg(long)]
     flush_subnormals: bool,
+    /// Never reorder or fuse the sums in the input's own affine loops, so that they keep their bits
+    #[arg(long)]
+    strict_loops: bool,
 }
 
 impl FloatFlags {
     pub fn apply_to(&self, options: codegen::Options) -> codegen::Options {
-        codegen::Options { flushes_subnormals: self.flush_subnormals, ..options }
+        codegen::Options {
+            flushes_subnormals: self.flush_subnormals,
+            has_strict_loops: self.strict_loops,
+            ..options
+        }
     }
 }

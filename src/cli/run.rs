@@ -42,7 +42,7 @@ struct Flags {
     /// Run this many times, and report the time spent in products on standard error
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     reps: Option<u32>,
-    /// Check each product against a plain reference, and exit 1 on a difference
+    /// Check each product and each changed nest against a plain reference, and exit 1 on a difference
     #[arg(long)]
     verify: bool,
     /// The seed of the random arguments
@@ -200,15 +200,16 @@ fn run_once(call: &Call<'_>, is_checking: bool) -> Result<u64> {
     }
     if is_checking {
         ensure!(
-            record.calls > 0,
-            "there is nothing to verify: the entry ran no hop.matmul; -hopt-raise makes one of a linalg op"
+            record.calls + record.nests > 0,
+            "there is nothing to verify: the entry ran no hop.matmul, and no nest that a pass has changed; -hopt-raise makes a hop.matmul of a linalg op"
         );
-        let products = if record.calls == 1 {
-            "1 product matches".into()
-        } else {
-            format!("{} products match", record.calls)
-        };
-        output::note(&format!("verified: {products} the reference\n"));
+        for (count, noun) in [(record.calls, "product"), (record.nests, "nest")] {
+            match count {
+                0 => {}
+                1 => output::note(&format!("verified: 1 {noun} matches the reference\n")),
+                _ => output::note(&format!("verified: {count} {noun}s match the reference\n")),
+            }
+        }
     }
     Ok(result)
 }

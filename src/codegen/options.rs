@@ -32,6 +32,8 @@ pub struct Options {
     pub reporter: Reporter,
     /// Whether calls treat subnormal numbers as zero, even if the module does not ask for that.
     pub flushes_subnormals: bool,
+    /// Whether the input's own affine loops keep the bits of their results.
+    pub has_strict_loops: bool,
 }
 
 impl Default for Options {
@@ -46,6 +48,7 @@ impl Default for Options {
             printing: Printing::default(),
             reporter: Reporter::default(),
             flushes_subnormals: false,
+            has_strict_loops: false,
         }
     }
 }

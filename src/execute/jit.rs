@@ -8,12 +8,9 @@ use std::ffi::CString;
 use anyhow::Result;
 
 use crate::codegen::llvm::glue::{self, Entry};
-use crate::codegen::llvm::{Options, Output, Unit, link};
+use crate::codegen::llvm::{Code, Options, Output, Unit, link};
 use crate::codegen::target;
 use crate::mlir::Module;
-
-/// Takes a word for each parameter, and returns the bits of a number.
-type Code = unsafe extern "C" fn(words: *const u64) -> u64;
 
 type End = unsafe extern "C" fn();
 

@@ -10,6 +10,8 @@ pub mod device;
 pub mod jit;
 #[allow(unsafe_code)]
 pub mod memory;
+#[allow(unsafe_code)]
+mod original;
 mod plain_softmax;
 pub mod prepare;
 pub mod race;

@@ -11,6 +11,7 @@ pub mod dispatch;
 pub mod extras;
 pub mod hop;
 pub mod loops;
+pub mod nests;
 #[allow(unsafe_code)]
 pub mod raw;
 pub mod source;

@@ -82,6 +82,10 @@ pub struct Kernel {
     pub params: Vec<Param>,
     pub buffers: Vec<Buffer>,
     pub body: Block,
+    /// Whether a user wrote its loops, which then need not be a product's.
+    pub is_adopted: bool,
+    /// Whether its floats have to keep their bits: none of its sums is reordered or fused.
+    pub is_strict: bool,
     next_id: Cell<u32>,
 }
 
@@ -103,6 +107,11 @@ impl Kernel {
         let value = self.fresh_value(ty);
         block.push(Stmt::Let(value, op));
         value
+    }
+
+    /// What messages call it.
+    pub fn noun(&self) -> &'static str {
+        if self.is_adopted { "the nest" } else { "the product" }
     }
 
     pub fn buffer(&self, id: BufferId) -> &Buffer {

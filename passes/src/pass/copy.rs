@@ -22,6 +22,7 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
         let own = sites_of(kernel, source);
         if buffer.storage != Storage::Argument
             || buffer.packing == Packing::Once
+            || kernel.is_adopted && (buffer.shape.is_empty() || own.is_empty())
             || own.iter().any(|site| site.effect != Effect::Read)
         {
             continue;
@@ -69,8 +70,35 @@ fn pack_operand(
         }
     }
     let copying = Copying { source, layout: None, is_fused: packing == Packing::Fused };
+    if kernel.is_adopted {
+        return pack_where_reused(kernel, &copying);
+    }
     let copies = pack_reads(kernel, &copying, block_level)?;
     copies.ok_or_else(|| Refusal::unsupported("no loop reads it"))
+}
+
+/// A user's loops need not have a block for each operand. Where a block has no constant size, a
+/// smaller piece is packed, as long as some loop around the tiles reads that again.
+fn pack_where_reused(kernel: &mut Kernel, copying: &Copying<'_>) -> Result<Vec<Var>, Refusal> {
+    let mut reason = Refusal::unsupported("no other tile reads the same cells");
+    for deeper in 0.. {
+        let level = |site: &Site<'_>| block_level(site) + deeper;
+        let is_reused = |site: &Site<'_>| {
+            site.loops.iter().skip(level(site)).any(|each| {
+                (each.is(Role::Tile) || each.is(Role::Block))
+                    && each.constant_trips() != Some(1)
+                    && !site.access.uses(each.var)
+            })
+        };
+        if !sites_of(kernel, copying.source).iter().any(is_reused) {
+            break;
+        }
+        match pack_reads(kernel, copying, level) {
+            Ok(copies) => return Ok(copies.unwrap_or_default()),
+            Err(refusal) => reason = refusal,
+        }
+    }
+    Err(reason)
 }
 
 /// One buffer's copy.

@@ -3,6 +3,7 @@
 //! A pass returns remarks on what it had to leave alone, and fails only for a request that
 //! contradicts itself or is past a limit.
 
+pub mod adopt;
 pub mod blis;
 pub mod copy;
 mod copy_loops;
@@ -11,10 +12,12 @@ pub mod generate;
 pub mod pack_ahead;
 pub mod parallel;
 pub mod prefetch;
+pub mod roles;
 mod scale;
 pub mod scalrep;
 pub mod schedule;
 mod search;
+pub mod sums;
 pub mod unroll;
 pub mod vect;
 

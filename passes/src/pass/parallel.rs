@@ -4,7 +4,7 @@
 //! element of C is summed by the same code in the same order, so every thread count gives the same
 //! bits. Where it splits the register tiles, the threads pack each block together and share it.
 
-use super::{Remarks, loops_around, loops_with};
+use super::{Remarks, is_innermost, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
 use crate::ir::{Kernel, Loop, Role, Stmt, Storage, Var, loops};
@@ -16,33 +16,50 @@ use crate::primitives::parallelize;
 const UNCERTAINTY: f64 = 0.03;
 
 pub fn run(kernel: &mut Kernel, threads: i64) -> Result<Remarks, Refusal> {
-    let decline = |reason: &str| Ok(vec![format!("the product runs on one thread: {reason}")]);
+    let noun = kernel.noun();
+    let decline = |reason: &str| Ok(vec![format!("{noun} runs on one thread: {reason}")]);
     if threads < 2 {
         return decline("ask for more with --threads");
     }
     if !kernel.loops_where(|each| each.marks.parallel).is_empty() {
-        return Ok(vec!["the product runs on threads already".into()]);
+        return Ok(vec![format!("{noun} runs on threads already")]);
     }
-    let mut reason = "it is too small to repay waking more".to_owned();
-    let computes = |each: &Loop| {
-        each.is(Role::Depth) || each.body.iter().any(|stmt| matches!(stmt, Stmt::Call(_)))
+    let is_adopted = kernel.is_adopted;
+    let computes = |each: &Loop| match is_adopted {
+        true => is_innermost(each) && !each.is(Role::Copy),
+        false => each.is(Role::Depth) || each.body.iter().any(|stmt| matches!(stmt, Stmt::Call(_))),
     };
-    let busiest = kernel
-        .loops_where(computes)
-        .into_iter()
-        .max_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)));
-    let Some(depth) = busiest else { return Ok(Remarks::new()) };
-    for (var, team) in candidates(kernel, depth, threads) {
-        match share(kernel, var, team) {
-            Ok(()) => return Ok(Remarks::new()),
-            Err(Refusal::Illegal(_)) => {
-                reason = "only k is long enough to share, which would change the order of its sums"
-                    .into();
+    let mut busiest = kernel.loops_where(computes);
+    busiest.sort_by(|a, b| work(kernel, *a).total_cmp(&work(kernel, *b)));
+    busiest.reverse();
+    // A product is one sum, in many versions. A user's nest may have several parts.
+    if !is_adopted {
+        busiest.truncate(1);
+    }
+    let (mut refusals, mut refused) = (Vec::new(), Vec::new());
+    for &depth in &busiest {
+        if loops_around(kernel, depth).iter().any(|each| each.marks.parallel) {
+            continue;
+        }
+        for (var, team) in candidates(kernel, depth, threads) {
+            if refused.contains(&var) {
+                continue;
             }
-            Err(refusal) => reason = refusal.to_string(),
+            let Err(refusal) = share(kernel, var, team) else { break };
+            refused.push(var);
+            refusals.push(refusal);
         }
     }
-    decline(&reason)
+    if busiest.is_empty() || !kernel.loops_where(|each| each.marks.parallel).is_empty() {
+        return Ok(Remarks::new());
+    }
+    match refusals.pop() {
+        None => decline("it is too small to repay waking more"),
+        Some(Refusal::Illegal(_)) if !is_adopted => {
+            decline("only k is long enough to share, which would change the order of its sums")
+        }
+        Some(refusal) => decline(&refusal.to_string()),
+    }
 }
 
 /// Hands the iterations of one loop to a team of threads, which also fills the buffers that it reads.
@@ -86,6 +103,9 @@ fn work(kernel: &Kernel, var: Var) -> f64 {
             Stmt::If(branch) => within(kernel, &branch.then).max(within(kernel, &branch.otherwise)),
             // A micro-kernel does a few thousand.
             Stmt::Call(_) => 2048.0,
+            // A user's loops may do nothing but move data.
+            Stmt::Store(..) if kernel.is_adopted => 1.0,
+            Stmt::Update(..) if kernel.is_adopted && !block.iter().any(Stmt::is_product) => 1.0,
             other => f64::from(other.is_product()),
         };
         block.iter().map(each).sum()
@@ -96,7 +116,12 @@ fn work(kernel: &Kernel, var: Var) -> f64 {
 /// The loops around `depth` that are worth sharing, best first, each with its number of threads.
 fn candidates(kernel: &Kernel, depth: Var, threads: i64) -> Vec<(Var, i64)> {
     let mut ranked = Vec::new();
-    for each in loops_around(kernel, depth) {
+    let mut nest = loops_around(kernel, depth);
+    // Threads would take turns at the cells of an innermost loop whose length varies.
+    let itself = Some(kernel.get(depth)).filter(|each| each.constant_trips().is_some());
+    nest.extend(itself.filter(|_| kernel.is_adopted));
+    nest.retain(|each| !loops(&each.body).iter().any(|inner| inner.marks.parallel));
+    for each in nest {
         let (trips, work) = (trips(kernel, each), work(kernel, each.var));
         let team = threads.min(trips).min((work / MIN_SHARE) as i64);
         if team > 1 {

@@ -3,7 +3,7 @@
 use super::{Remarks, is_innermost, loops_around, loops_with};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Kernel, Role, Stmt, Var};
+use crate::ir::{Kernel, Loop, Role, Stmt, Var};
 use crate::machine::Machine;
 use crate::plan::prices::MAX_SHORT_SUM;
 use crate::primitives::{
@@ -20,7 +20,8 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     hoist_invariants(kernel);
     remove_repeats(kernel);
     let mut reason = "no loop updates it".to_owned();
-    let mut has_acted = false;
+    let is_carried = |each: &Loop| each.is(Role::Depth) && !each.carried.is_empty();
+    let mut has_acted = kernel.is_adopted && !kernel.loops_where(is_carried).is_empty();
     for run in runs(kernel) {
         let (mut start, chains) = accumulation(kernel, run[0], machine);
         // Registers that start from memory can be handed on to the sums around this one.
@@ -72,9 +73,15 @@ fn accumulation(kernel: &Kernel, var: Var, machine: &Machine) -> (Start, usize) 
 
 /// The loops that sum, in groups of neighbours: an unrolled loop and the loops for its remainder.
 fn runs(kernel: &Kernel) -> Vec<Vec<Var>> {
-    let sums = |body: &[Stmt]| body.iter().any(|stmt| matches!(stmt, Stmt::Update(..)));
-    let vars = kernel
-        .loops_where(|each| is_innermost(each) && sums(&each.body) && !each.is(Role::Register));
+    // A sum whose order has to be kept is a store to one cell.
+    let sums = |each: &Loop| {
+        each.body.iter().any(|stmt| match stmt {
+            Stmt::Store(cell, _) => kernel.is_adopted && !cell.uses(each.var),
+            other => matches!(other, Stmt::Update(..)),
+        })
+    };
+    let vars =
+        kernel.loops_where(|each| is_innermost(each) && sums(each) && !each.is(Role::Register));
     let are_neighbours = |first: &Var, second: &Var| {
         let (first, second) = (kernel.place(*first), kernel.place(*second));
         first.steps == second.steps && first.position + 1 == second.position

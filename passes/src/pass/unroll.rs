@@ -33,6 +33,9 @@ fn attempt<T>(result: Result<T, Refusal>) -> Result<bool, Refusal> {
 
 pub(super) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
     edges::version_all_sides(kernel);
+    if kernel.is_adopted {
+        jam_into_depth(kernel)?;
+    }
     // The operands of the inner loop all stay in registers, so it has to be the shorter one.
     for var in loops_with(kernel, Role::Register) {
         let Some(outer) = kernel.find(var).map(|_| kernel.get(var)) else { continue };
@@ -48,6 +51,21 @@ pub(super) fn unroll_tiles(kernel: &mut Kernel) -> Result<(), Refusal> {
         }
     }
     Ok(())
+}
+
+/// A user may write k innermost. The sides around it are jammed into it, the shorter one first.
+fn jam_into_depth(kernel: &mut Kernel) -> Result<(), Refusal> {
+    loop {
+        let holds_depth = |each: &&Loop| {
+            each.is(Role::Register) && loops(&each.body).iter().any(|inner| inner.is(Role::Depth))
+        };
+        let sides = loops(&kernel.body).into_iter().filter(holds_depth);
+        let shortest = sides.filter_map(|each| Some((each.constant_trips()?, each.var))).min();
+        let Some((_, var)) = shortest else { return Ok(()) };
+        if !attempt(unroll_fully(kernel, var, Copies::Jammed))? {
+            kernel.get_mut(var).marks.role = None;
+        }
+    }
 }
 
 /// Unrolls each loop by the factor that it is marked with, from the inside out.

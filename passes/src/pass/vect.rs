@@ -3,12 +3,14 @@
 //!
 //! A full register tile gets a version of its own, without masks. The edges are masked.
 
-use super::{Remarks, copy_loops, edges, has_vectors, loops_around};
+use super::{Remarks, copy_loops, edges, has_vectors, loops_around, sums};
 use crate::Refusal;
-use crate::analysis::Facts;
+use crate::analysis::{Facts, Reordering, find_dependence};
 use crate::ir::{Kernel, Loop, Op, Role, Scalar, Stmt, Var, count, visit};
 use crate::machine::{Isa, Machine};
-use crate::primitives::{Region, Tail, partition, simplify, vectorize, version_by_lower_bound};
+use crate::primitives::{
+    Home, Region, Tail, demote, partition, simplify, vectorize, version_by_lower_bound,
+};
 
 /// The most pieces that the conditions of one nest cut its vector loops into.
 const MAX_CUTS: usize = 512;
@@ -17,15 +19,29 @@ const TOO_LATE: &str =
     "its tile is unrolled already; run -hopt-vect before -hopt-unroll and -hopt-scalrep";
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
-    let is_sum = |stmt: &Stmt| matches!(stmt, Stmt::Update(..));
+    // In a user's loops, any store may be the work.
+    let is_adopted = kernel.is_adopted;
+    let is_sum = |stmt: &Stmt| match stmt {
+        Stmt::Store(..) => is_adopted,
+        Stmt::If(branch) if is_adopted => {
+            [&branch.then, &branch.otherwise].iter().any(|side| has_writes(side))
+        }
+        _ => matches!(stmt, Stmt::Update(..)),
+    };
     let mut reason =
         Refusal::unsupported("no loop steps through its operands one element at a time");
     let mut has_acted = false;
     let mut attempt = |kernel: &mut Kernel, mark: Option<Var>, reason: &mut Refusal| {
         let mut trial = kernel.clone();
+        if let Some(var) = mark.filter(|var| is_adopted && !kernel.get(*var).carried.is_empty()) {
+            demote(&mut trial, var, Home::Anywhere);
+            sums::find(&mut trial);
+        }
         mark.into_iter().for_each(|var| trial.get_mut(var).marks.vectorize = true);
         match vectorize_marked(&mut trial, machine).pop() {
             None => (*kernel, has_acted) = (trial, true),
+            // A dependence says more than the form of some loop further out.
+            Some(_) if is_adopted && matches!(reason, Refusal::Illegal(_)) => {}
             Some(refusal) => *reason = refusal,
         }
     };
@@ -34,7 +50,15 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     }
     marked(kernel).into_iter().for_each(|var| kernel.get_mut(var).marks.vectorize = false);
 
-    for innermost in kernel.loops_where(|each| each.body.iter().any(is_sum)) {
+    let mut working = kernel.loops_where(|each| {
+        let is_work = each.body.iter().any(is_sum) || !each.carried.is_empty() && is_adopted;
+        is_work && !(is_adopted && each.is(Role::Copy))
+    });
+    if is_adopted {
+        // A statement beside a loop runs less often than those in it.
+        working.reverse();
+    }
+    for innermost in working {
         let is_scalar = |kernel: &Kernel| {
             kernel.find(innermost).is_some() && !has_vectors(&kernel.get(innermost).body)
         };
@@ -42,7 +66,8 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
             reason = Refusal::unsupported("it is vector code already");
             continue;
         }
-        if kernel.get(innermost).body.iter().filter(|stmt| is_sum(stmt)).count() > 1 {
+        let cells = kernel.get(innermost).body.iter().filter(|stmt| is_sum(stmt)).count();
+        if cells > 1 && !is_adopted {
             reason = Refusal::unsupported(TOO_LATE);
         }
         for var in candidates(kernel, innermost) {
@@ -55,7 +80,20 @@ pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
         copy_loops::vectorize_all(kernel, machine);
         simplify(kernel);
     }
-    Ok(Vec::from_iter((!has_acted).then(|| format!("the product is not vectorized: {reason}"))))
+    if has_acted {
+        return Ok(Remarks::new());
+    }
+    let is_held_back = matches!(reason, Refusal::Illegal(_)) && sums::are_kept_in_order(kernel);
+    let hint = if is_held_back { ", and --strict-loops keeps the order of its sums" } else { "" };
+    Ok(vec![format!("{} is not vectorized: {reason}{hint}", kernel.noun())])
+}
+
+/// Whether `block` writes outside its loops.
+fn has_writes(block: &[Stmt]) -> bool {
+    block.iter().any(|stmt| match stmt {
+        Stmt::If(branch) => has_writes(&branch.then) || has_writes(&branch.otherwise),
+        other => other.written().is_some(),
+    })
 }
 
 /// The same without choosing: a loop that is not marked stays scalar. It fails if a mark is illegal.
@@ -106,7 +144,14 @@ fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<()
     if kernel.get(var).is(Role::Register) && vectorize(kernel, var, width, Tail::Mask).is_ok() {
         return Ok(());
     }
-    vectorize(kernel, var, width, Tail::Peel).map(drop)
+    match vectorize(kernel, var, width, Tail::Peel) {
+        // A user can change the form of a loop, but only in vain if there is a dependence too.
+        Err(form @ Refusal::Unsupported(_)) if kernel.is_adopted => {
+            let dependence = find_dependence(kernel, var, Reordering::Lockstep(Some(width)));
+            Err(dependence.map_or(form, Refusal::Illegal))
+        }
+        other => other.map(drop),
+    }
 }
 
 /// The loops along which every access is contiguous or fixed, from the inside out.

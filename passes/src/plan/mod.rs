@@ -28,6 +28,7 @@ pub(crate) use contraction::moves;
 pub use contraction::{Contraction, has_reuse};
 pub use explain::{explain, explain_sharing, heading};
 pub use problem::ASSUMED_SIZE;
+pub use registers::ENOUGH_STEPS;
 pub use rivals::rivals;
 pub use sharing::{for_threads, team};
 pub use variants::{MAX_STACK_BYTES, bounded, is_direct, kinds_of_call, variants};

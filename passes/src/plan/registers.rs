@@ -22,7 +22,7 @@ const MAX_UNROLLED: i64 = 1000;
 
 /// The cycles for a turn of the k loop. They are shared among the steps that are unrolled, of which more than [`ENOUGH_STEPS`] gain nothing.
 const LOOP: f64 = 0.6;
-const ENOUGH_STEPS: i64 = 4;
+pub const ENOUGH_STEPS: i64 = 4;
 
 // Shares of the FMAs' time.
 /// For an unrolled run of twice [`longest_run`] or more.

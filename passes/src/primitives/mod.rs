@@ -5,6 +5,7 @@
 //! their order is legal by construction.
 
 mod cleanup;
+mod demote;
 mod distribute;
 mod forward;
 mod hoist;
@@ -25,6 +26,7 @@ mod vectorize;
 mod version;
 
 pub use cleanup::{remove_dead_values, remove_repeats};
+pub use demote::{Home, demote};
 pub use distribute::distribute;
 pub use forward::forward_stores;
 pub use hoist::hoist_invariants;
@@ -35,7 +37,7 @@ pub use parallelize::parallelize;
 pub use partition::partition;
 pub use peel::peel;
 pub use promote::{Start, promote};
-pub use reschedule::{Dimension, interchange, reschedule};
+pub use reschedule::{Dimension, interchange, reschedule, shift_to_zero};
 pub use retile::retile;
 pub use simplify::simplify;
 pub use tensorize::{MicroKernel, tensorize};

@@ -86,22 +86,27 @@ impl Builder<'_> {
     }
 }
 
-/// Shifts each loop by the lower bound that is nearest an upper one, which for a tile is its
-/// corner. Other lower bounds stay, where the tile is cut short at its start.
 fn count_from_zero(block: &mut Block) {
     visit_mut(block, &mut |stmt| {
-        let Stmt::For(inner) = stmt else { return };
-        let nearest = |lower: &&Affine| {
-            let spans = inner.upper.iter().filter_map(|upper| (upper - *lower).as_constant());
-            spans.min().unwrap_or(i64::MAX)
-        };
-        let Some(start) = inner.lower.iter().min_by_key(nearest).cloned() else { return };
-        inner.lower.iter_mut().chain(&mut inner.upper).for_each(|bound| *bound = &*bound - &start);
-        inner.lower.sort_by_key(|lower| lower.as_constant().is_none());
-        let shifted = start + inner.var;
-        let var = inner.var;
-        substitute(&mut inner.body, &|other| (other == var).then(|| shifted.clone()));
+        if let Stmt::For(inner) = stmt {
+            shift_to_zero(inner);
+        }
     });
+}
+
+/// Shifts a loop by the lower bound that is nearest an upper one, which for a tile is its corner.
+/// Other lower bounds stay, where the tile is cut short at its start.
+pub fn shift_to_zero(inner: &mut Loop) {
+    let nearest = |lower: &&Affine| {
+        let spans = inner.upper.iter().filter_map(|upper| (upper - *lower).as_constant());
+        spans.min().unwrap_or(i64::MAX)
+    };
+    let Some(start) = inner.lower.iter().min_by_key(nearest).cloned() else { return };
+    inner.lower.iter_mut().chain(&mut inner.upper).for_each(|bound| *bound = &*bound - &start);
+    inner.lower.sort_by_key(|lower| lower.as_constant().is_none());
+    let shifted = start + inner.var;
+    let var = inner.var;
+    substitute(&mut inner.body, &|other| (other == var).then(|| shifted.clone()));
 }
 
 /// Swaps the loop over `var` with the one loop in it, whose bounds must not depend on it.

@@ -113,6 +113,12 @@ const REWRITES: &[(&str, Rewrite)] = &[
         promote(kernel, &[var], pick(random, &[Start::Identity, Start::Memory]), random.usize(1..9))
             .map(drop)
     }),
+    // Only a promotion leaves a loop with something to demote.
+    ("demote", |kernel, var, random| {
+        promote(kernel, &[var], pick(random, &[Start::Identity, Start::Memory]), 1)?;
+        demote(kernel, var, pick(random, &[Home::Destination, Home::Anywhere]));
+        Ok(())
+    }),
     ("parallelize", |kernel, var, random| parallelize(kernel, var, random.i64(2..4)).map(drop)),
     ("retile", |kernel, var, random| {
         let inner = loops(&kernel.get(var).body).first().map_or(var, |inner| inner.var);

@@ -23,13 +23,27 @@ pub enum Returned {
     F64,
 }
 
+/// Takes a word for each parameter, and returns the bits of a number.
+pub type Code = unsafe extern "C" fn(words: *const u64) -> u64;
+
+/// A kernel whose calls are watched.
+#[derive(Clone, Debug)]
+pub struct Hooked {
+    pub name: String,
+    /// The least number of parameters that it has.
+    pub parameters: usize,
+    /// A word to pass to `enter`.
+    pub tag: usize,
+    /// A function that does the same work, which `enter` may call.
+    pub original: Option<String>,
+}
+
 /// Functions to call around each call of some kernels.
 #[derive(Clone, Debug)]
 pub struct Hooks {
-    /// Each kernel's name, the least number of parameters that it has, and a word to pass to `enter`.
-    pub kernels: Vec<(String, usize, usize)>,
-    /// Also gets the kernel's arguments, a word each. What it returns goes to `leave`.
-    pub enter: unsafe extern "C" fn(usize, *const u64) -> usize,
+    pub kernels: Vec<Hooked>,
+    /// Gets the tag, a word for each argument, and the original. What it returns goes to `leave`.
+    pub enter: unsafe extern "C" fn(usize, *const u64, Option<Code>) -> usize,
     pub leave: unsafe extern "C" fn(usize),
 }
 
@@ -66,17 +80,17 @@ pub fn add_entries(
         };
         let targets: Vec<LLVMValueRef> = functions.iter().map(find).collect::<Result<_>>()?;
         let entry = |(target, symbol): (LLVMValueRef, &&str)| {
-            let returned = writer.trampoline(&CString::new(*symbol)?, target);
+            let (_, returned) = writer.trampoline(&CString::new(*symbol)?, target);
             Ok(Entry { parameters: LLVMCountParams(target) as usize, returned })
         };
         let entries = targets.into_iter().zip(symbols).map(entry).collect();
-        for (name, parameters, tag) in hooks.iter().flat_map(|hooks| &hooks.kernels) {
+        for hooked in hooks.iter().flat_map(|hooks| &hooks.kernels) {
             if let Some((kernel, hooks)) = writer
-                .defined(name)
-                .filter(|kernel| LLVMCountParams(*kernel) as usize >= *parameters)
+                .defined(&hooked.name)
+                .filter(|kernel| LLVMCountParams(*kernel) as usize >= hooked.parameters)
                 .zip(hooks)
             {
-                writer.watch(kernel, *tag, hooks);
+                writer.watch(kernel, hooked, hooks);
             }
         }
         entries
@@ -181,7 +195,7 @@ impl Writer<'_> {
         unsafe { (0..LLVMCountParams(function)).map(|at| LLVMGetParam(function, at)).collect() }
     }
 
-    unsafe fn trampoline(&self, symbol: &CStr, target: LLVMValueRef) -> Returned {
+    unsafe fn trampoline(&self, symbol: &CStr, target: LLVMValueRef) -> (LLVMValueRef, Returned) {
         unsafe {
             let entry = self.begin(symbol, self.function_type(self.word, &mut [self.pointer]));
             // The target may be inlined here, and this may be joined with code for another CPU.
@@ -228,14 +242,19 @@ impl Writer<'_> {
                 }
             };
             LLVMBuildRet(builder, bits);
-            returned
+            (entry, returned)
         }
     }
 
     /// Makes every caller of `kernel` go through the hooks.
-    unsafe fn watch(&self, kernel: LLVMValueRef, tag: usize, hooks: &Hooks) {
+    unsafe fn watch(&self, kernel: LLVMValueRef, hooked: &Hooked, hooks: &Hooks) {
         unsafe {
             let ty = LLVMGlobalGetValueType(kernel);
+            let original = hooked.original.as_deref().and_then(|name| self.defined(name));
+            let original = match original.filter(|it| LLVMGlobalGetValueType(*it) == ty) {
+                Some(original) => self.trampoline(c"hopt.original", original).0,
+                None => LLVMConstNull(self.pointer),
+            };
             let watched = self.begin(c"hopt.watched", ty);
             LLVMSetLinkage(watched, LLVMLinkage::LLVMInternalLinkage);
             LLVMReplaceAllUsesWith(kernel, watched);
@@ -251,9 +270,9 @@ impl Writer<'_> {
                 LLVMBuildStore(self.builder, *argument, self.slot(words, at));
             }
             let address = |hook: usize| LLVMConstIntToPtr(self.number(hook), self.pointer);
-            let enter = self.function_type(self.word, &mut [self.word, self.pointer]);
-            let token =
-                self.call(enter, address(hooks.enter as usize), &mut [self.number(tag), words]);
+            let enter = self.function_type(self.word, &mut [self.word, self.pointer, self.pointer]);
+            let mut given = [self.number(hooked.tag), words, original];
+            let token = self.call(enter, address(hooks.enter as usize), &mut given);
             let result = self.call(ty, kernel, &mut arguments);
             self.call(
                 self.function_type(self.void, &mut [self.word]),

@@ -18,7 +18,7 @@ use llvm_sys::prelude::LLVMMemoryBufferRef;
 use crate::mlir::Module;
 
 pub use compile::{Backend, FINISHED, Output, Unit};
-pub use glue::{Hooks, Returned};
+pub use glue::{Code, Hooked, Hooks, Returned};
 pub use link::{is_in_c_library, undefined_symbols};
 
 #[derive(Clone, Debug)]

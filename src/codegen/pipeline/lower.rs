@@ -80,7 +80,9 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let finished = products.iter().filter(|function| Description::read(**function).is_some());
     let finished: HashSet<_> = finished.map(|function| function.string("sym_name")).collect();
     products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
-    kernels.iter().copied().for_each(super::math::expand);
+    // A user's own loops call libm, and so do the kernels in their place.
+    let generated = kernels.iter().filter(|function| function.get(loops::ADOPTED).is_none());
+    generated.copied().for_each(super::math::expand);
     if machine.isa == Isa::Sse2 {
         kernels.iter().copied().for_each(super::math::split_fmas);
     }

@@ -1,5 +1,6 @@
 //! Runs a list of passes, hopt's and upstream's, on a module.
 
+mod adopt;
 mod auto;
 pub mod dumps;
 pub mod heap;
@@ -29,8 +30,9 @@ use hopt_passes::pass::{self, Remarks};
 use super::{Options, linalg, target};
 use crate::diagnostic::{self, Failed, Reporter, Severity};
 use crate::mlir::source::Source;
-use crate::mlir::{Module, Op, OpExt, error_at, hop, loops, raw};
+use crate::mlir::{Module, Op, OpExt, error_at, hop, loops, nests, raw};
 use crate::system::deadline;
+use adopt::{Adoption, Outcome};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
@@ -46,6 +48,9 @@ pub fn load(source: &Source, reporter: &Reporter) -> Result<Module, Failed> {
 pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
     if options.flushes_subnormals {
         subnormals::record(module);
+    }
+    if options.has_strict_loops {
+        nests::record_strictness(module);
     }
     match step {
         Step::Upstream(pipeline) => upstream(module, pipeline),
@@ -70,8 +75,17 @@ fn run_upstream(module: &mut Module, pipeline: &str, verifies: bool) -> Result<(
 
 fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Failed> {
     let machine = options.machine(module)?;
+    let has_products = nests::has_products(module);
+    let adopt = |module: &Module, pass: &dyn Fn(&mut Kernel) -> Result<Outcome, Refusal>| {
+        Adoption { module, machine: &machine, flag: own.flag(), has_products, pass }.run()
+    };
+    // Only `-hopt-copy` remarks on a part of a nest while it changes another.
+    let outcome =
+        |remarks: Remarks| Outcome { has_acted: remarks.is_empty() || own == Own::Copy, remarks };
     let each_kernel = |module: &Module, pass: pass::Pass| {
-        rewrite_kernels(module, own, |_, kernel| pass(kernel, &machine))
+        rewrite_kernels(module, own, |_, kernel| pass(kernel, &machine))?;
+        adopt(module, &|kernel| pass(kernel, &machine).map(outcome));
+        Ok::<(), Failed>(())
     };
     match own {
         Own::Operators => {
@@ -90,7 +104,8 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
             rewrite_kernels(module, own, |function, kernel| match is_fallback(function) {
                 true => Ok(Remarks::new()),
                 false => pass::parallel::run(kernel, options.threads),
-            })?
+            })?;
+            adopt(module, &|kernel| pass::parallel::run(kernel, options.threads).map(outcome));
         }
         Own::Blis => rewrite_kernels(module, own, |function, kernel| {
             pass::blis::run(kernel, &machine, loops::given_tile(function))
@@ -101,6 +116,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
                 improve(module, op, kernel, is_fallback(op), &machine, options)
                     .map(|()| Remarks::new())
             })?;
+            adopt(module, &|kernel| adopt::with_all_passes(kernel, &machine, options.threads));
             optimize_products(module, options)?;
         }
         Own::Lower => return lower::run(module, &machine),
@@ -197,12 +213,19 @@ fn rewrite_each(
             Err(reason) => vec![format!("the kernel is left alone: {reason}")],
             Ok(mut kernel) => {
                 let before = kernel.body.clone();
-                let remarks = deadline::within(|| rewrite(function, &mut kernel))
-                    .map_err(|refusal| error_at(function, format!("-{flag}: {refusal}")))?;
-                if kernel.body != before {
-                    loops::emit(function, &kernel);
+                match deadline::within(|| rewrite(function, &mut kernel)) {
+                    Ok(remarks) => {
+                        if kernel.body != before {
+                            loops::emit(function, &kernel);
+                        }
+                        remarks
+                    }
+                    // A user's loops asked for nothing, so they cannot be at fault.
+                    Err(refusal) if kernel.is_adopted => {
+                        vec![format!("the nest is left alone: {refusal}")]
+                    }
+                    Err(refusal) => return Err(error_at(function, format!("-{flag}: {refusal}"))),
                 }
-                remarks
             }
         };
         remarks.into_iter().for_each(|remark| {

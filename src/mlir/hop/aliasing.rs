@@ -39,7 +39,7 @@ pub fn check(operands: &[Value]) -> Result<(), String> {
                 "has the same value as C and as {name}; the result must not overlap an input"
             ));
         }
-        if contains(*input, c) || contains(c, *input) || Tracer::default().meet(*input, c) {
+        if overlap(*input, c) {
             return Err(format!(
                 "has a C that overlaps {name}; the result must not overlap an input"
             ));
@@ -55,6 +55,40 @@ pub fn check(operands: &[Value]) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+/// Whether two memrefs provably share a cell, if they have any.
+pub fn overlap(first: Value, second: Value) -> bool {
+    contains(first, second) || contains(second, first) || Tracer::default().meet(first, second)
+}
+
+/// Whether two indices of a memref have the same cell. `None` if its type does not tell.
+pub fn overlaps_itself(value: Value) -> Option<bool> {
+    let memref = MemRef::of(value.r#type())?;
+    if memref.is_row_major(value.r#type()) {
+        return Some(false);
+    }
+    let axes = memref.strides.iter().zip(&memref.sizes).filter(|(_, size)| **size != Some(1));
+    let steps: Option<Vec<_>> =
+        axes.map(|(stride, size)| Some(((*stride)?.unsigned_abs(), *size))).collect();
+    let mut steps = steps?;
+    steps.sort_unstable();
+    // Each axis steps past all that the shorter steps reach. Only the last may be of any size.
+    let mut reach = Some(0_u64);
+    let steps_past = steps.iter().all(|(step, size)| {
+        let below = reach.take().filter(|reach| reach < step);
+        reach =
+            size.and_then(|size| step.checked_mul((size - 1).max(0) as u64)?.checked_add(below?));
+        below.is_some()
+    });
+    if steps_past { Some(false) } else { Tracer::default().repeats_cells(value).filter(|it| *it) }
+}
+
+/// The value that is no view, and of which `value` is one.
+pub fn root(value: Value) -> Value {
+    let step =
+        |value: &Value| source(*value, &WHOLE_VIEWS).or_else(|| source(*value, &PARTIAL_VIEWS));
+    std::iter::successors(Some(value), step).last().unwrap_or(value)
 }
 
 fn source(value: Value, kinds: &[&str]) -> Option<Value> {

@@ -1,6 +1,6 @@
 //! The `hop` dialect: reading and checking `hop.matmul`, and the passes that make and expand it.
 
-mod aliasing;
+pub mod aliasing;
 pub mod attributes;
 mod operands;
 pub mod outline;

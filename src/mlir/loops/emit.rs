@@ -290,7 +290,7 @@ impl<'a> Emitter<'a> {
         match kind {
             _ if !is_float => op.value(ty),
             // Telling the two zeros apart would take several more instructions.
-            Binary::Max | Binary::Min => {
+            Binary::Max | Binary::Min if !self.kernel.is_adopted => {
                 op.with("fastmath", attribute::parse("#arith.fastmath<nsz>")).value(ty)
             }
             Binary::Add if self.unrounded.contains(&right) => {

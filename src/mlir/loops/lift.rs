@@ -12,7 +12,7 @@ use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
 use super::emit::{BINARY_OPS, PREDICATES, contract, reduction_kind, unary_op};
-use super::{Description, NAME, PACK, ROLE, UNROLL, VECTORIZE};
+use super::{ADOPTED, Description, NAME, PACK, ROLE, UNROLL, VECTORIZE};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     self, BlockLike, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute, ops, raw,
@@ -25,7 +25,9 @@ const MAX_CONSTANT: i64 = 1 << 52;
 pub fn lift(function: Op) -> Result<Kernel, String> {
     let entry = function.entry(0).filter(|entry| entry.next_in_region().is_none());
     let entry = entry.ok_or("its control flow is lowered already")?;
-    let mut lifter = Lifter::default();
+    let mut lifter = Lifter::new(MAX_CONSTANT);
+    lifter.kernel.is_adopted = function.get(ADOPTED).is_some();
+    lifter.kernel.is_strict = lifter.kernel.is_adopted && super::is_strict(function);
     let described = function.get("arg_attrs").and_then(attribute::as_array).unwrap_or_default();
     for (at, value) in arguments(entry).into_iter().enumerate() {
         let text = |name| attribute::as_string(attribute::entry(*described.get(at)?, name)?);
@@ -65,10 +67,23 @@ pub(super) struct Lifter {
     pub kernel: Kernel,
     meanings: HashMap<usize, Meaning>,
     /// The innermost op that could not be lifted.
-    obstacle: Option<Op>,
+    pub obstacle: Option<Op>,
+    /// Whether the ops are a user's own.
+    pub is_foreign: bool,
+    max_constant: i64,
 }
 
 impl Lifter {
+    pub fn new(max_constant: i64) -> Lifter {
+        Lifter { max_constant, ..Lifter::default() }
+    }
+
+    /// Gives `value` the meaning of `other`, if that has one.
+    pub fn alias(&mut self, value: Value, other: Value) {
+        let meaning = self.meanings.get(&raw::identity(other)).cloned();
+        meaning.into_iter().for_each(|meaning| self.bind(value, meaning));
+    }
+
     pub fn bind(&mut self, value: Value, meaning: Meaning) {
         self.meanings.insert(raw::identity(value), meaning);
     }
@@ -105,7 +120,7 @@ impl Lifter {
     }
 
     fn apply(&self, map: AffineMap<'static>, operands: &[Value]) -> Option<Vec<Affine>> {
-        affine::apply(map, &self.indices(operands)?, MAX_CONSTANT).ok()
+        affine::apply(map, &self.indices(operands)?, self.max_constant).ok()
     }
 
     /// The results of the op's `map` attribute.
@@ -113,7 +128,7 @@ impl Lifter {
         self.apply(raw::map_value(op.get("map")?)?, operands)
     }
 
-    fn parameter(&mut self, value: Value, name: &str, packing: Packing) -> Option<()> {
+    pub fn parameter(&mut self, value: Value, name: &str, packing: Packing) -> Option<()> {
         let ty = value.r#type();
         let meaning = if let Some(memref) = MemRef::of(ty) {
             let unit_stride = memref.strides.last() == Some(&Some(1));
@@ -135,8 +150,12 @@ impl Lifter {
     }
 
     fn block(&mut self, block: mlir::Block) -> Option<Block> {
+        self.ops(ops(block))
+    }
+
+    pub fn ops(&mut self, ops: impl Iterator<Item = Op>) -> Option<Block> {
         let mut out = Block::new();
-        for op in ops(block) {
+        for op in ops {
             if self.op(op, &mut out).is_none() {
                 self.obstacle.get_or_insert(op);
                 return None;
@@ -160,6 +179,9 @@ impl Lifter {
         let inputs = op.inputs();
         if let Some(least) = self.index_op(op, &inputs) {
             self.bind(op.outputs()[0], Meaning::Least(least));
+            return Some(());
+        }
+        if self.is_foreign && self.foreign_op(op, &inputs, out).is_some() {
             return Some(());
         }
         match op.kind() {

@@ -9,18 +9,20 @@ mod emit_memory;
 mod emit_nvidia;
 mod gpu_module;
 mod lift;
+mod lift_foreign;
 mod lift_memory;
 
 use hopt_passes::ir::{Kernel, Packing, Param};
 use hopt_passes::pass::blis::GivenTile;
 
-use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, raw};
+use crate::mlir::{Builder, Module, Op, OpExt, OperationLike, Type, attribute, raw};
 
 pub use description::Description;
 pub use emit::emit;
 pub use emit_device::ALIGNMENT;
 pub use gpu_module::{GpuModule, gpu_module};
 pub use lift::{as_binary, as_unary, comparison, lift};
+pub use lift_foreign::{Obstacle, is_exact_constant, lift_foreign};
 
 /// Marks a function as one that the passes may rewrite.
 pub const KERNEL: &str = "hopt.kernel";
@@ -28,6 +30,10 @@ pub const KERNEL: &str = "hopt.kernel";
 pub const FALLBACK: &str = "hopt.fallback";
 /// Marks such a kernel. It stays on one thread, since starting others needs memory too.
 pub const IS_FALLBACK: &str = "hopt.is_fallback";
+/// Marks a kernel whose loops a user wrote.
+pub const ADOPTED: &str = "hopt.adopted";
+/// Marks a module in which such loops have to keep the bits of their results.
+pub const STRICT: &str = "hopt.strict_loops";
 const NAME: &str = "hopt.name";
 const PACK: &str = "hopt.pack";
 const ROLE: &str = "hopt.role";
@@ -55,12 +61,21 @@ pub fn declare(at: Builder, name: &str, inputs: &[Type], kernel: &Kernel) -> Op 
         attribute::dictionary(&entries)
     };
     let params: Vec<_> = kernel.params.iter().map(describe).collect();
-    (at.function(name, inputs).region(Some(inputs)))
+    let function = (at.function(name, inputs).region(Some(inputs)))
         .with("arg_attrs", attribute::array(&params))
         .with(KERNEL, attribute::unit())
         .with("no_inline", attribute::unit())
         .with("llvm.linkage", attribute::parse("#llvm.linkage<internal>"))
-        .build(&[])
+        .build(&[]);
+    if kernel.is_adopted {
+        raw::set(function, ADOPTED, attribute::unit());
+    }
+    function
+}
+
+/// Whether a module around `op` is marked [`STRICT`].
+fn is_strict(op: Op) -> bool {
+    std::iter::successors(Some(op), |op| op.parent_operation()).any(|op| op.get(STRICT).is_some())
 }
 
 pub fn unroll_factor(each: Op) -> Option<i64> {

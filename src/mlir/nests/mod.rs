@@ -1,0 +1,34 @@
+//! A user's own affine nests: finding them, and adopting them as kernels.
+//!
+//! Lifting a nest changes nothing, so one that no pass can improve stays as it is. Outlining puts a
+//! call in its place. Nothing is assumed of its memrefs but that it keeps within their sizes.
+
+mod find;
+mod lift;
+mod outline;
+mod overlap;
+
+use crate::mlir::{Module, Op, OpExt, OperationLike, attribute, raw};
+
+pub use find::{has_products, is_set_up, runs, runs_beside, runs_in};
+pub use lift::{Nest, Obstacle};
+pub use outline::make_plain_function;
+
+/// Names the function that has the user's own loops, on the one that does their work.
+pub const ORIGINAL: &str = "hopt.original";
+/// Marks that function. No pass adopts its loops again.
+pub const IS_ORIGINAL: &str = "hopt.is_original";
+
+/// Leaves `--strict-loops` for the processes that run later passes.
+pub fn record_strictness(module: &Module) {
+    raw::set(module.root(), super::loops::STRICT, attribute::unit());
+}
+
+/// The ops around `op`, from the inside out.
+fn ancestors(op: Op) -> impl Iterator<Item = Op> {
+    std::iter::successors(op.parent_operation(), |op| op.parent_operation())
+}
+
+fn function_around(op: Op) -> Op {
+    ancestors(op).find(|op| op.is("func.func")).expect("nests are found in functions")
+}
