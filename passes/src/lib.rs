@@ -10,6 +10,7 @@
 //! - [`machine`] and [`plan`] choose tile sizes for a [`product`].
 //! - [`te`] describes any dense operator, a [`schedule`] turns that into loops, and [`space`] has the
 //!   schedules that are worth trying. An [`enclosure`] judges its results.
+//! - [`plain`] finds such operators in anyone's loops.
 //! - [`gpu`] binds the same loops to blocks and threads.
 
 #![deny(unsafe_code)]
@@ -22,6 +23,7 @@ pub mod ir;
 pub mod isl;
 pub mod machine;
 pub mod pass;
+pub mod plain;
 pub mod plan;
 pub mod primitives;
 pub mod product;

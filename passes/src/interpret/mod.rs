@@ -79,7 +79,7 @@ fn run_with(
     for (at, buffer) in kernel.buffers.iter().enumerate() {
         if !kernel.params.contains(&Param::Buffer(BufferId(at))) {
             let shape = state.all(&buffer.shape);
-            let cells = vec![f64::NAN; shape.iter().product::<i64>() as usize];
+            let cells = vec![f64::NAN; shape.iter().map(|size| *size.max(&0) as usize).product()];
             state.memory[at] = Array { shape, cells };
         }
     }

@@ -9,7 +9,7 @@ use super::nests::Detail;
 use super::state::Sweep;
 use super::{Level, Nest, Nests, State, diagonal};
 use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Marks, Op, Param, Reduction};
-use crate::ir::{Role, Scalar, Stmt, Value, Var, rename_values, visit};
+use crate::ir::{Binary, Role, Scalar, Stmt, Value, Var, rename_values, visit, visit_mut};
 use crate::machine::Machine;
 use crate::primitives::remove_dead_values;
 use crate::te::{Expr, MAX_CELLS, Strides, Tensor, TensorId};
@@ -264,7 +264,17 @@ impl<'a> Stage<'a> {
             access: &|tensor, index| self.emitter.access(tensor, index),
             is_term: self.tensor.reduction() == Some(Reduction::Add),
         };
-        writer.block(formula, element, finish)
+        let mut block = writer.block(formula, element, finish);
+        if self.emitter.state.overlay.passing(self.id).is_scaled {
+            visit_mut(&mut block, &mut |stmt| {
+                if let Stmt::Let(_, op) = stmt
+                    && let Op::Binary(Binary::Mul, a, b) = *op
+                {
+                    *op = Op::FusableMul(a, b);
+                }
+            });
+        }
+        block
     }
 
     /// Where the terms go that come from inside the first `depth` loops.

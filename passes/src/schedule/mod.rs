@@ -39,6 +39,7 @@ pub use nests::{Level, Nest, Nests};
 pub use state::{Cache, Location, State};
 pub use step::{Placement, Step};
 
+pub(crate) use bounds::restrict;
 pub(crate) use formula::Writer;
 pub(crate) use step::count;
 

@@ -27,6 +27,7 @@ pub use sizes::{Passing, Size, Strides};
 
 pub(crate) use check::reads_stay_inside;
 pub(crate) use sizes::Overlay;
+pub(crate) use syntax::is_name;
 
 /// The version of the text formats of expressions, schedules and templates. A text may state it in
 /// a line `version 1`.

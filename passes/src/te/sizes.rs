@@ -72,6 +72,8 @@ pub struct Passing {
     pub is_scalar: bool,
     /// An output's formula is added to what it holds.
     pub accumulates: bool,
+    /// A sum's term is a scalar times a product, and the scalar may be applied to the sum instead.
+    pub(crate) is_scaled: bool,
 }
 
 /// It lists only the tensors that differ from a plain DAG's.

@@ -9,6 +9,7 @@ mod lower;
 pub mod math;
 pub mod narrow_floats;
 mod negative_strides;
+mod plain;
 pub mod script;
 mod signature;
 mod single_trips;
@@ -116,6 +117,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
                 improve(module, op, kernel, is_fallback(op), &machine, options)
                     .map(|()| Remarks::new())
             })?;
+            plain::run(module, &machine, options, has_products);
             adopt(module, &|kernel| adopt::with_all_passes(kernel, &machine, options.threads));
             optimize_products(module, options)?;
         }
