@@ -4,6 +4,7 @@ use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Data, MAX_CELLS, MAX_RANK};
 use npyz::{DType, Endianness, NpyHeader, Order, WriterBuilder};
 use zip::write::SimpleFileOptions;
@@ -37,7 +38,9 @@ fn decode(mut file: impl Read) -> Result<Array> {
     let mut start = Cursor::new(start);
     let header = NpyHeader::from_reader(&mut start)?;
     let DType::Plain(ty) = header.dtype() else { return Err(anyhow!("it holds records")) };
-    let kind = Kind::of_code(&ty.to_string()[1..])
+    // The bfloat16 of ml_dtypes, which JAX uses, is saved as two opaque bytes.
+    let code = &ty.to_string()[1..];
+    let kind = (Kind::of_code(code).or((code == "V2").then_some(Kind::Plain(Scalar::BF16))))
         .ok_or_else(|| anyhow!("its type '{ty}' is not a number"))?;
     ensure!(
         header.len() <= MAX_CELLS as u64 && header.shape().len() <= MAX_RANK,

@@ -200,7 +200,7 @@ fn compile(
     if let Some(Content::Module(source)) = input.filter(|_| machines.is_empty())
         && source.text.contains("hopt.cpu")
     {
-        machines.extend(target::recorded(&source.parse(&Default::default())?)?);
+        machines.extend(target::recorded(&codegen::pipeline::load(source, &Default::default())?)?);
     }
     machines.extend(machines.is_empty().then(target::host));
     let symbol = &interface::symbol(&flags.name());

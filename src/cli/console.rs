@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::TargetFlags;
 use super::output::StatusLine;
 use crate::codegen::Options;
+use crate::codegen::pipeline::Own;
 use crate::diagnostic::{Diagnostic, Event, Reporter};
 use crate::mlir::source::Source;
 
@@ -20,6 +21,7 @@ pub struct Console {
 struct Screen {
     quoted: Option<Quoted>,
     status: Option<StatusLine>,
+    has_pass_flags: bool,
 }
 
 /// The file that diagnostics point into.
@@ -45,6 +47,11 @@ impl Console {
         Options { reporter: self.reporter.clone(), ..flags.options() }
     }
 
+    /// A pass starts its diagnostics with its flag. That is shown only by a command that has the flag.
+    pub fn show_pass_flags(&self) {
+        lock(&self.screen).has_pass_flags = true;
+    }
+
     /// From here on, a diagnostic in this file comes with the line that it points at.
     pub fn quote(&self, source: &Source) {
         lock(&self.screen).quoted = (!source.is_from_bytecode())
@@ -55,7 +62,13 @@ impl Console {
 impl Screen {
     fn show(&mut self, event: Event<'_>) {
         match event {
-            Event::Diagnostic(diagnostic) => {
+            Event::Diagnostic(mut diagnostic) => {
+                if let Some((start, rest)) = diagnostic.message.split_once(": ")
+                    && !self.has_pass_flags
+                    && Own::TABLE.iter().any(|(_, flag, _)| start.strip_prefix('-') == Some(flag))
+                {
+                    diagnostic.message = rest.into();
+                }
                 let all = std::iter::once(&diagnostic).chain(&diagnostic.notes);
                 let text: String = all.map(|each| self.render(each)).collect();
                 self.write(&text);

@@ -311,6 +311,7 @@ impl Driver {
 
 pub fn main(console: &Console) -> Result<()> {
     let (flags, steps) = parse_arguments()?;
+    console.show_pass_flags();
     if flags.show_dialects {
         return output::print(&format!("Available Dialects: {}\n", extras::dialects().join(",")));
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use super::llvm_style::{llvm_style_arguments, parse_with_repeats};
@@ -84,7 +84,12 @@ pub fn main(console: &Console) -> Result<()> {
     }
     let inputs = entry_inputs(&module, &flags.entry)?;
     jit.hooks = (flags.verify || flags.reps.is_some()).then(|| watch::hooks(&module));
-    let program = Program::compile(&module, &[&flags.entry], &jit)?;
+    let program = Program::compile(&module, &[&flags.entry], &jit).map_err(|error| {
+        match error.is::<llvm::link::Undefined>() {
+            true => anyhow!("{error}; name a library that has it with -shared-libs"),
+            false => error,
+        }
+    })?;
     let compile_seconds = started.elapsed().as_secs_f64();
     let declared = program.described[0].returned;
     let returned = flags.entry_point_result.unwrap_or(declared);
@@ -159,7 +164,7 @@ fn entry_inputs(module: &Module, entry: &str) -> Result<Vec<Type>> {
         Some(inputs) => Ok(inputs),
         None if function.entry(0).is_some_and(|body| arguments(body).is_empty()) => Ok(Vec::new()),
         None => bail!(
-            "'{entry}' takes arguments whose types were lost in lowering; lower with -convert-std-to-llvm"
+            "'{entry}' takes arguments whose types were lost in lowering; lower with 'hopt-opt -convert-std-to-llvm'"
         ),
     }
 }
@@ -201,7 +206,7 @@ fn run_once(call: &Call<'_>, is_checking: bool) -> Result<u64> {
     if is_checking {
         ensure!(
             record.calls + record.nests > 0,
-            "there is nothing to verify: the entry ran no hop.matmul, and no nest that a pass has changed; -hopt-raise makes a hop.matmul of a linalg op"
+            "there is nothing to verify: the entry ran no hop.matmul, and no nest that a pass has changed; 'hopt-opt -hopt-raise' makes a hop.matmul of a linalg op"
         );
         for (count, noun) in [(record.calls, "product"), (record.nests, "nest")] {
             match count {

@@ -89,7 +89,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
     let mut module = pipeline::load(source, &options.reporter)?;
     pipeline::prepare_linalg(&mut module)?;
-    let runs = codegen::linalg::runs(&module, false);
+    let runs = codegen::linalg::runs_with_weights(&module, false);
     let mut found: Vec<(String, Subject)> = runs
         .iter()
         .zip(0..)

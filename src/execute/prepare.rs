@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use hopt_graph::plan::Port;
 use hopt_passes::enclosure::Processor;
 use hopt_passes::schedule::Target;
@@ -15,10 +15,13 @@ use super::reference::Reference;
 use super::{Arrays, Bound, Compiled, Given, Values, plain_softmax, watch};
 use crate::codegen::export::module::{self, Public};
 use crate::codegen::export::signature::{Parameter, Returns, Signature};
-use crate::codegen::export::{self, Exported};
+use crate::codegen::export::{self, Caller, Exported, results};
 use crate::codegen::pipeline;
-use crate::codegen::{Options, expression, gpu};
+use crate::codegen::{Options, expression, gpu, linalg};
+use crate::diagnostic::Reporter;
 use crate::mlir::source::Source;
+use crate::mlir::{Module, Op, OpExt};
+use crate::system::process;
 
 struct OnCpu {
     bound: Bound,
@@ -32,7 +35,7 @@ impl Callable for OnCpu {
     }
 
     fn outputs(&mut self) -> Arrays {
-        self.bound.outputs()
+        self.bound.outputs().into_iter().filter(|(name, _)| name != results::SIZES).collect()
     }
 
     fn verify(&mut self, outputs: &Arrays) -> Result<()> {
@@ -78,17 +81,41 @@ pub fn of_expression(
     Ok(Box::new(OnCpu { bound, operations, verify }))
 }
 
-fn select(mut public: Vec<Public>, entry: Option<&str>) -> Result<Public> {
-    let names: Vec<String> = public.iter().map(|each| each.name.clone()).collect();
-    public.retain(|each| {
-        entry.map_or(names.len() == 1 || each.name == "main", |entry| each.name == entry)
-    });
-    ensure!(
-        public.len() == 1,
-        "choose one of the public functions with --entry: {}",
-        names.join(", ")
-    );
-    Ok(public.remove(0))
+fn select(mut public: Vec<Public>, entry: Option<&str>, source: &Source) -> Result<Public> {
+    let names = Vec::from_iter(public.iter().map(|each| each.name.as_str())).join(", ");
+    let is_chosen = |each: &Public| {
+        entry.map_or(public.len() == 1 || each.name == "main", |entry| each.name == entry)
+    };
+    match (public.iter().position(is_chosen), entry) {
+        (Some(at), _) => Ok(public.swap_remove(at)),
+        _ if public.is_empty() => bail!("'{}' has no public func.func with a body", source.name),
+        (_, Some(entry)) => {
+            bail!("there is no public function '{entry}'; the public functions are {names}")
+        }
+        (_, None) => bail!("choose one of the public functions with --entry: {names}"),
+    }
+}
+
+/// Whether the last array of a call has the dynamic sizes of its results.
+fn reports_sizes(signature: &Signature) -> bool {
+    signature.parameters.last().is_some_and(|last| last.name == results::SIZES)
+}
+
+/// Those sizes come last, and a call that has no room for its results finds them out.
+fn find_sizes_of_results(code: &Arc<Compiled>, values: &mut Values) -> Result<()> {
+    let mut trial = Bound::new(code.clone(), values, Placement::staggered)?;
+    process::report_crashes();
+    trial.run()?;
+    let found = trial.arrays[trial.arrays.len() - 1].view.data().cells().into_integers();
+    values.sizes.truncate(values.sizes.len() - found.len());
+    values.sizes.extend(found);
+    Ok(())
+}
+
+/// Whether a call may leave something behind for the next.
+fn has_variables(module: &Module) -> bool {
+    let is_global = |op: &Op| op.is("memref.global") || op.is("llvm.mlir.global");
+    module.top_level().any(|op| is_global(&op) && op.get("constant").is_none())
 }
 
 /// One public function of an MLIR file.
@@ -115,31 +142,29 @@ fn tell_apart<'a>(names: impl Iterator<Item = &'a mut String>) {
 }
 
 impl Function {
-    fn compile(&self, build: Build, options: &Options) -> Result<Compiled> {
+    fn export(&self, build: Build, options: &Options) -> Result<Exported> {
         let mut module = pipeline::load(&self.source, &options.reporter)?;
-        let public = [select(module::survey(&module, &self.source), self.entry.as_deref())?];
+        let public =
+            [select(module::survey(&module, &self.source), self.entry.as_deref(), &self.source)?];
         pipeline::bufferize(&mut module)?;
         match build {
             Build::Optimized => module::optimize(&mut module, options)?,
-            Build::Reference => plain_softmax::expand_all(&module),
+            Build::Reference => {
+                linalg::wide_sums::run(&module, |_| true);
+                plain_softmax::expand_all(&module)
+            }
         }
-        let mut interface = module::export(&module, &public)?;
-        interface.functions.truncate(1);
-        let plain = interface.functions.first_mut().filter(|it| it.definition != it.symbol);
-        let signature = plain.and_then(|it| it.signature.as_mut()).context(
-            "the function must take only memrefs, tensors and numbers; hopt-run takes others",
-        )?;
+        let mut interface = module::export(&module, &public, Caller::ThisProcess)?;
+        let signature = interface.functions[0].signature.as_mut().expect("it is a plain one");
         tell_apart(signature.parameters.iter_mut().map(|parameter| &mut parameter.name));
-        match build {
-            Build::Optimized => Compiled::new(Exported { module, interface }, options),
-            Build::Reference => Compiled::watched(Exported { module, interface }, options),
-        }
+        Ok(Exported { module, interface })
     }
 
     /// The reference is what the function's plain loops write.
     fn against_plain_loops(self, values: Values, options: Options) -> Verify {
         Box::new(move |found| {
-            let plain = Arc::new(self.compile(Build::Reference, &options)?);
+            let plain =
+                Arc::new(Compiled::watched(self.export(Build::Reference, &options)?, &options)?);
             let mut bound = Bound::new(plain, &values, Placement::staggered)?;
             let (outcome, record) = watch::during(true, || bound.run());
             outcome?;
@@ -151,11 +176,20 @@ impl Function {
         })
     }
 
-    /// Its outputs are the arguments that it may write, and the tensors that it returns.
+    /// Its outputs are the arguments that it may write, and the arrays that it returns.
     pub fn on_cpu(self, given: Given, options: &Options) -> Result<Box<dyn Callable>> {
-        let code = self.compile(Build::Optimized, options)?;
-        let values = given.for_signature(code.signature())?;
-        let bound = Bound::new(Arc::new(code), &values, Placement::staggered)?;
+        let exported = self.export(Build::Optimized, options)?;
+        let remembers = has_variables(&exported.module);
+        let mut code = Arc::new(Compiled::new(exported, options)?);
+        let mut values = given.for_signature(code.signature())?;
+        if reports_sizes(code.signature()) {
+            find_sizes_of_results(&code, &mut values)?;
+            if remembers {
+                let quiet = Options { reporter: Reporter::default(), ..options.clone() };
+                code = Arc::new(Compiled::new(self.export(Build::Optimized, &quiet)?, &quiet)?);
+            }
+        }
+        let bound = Bound::new(code, &values, Placement::staggered)?;
         let verify = self.against_plain_loops(values, options.clone());
         Ok(Box::new(OnCpu { bound, operations: None, verify }))
     }
@@ -167,7 +201,7 @@ impl Function {
         options: &Options,
     ) -> Result<Box<dyn Callable>> {
         let (module, public) = gpu::function::prepare(&self.source, options)?;
-        let public = select(public, self.entry.as_deref())?;
+        let public = select(public, self.entry.as_deref(), &self.source)?;
         let function = gpu::function::Function::lift(&module, &public)?;
         let operations = Some(function.dag().operations());
         let mut plan = function.plan(&queue.gpu, options)?;

@@ -108,11 +108,18 @@ impl Given {
         super::check_memory(cells.fold(0, i64::saturating_add))?;
         let mut inputs = random_inputs(dag, self.seed);
         let names = Vec::from_iter(signature.read().map(|(_, parameter)| parameter.name.as_str()));
+        let kind = |(_, parameter): (usize, &Parameter)| parameter.array().map(|array| array.kind);
+        let kinds = Vec::from_iter(signature.read().map(kind));
+        for (input, _) in
+            inputs.iter_mut().zip(&kinds).filter(|(_, kind)| **kind == Some(Kind::Bool))
+        {
+            input.bytes.iter_mut().for_each(|byte| *byte &= 1);
+        }
         check_names(self.arrays.iter().map(|(name, _)| name), &names)?;
         for (name, array) in self.arrays {
-            let input =
-                &mut inputs[names.iter().position(|known| *known == name).expect("it is checked")];
-            let data = array.into_data(Kind::Plain(input.element), &name)?;
+            let at = names.iter().position(|known| *known == name).expect("it is checked");
+            let input = &mut inputs[at];
+            let data = array.into_data(kinds[at].unwrap_or(Kind::Plain(input.element)), &name)?;
             ensure!(
                 data.shape == input.shape,
                 "the input '{name}' must have the shape {:?}, but has {:?}",
@@ -146,9 +153,7 @@ impl Given {
                 Role::Number(_) => {
                     bail!("the scalar '{name}' has no value; give it with --scalar {name}=N")
                 }
-                _ => {
-                    bail!("only the function knows the shape of '{name}'; hopt build can export it")
-                }
+                _ => unreachable!("what this process calls has no bare pointers"),
             };
         }
         Ok(Values { sizes, operands: self.values(signature, &inputs)? })

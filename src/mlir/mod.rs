@@ -6,6 +6,7 @@
 pub mod affine;
 pub mod attribute;
 mod builder;
+pub mod constants;
 pub mod dispatch;
 #[allow(unsafe_code)]
 pub mod extras;

@@ -210,6 +210,16 @@ pub fn dense_bytes(attribute: Attribute, bytes: usize) -> Option<Vec<u8>> {
     }
 }
 
+/// The `dense<...>` attribute of a tensor with these cells.
+pub fn dense(element: Type, shape: &[i64], cells: &[u8]) -> Attribute {
+    unsafe {
+        let (rank, none) = (shape.len() as isize, mlirAttributeGetNull());
+        let ty = mlirRankedTensorTypeGet(rank, shape.as_ptr(), element.to_raw(), none);
+        let raw = mlirDenseElementsAttrRawBufferGet(ty, cells.len(), cells.as_ptr().cast());
+        Attribute::from_option_raw(raw).expect("the cells are those of the shape")
+    }
+}
+
 pub fn map_attribute(map: AffineMap<'static>) -> Attribute {
     unsafe { Attribute::from_raw(mlirAffineMapAttrGet(map.to_raw())) }
 }

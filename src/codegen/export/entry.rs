@@ -1,6 +1,6 @@
 //! The entry point of a [`Signature`]: what a header declares, and what this process calls too.
 
-use hopt_passes::ir::{Affine, Var};
+use hopt_passes::ir::{Affine, Scalar, Var};
 use hopt_passes::product::Extent;
 
 use super::signature::{Returns, Role, Signature, Status};
@@ -35,6 +35,8 @@ pub fn define(
 ) {
     let inputs = Vec::from_iter(signature.parameters.iter().map(|each| match each.role {
         Role::Size(_) | Role::Stride => types::index(),
+        // C has no types for the narrow floats, so those come as their bits.
+        Role::Number(Scalar::F16 | Scalar::BF16) => types::integer(16),
         Role::Number(element) => types::scalar(element),
         Role::Array(_) | Role::Pointer { .. } => types::pointer(),
     }));
@@ -113,7 +115,7 @@ impl Entry<'_> {
                 };
                 view(self.at, value, ty, size, stride)
             }
-            None => unreachable!("a callee takes any other parameter as it is"),
+            None => self.at.op("arith.bitcast", &[value]).value(ty),
         }
     }
 

@@ -11,6 +11,7 @@ pub mod interface;
 pub mod module;
 pub mod plan;
 pub mod product;
+pub mod results;
 pub mod signature;
 mod unit;
 mod variants;

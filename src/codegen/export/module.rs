@@ -5,12 +5,12 @@ use hopt_graph::Kind;
 use hopt_passes::ir::{Affine, Scalar};
 use hopt_passes::product::Extent;
 
-use super::Exported;
-use super::entry::{self, Entry};
+use super::entry::Entry;
 use super::interface::{self, Function, Interface};
 use super::signature::{
     Access, Array, Parameter, Returns, Role, Signature, Size, c_type, parameter,
 };
+use super::{Caller, Exported, results};
 use crate::codegen::Options;
 use crate::codegen::pipeline::{self, Own, Step};
 use crate::diagnostic::{Failed, Severity};
@@ -23,6 +23,11 @@ use crate::mlir::{
 
 fn element(ty: Type) -> Option<Scalar> {
     if ty.is_index() { Some(Scalar::I64) } else { types::as_scalar(ty) }
+}
+
+/// A memref has a byte for each `i1`.
+fn kind(cell: Type) -> Option<Kind> {
+    if cell == types::integer(1) { Some(Kind::Bool) } else { element(cell).map(Kind::Plain) }
 }
 
 /// The type of a number that C can pass by value.
@@ -38,17 +43,25 @@ pub struct Public {
     returns_tensor: Vec<bool>,
 }
 
-/// It also keeps bufferization from reusing the memory of the tensors that callers pass.
+/// It also keeps bufferization from reusing the memory of the tensors that callers pass, but for those
+/// that the function names as destinations.
 pub fn survey(module: &Module, source: &Source) -> Vec<Public> {
     let public = |function: Op| {
         let is_public = function.string("sym_visibility").is_none_or(|kind| kind == "public");
         let body = function.entry(0).filter(|_| is_public && function.is("func.func"))?;
         let parameter = |(at, value): (usize, Value)| {
             let is_tensor = value.r#type().is_tensor();
+            let is_written =
+                if is_tensor { usage::is_destination(value) } else { usage::may_be_written(value) };
             is_tensor.then(|| {
-                raw::set_argument(function, at, "bufferization.writable", attribute::boolean(false))
+                raw::set_argument(
+                    function,
+                    at,
+                    "bufferization.writable",
+                    attribute::boolean(is_written),
+                )
             });
-            (source.argument_name(value, at), !is_tensor && usage::may_be_written(value))
+            (source.argument_name(value, at), is_written)
         };
         let (_, results) = types::of_function(function);
         Some(Public {
@@ -72,7 +85,7 @@ pub fn export_all(source: &Source, options: &Options) -> Result<Exported> {
     let public = survey(&module, source);
     pipeline::bufferize(&mut module)?;
     optimize(&mut module, options)?;
-    let interface = export(&module, &public)?;
+    let interface = export(&module, &public, Caller::Library)?;
     ensure!(
         !interface.functions.is_empty(),
         "'{}' has no public function that can be exported",
@@ -82,7 +95,7 @@ pub fn export_all(source: &Source, options: &Options) -> Result<Exported> {
 }
 
 /// Adds the entry points to a module that has memrefs in place of tensors.
-pub fn export(module: &Module, public: &[Public]) -> Result<Interface> {
+pub fn export(module: &Module, public: &[Public], caller: Caller) -> Result<Interface> {
     let (mut interface, top) = (Interface::default(), module.symbols());
     for each in public {
         let function = top[&each.name];
@@ -91,18 +104,25 @@ pub fn export(module: &Module, public: &[Public]) -> Result<Interface> {
             let message = format!("another function is exported as '{symbol}' too; rename one");
             return Err(error_at(function, message).into());
         }
-        match plain_signature(function, each) {
+        match plain_signature(function, each, caller) {
             Ok(signature) => {
                 let exported = Function::new(symbol, vec![format!("@{}", each.name)], signature);
-                exported.define(module, |entry| call(entry, function));
+                exported.define(module, |entry| call(entry, function, each));
                 interface.functions.push(exported);
+            }
+            Err(reason) if caller == Caller::ThisProcess => {
+                return Err(error_at(
+                    function,
+                    format!("'{}' cannot be called: {reason}", each.name),
+                )
+                .into());
             }
             Err(reason) => {
                 let message = format!("'{}' gets no plain entry point: {reason}", each.name);
                 module.report(function, Severity::Warning, message);
             }
         }
-        if function.get("llvm.emit_c_interface").is_some() {
+        if function.get("llvm.emit_c_interface").is_some() && caller == Caller::Library {
             let entry = with_descriptors(function, each, &mut interface);
             interface.functions.push(entry);
         }
@@ -149,28 +169,35 @@ fn with_descriptors(function: Op, public: &Public, interface: &mut Interface) ->
     }
 }
 
-/// A pointer stands for a memref, and a tensor that is returned is copied to one more.
-fn plain_signature(function: Op, public: &Public) -> Result<Signature, String> {
+/// A pointer stands for a memref, and one that is returned is copied to one more.
+fn plain_signature(function: Op, public: &Public, caller: Caller) -> Result<Signature, String> {
     let mut signature = Signature { parameters: Vec::new(), returns: Returns::Nothing };
     let (inputs, results) = types::of_function(function);
     for (ty, (name, is_written)) in inputs.into_iter().zip(&public.parameters) {
         let access = if *is_written { Access::Update } else { Access::Read };
-        let taken = match number(ty) {
+        let taken = match element(ty) {
             Some(element) => Some(vec![Parameter::new(name, Role::Number(element))]),
             None => array(ty, name, access, signature.parameters.len()),
         };
         signature.parameters.extend(taken.ok_or(format!("it takes a {}", raw::type_text(ty)))?);
     }
-    for (ty, is_tensor) in results.into_iter().zip(&public.returns_tensor) {
-        let refusal = "C can be given one number, and tensors, as results; llvm.emit_c_interface gives others";
+    let sizes_of_inputs = signature.sizes().count();
+    for ty in results {
         match number(ty) {
             Some(element) if signature.returns == Returns::Nothing => {
                 signature.returns = Returns::Number(element)
             }
-            _ if *is_tensor => signature.parameters.push(result(ty).ok_or(refusal)?),
-            _ => return Err(refusal.into()),
+            Some(_) => return Err("it returns more than one number".into()),
+            None => {
+                let taken = result(ty, signature.parameters.len(), caller);
+                signature
+                    .parameters
+                    .extend(taken.ok_or(format!("it returns a {}", raw::type_text(ty)))?)
+            }
         }
     }
+    let open = signature.sizes().count() - sizes_of_inputs;
+    signature.parameters.extend((open > 0).then(|| results::sizes_parameter(open)));
     Ok(signature)
 }
 
@@ -190,24 +217,27 @@ fn array(ty: Type, name: &str, access: Access, first: usize) -> Option<Vec<Param
     };
     let shape = open("size", Role::Size(Size::ANY), &memref.sizes);
     let strides = (!memref.is_row_major(ty)).then(|| open("stride", Role::Stride, &memref.strides));
-    let (kind, offset) = (Kind::Plain(element(memref.element)?), memref.offset.unwrap_or(0));
+    let (kind, offset) = (kind(memref.element)?, memref.offset.unwrap_or(0));
     let array = Array { kind, shape, strides, offset, access, packer: None };
     all.insert(0, Parameter::new(name, Role::Array(array)).saying(raw::type_text(ty)));
     Some(all)
 }
 
-/// Only the function knows the dynamic sizes of its result.
-fn result(ty: Type) -> Option<Parameter> {
-    let mut all = array(ty, "result", Access::Write, 0)?;
-    let is_static = all.len() == 1;
-    let mut pointer = all.swap_remove(0);
-    if !is_static {
-        pointer.role = Role::Pointer { target: c_type(pointer.array()?.kind), is_written: true };
+/// Only the function knows the dynamic sizes of its result. A library trusts that there is room for
+/// it. This process says how much there is, and starts with none.
+fn result(ty: Type, first: usize, caller: Caller) -> Option<Vec<Parameter>> {
+    let mut all = array(results::dense_like(ty)?, "result", Access::Write, first)?;
+    if all.len() > 1 && caller == Caller::Library {
+        all.truncate(1);
+        all[0].role = Role::Pointer { target: c_type(all[0].array()?.kind), is_written: true };
     }
-    Some(pointer)
+    all[1..]
+        .iter_mut()
+        .for_each(|size| size.role = Role::Size(Size { typical: Some(0), ..Size::ANY }));
+    Some(all)
 }
 
-fn call(entry: &mut Entry<'_>, function: Op) {
+fn call(entry: &mut Entry<'_>, function: Op, public: &Public) {
     let (at, (inputs, results)) = (entry.at, types::of_function(function));
     let mut numbers = entry.signature.operands().map(|(number, _)| number);
     let operands =
@@ -216,15 +246,13 @@ fn call(entry: &mut Entry<'_>, function: Op) {
     let call = at.op("func.call", &Vec::from_iter(operands)).with("callee", callee).build(&results);
     let (arrays, returned): (Vec<Value>, Vec<Value>) =
         call.outputs().into_iter().partition(|value| value.r#type().is_mem_ref());
-    for (&array, number) in arrays.iter().zip(numbers) {
-        let (size, ty) = (|axis| at.dim(array, axis), array.r#type());
-        let stride = |_| unreachable!("bufferization makes each result row-major");
-        at.op("memref.copy", &[array, entry::view(at, entry.values[number], ty, size, stride)])
-            .finish();
-    }
-    if function.get(pipeline::LEAKS).is_none() {
-        pipeline::free_results(at, &arrays);
-    }
+    results::copy(entry, &Vec::from_iter(arrays.into_iter().zip(numbers)));
+    // Nothing is known of who owns the tensors of a function that deallocation has not seen.
+    let leaks = function.get(pipeline::LEAKS).is_some();
+    let owned = call.outputs().into_iter().zip(&public.returns_tensor);
+    let owned =
+        owned.filter(|(value, is_tensor)| value.r#type().is_mem_ref() && !(leaks && **is_tensor));
+    results::free(entry, &Vec::from_iter(owned.map(|(value, _)| value)));
     let as_integer = |value: &Value| match value.r#type().is_index() {
         true => at.op("arith.index_cast", &[*value]).value(types::integer(64)),
         false => *value,

@@ -14,7 +14,7 @@ use crate::codegen::linalg::function::{self, Lifted};
 use crate::codegen::{Options, pipeline};
 use crate::mlir::source::Source;
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Module, Op, OpExt, Value, arguments, definition, error_at, raw};
+use crate::mlir::{Module, Op, OpExt, Value, arguments, constants, definition, error_at};
 use crate::npy::Kind;
 
 /// The public functions of a module, ready to be lifted.
@@ -65,10 +65,10 @@ fn constant(module: &Module, memref: Value, bytes: i64) -> Result<Option<Vec<u8>
     };
     let global = module.symbols()[&access.string("name").context("a global has a name")?];
     let cells =
-        global.get("initial_value").and_then(|value| raw::dense_bytes(value, bytes as usize));
+        global.get("initial_value").and_then(|value| constants::bytes_of(value, bytes as usize));
     Ok(Some(
         cells
-            .ok_or_else(|| error_at(global, "on a GPU, a constant must be given as dense<...>"))?,
+            .ok_or_else(|| error_at(global, "the file does not have the cells of this constant"))?,
     ))
 }
 

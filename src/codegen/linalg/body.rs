@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
-use hopt_passes::te::{Compute, Expr, MAX_CELLS, TensorId, axes};
+use hopt_passes::te::{Compute, Dag, Expr, MAX_CELLS, TensorId, axes};
 
 use super::Run;
 use crate::mlir::hop::usage;
@@ -15,6 +15,15 @@ use crate::mlir::{
 
 /// A formula of more parts than this is left to plain loops.
 const MAX_PARTS: usize = 1024;
+const MAX_LOOPS: u32 = 64;
+
+/// Predicates of `arith.cmpf`, and one of `arith.cmpi`.
+const UNORDERED_GREATER: i64 = 9;
+const UNORDERED_AT_LEAST: i64 = 10;
+const UNORDERED_LESS: i64 = 11;
+const UNORDERED_AT_MOST: i64 = 12;
+const UNORDERED_UNEQUAL: i64 = 13;
+const UNEQUAL: i64 = 1;
 
 fn define(
     run: &mut Run,
@@ -70,6 +79,12 @@ fn indices(op: Op) -> Option<Vec<Vec<Affine>>> {
             .map(|operand| Some(axes(0..raw::shape(operand.r#type())?.1.len())))
             .collect();
     }
+    if op.is("linalg.transpose") {
+        let order = attribute::as_integers(op.get("permutation")?)?;
+        let source = |axis| Some(Var(order.iter().position(|it| *it == axis)? as u32).into());
+        let index = (0..order.len() as i64).map(source).collect::<Option<_>>()?;
+        return Some(vec![index, axes(0..order.len())]);
+    }
     let index = |map| {
         raw::map_value(map)
             .and_then(|map| affine::apply(map, &axes(0..map.dim_count()), MAX_CELLS).ok())
@@ -78,6 +93,36 @@ fn indices(op: Op) -> Option<Vec<Vec<Affine>>> {
         .into_iter()
         .map(index)
         .collect()
+}
+
+/// Whether each cell is this constant, which every type of its kind must hold exactly.
+fn is_filled_with(dag: &Dag, tensor: TensorId, constant: &Expr) -> bool {
+    let Some(Compute { reduction: None, body, .. }) = dag[tensor].compute() else { return false };
+    let (element, mut body) = (dag[tensor].element, body);
+    while let Expr::Cast(target, _) = body
+        && (*target == element || target.is_float() && element.is_float())
+    {
+        body = &body.operands()[0];
+    }
+    match body {
+        Expr::Load(source, _) if element.is_float() && dag[*source].element.is_float() => {
+            is_filled_with(dag, *source, constant)
+        }
+        _ => body == constant,
+    }
+}
+
+/// The test that holds just where an `arith.cmpf` that is true for NaN fails, or an `arith.cmpi ne`.
+fn opposite(op: Op) -> Option<(Comparison, [Value; 2])> {
+    let [a, b] = op.inputs().try_into().ok()?;
+    Some(match (op.kind(), attribute::as_integer(op.get("predicate")?)?) {
+        ("arith.cmpf", UNORDERED_GREATER) => (Comparison::AtMost, [a, b]),
+        ("arith.cmpf", UNORDERED_AT_LEAST) => (Comparison::Less, [a, b]),
+        ("arith.cmpf", UNORDERED_LESS) => (Comparison::AtMost, [b, a]),
+        ("arith.cmpf", UNORDERED_AT_MOST) => (Comparison::Less, [b, a]),
+        ("arith.cmpf", UNORDERED_UNEQUAL) | ("arith.cmpi", UNEQUAL) => (Comparison::Equal, [a, b]),
+        _ => return None,
+    })
 }
 
 pub fn lift(op: Op, run: &mut Run) -> Option<()> {
@@ -94,23 +139,31 @@ pub fn lift(op: Op, run: &mut Run) -> Option<()> {
 
     // The output's axes come first, and the other loops are the reduction.
     let mut extents: HashMap<Var, i64> = HashMap::new();
-    let as_loop = |index: &Affine| (0..64).map(Var).find(|var| *index == (*var).into());
+    let as_loop = |index: &Affine| (0..MAX_LOOPS).map(Var).find(|var| *index == (*var).into());
     for (operand, index) in operands.iter().zip(&indices) {
         for (index, size) in index.iter().zip(run.sizes.of(*operand)) {
             let Some(var) = as_loop(index) else { continue };
             run.sizes.equate(*extents.entry(var).or_insert(size), size)?;
         }
     }
-    let mut order: Vec<Var> = indices[inputs].iter().map(as_loop).collect::<Option<_>>()?;
-    let reduced: Vec<Var> =
-        (0..extents.len() as u32).map(Var).filter(|var| !order.contains(var)).collect();
+    // An axis that a reduction keeps, with one cell, has no loop. It gets one that nothing uses.
+    let mut spare = (MAX_LOOPS..).map(Var);
+    let axis = |(index, size): (&Affine, &i64)| {
+        as_loop(index)
+            .or_else(|| spare.next().filter(|_| *size == 1 && index.as_constant() == Some(0)))
+    };
+    let mut order: Vec<Var> =
+        indices[inputs].iter().zip(&shape).map(axis).collect::<Option<_>>()?;
+    let loops = extents.len();
+    let reduced: Vec<Var> = (0..loops as u32).map(Var).filter(|var| !order.contains(var)).collect();
     order.extend(&reduced);
-    if order.len() != extents.len() || !reduced.is_empty() && operands[..inputs].contains(&output) {
+    let is_complete = order.iter().filter(|var| var.0 < MAX_LOOPS).count() == loops;
+    if !is_complete || !reduced.is_empty() && operands[..inputs].contains(&output) {
         return None;
     }
     let position =
         |var: u32| order.iter().position(|other| other.0 == var).map(|at| Var(at as u32).into());
-    let point: Vec<Affine> = (0..order.len() as u32).map(position).collect::<Option<_>>()?;
+    let point: Vec<Affine> = (0..loops as u32).map(position).collect::<Option<_>>()?;
 
     let block = op.entry(0)?;
     let ([yielded], parameters) = (block.terminator()?.inputs().try_into().ok()?, arguments(block));
@@ -145,11 +198,7 @@ pub fn lift(op: Op, run: &mut Run) -> Option<()> {
         );
         let before = run.read(output).filter(|_| element.arithmetic() == element)?;
         let sum = define(run, &shape, Some((kind, extents)), term);
-        let start = run.dag[before]
-            .compute()
-            .filter(|compute| compute.reduction.is_none())
-            .map(|compute| &compute.body);
-        match start == Some(&Expr::Constant(kind.identity(element)).cast(element)) {
+        match is_filled_with(&run.dag, before, &Expr::Constant(kind.identity(element))) {
             true => sum,
             false => define(
                 run,
@@ -228,8 +277,11 @@ impl Body<'_> {
                 unless_nan(&a, unless_nan(&b, both, &a), &b)
             }
             "arith.select" => {
-                let (then, otherwise, (test, [a, b])) =
-                    (input(1)?, input(2)?, comparison(definition(inputs[0])?)?);
+                let (yes, no, condition) = (input(1)?, input(2)?, definition(inputs[0])?);
+                let ((test, [a, b]), then, otherwise) = match comparison(condition) {
+                    Some(test) => (test, yes, no),
+                    None => (opposite(condition)?, no, yes),
+                };
                 self.formula(a)?.select(test, self.formula(b)?, then, otherwise)
             }
             kind => match as_unary(kind) {

@@ -1,11 +1,14 @@
 //! `-hopt-operators`: lifts each run of linalg ops to one tensor expression, and calls its kernel.
 //!
-//! The ops must be on row-major memrefs that cannot be views of each other: arguments of the
-//! function, allocations and constant globals. Each write gives its memref a new tensor.
+//! The ops must be on row-major memrefs whose overlaps are known: arguments of the function,
+//! allocations, constant globals, and reshapings of those. Each write gives its memref a new tensor.
 
 mod body;
+pub mod fold;
 pub mod function;
 mod sizes;
+mod weights;
+pub mod wide_sums;
 
 use hopt_passes::machine::Machine;
 use hopt_passes::schedule::{Schedule, Target};
@@ -13,12 +16,13 @@ use hopt_passes::te::{Dag, Function, MAX_CELLS, MAX_TENSORS, TensorId};
 
 use crate::codegen::Options;
 use crate::codegen::expression::{self, Variant};
+use crate::codegen::log::key;
 use crate::diagnostic::{self, Failed};
-use crate::mlir::hop::raise;
+use crate::mlir::hop::{self, raise};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, Type, Value, ValueLike, attribute,
-    definition, ops, raw,
+    constants, definition, ops, raw,
 };
 use sizes::Sizes;
 
@@ -46,12 +50,12 @@ fn is_allocation(memref: Value) -> bool {
 impl Run {
     /// The element type and the shape of a memref that can be lifted.
     fn describe(&mut self, memref: Value) -> Option<(hopt_passes::ir::Scalar, Vec<i64>)> {
-        let is_argument = definition(memref).is_none()
-            && raw::defining_block(memref).parent_operation()?.is("func.func");
-        let is_global = definition(memref).is_some_and(|op| op.is("memref.get_global"))
-            && crate::mlir::hop::weights::is_constant(memref);
+        let whole = constants::whole(memref);
+        let is_argument = definition(whole).is_none()
+            && raw::defining_block(whole).parent_operation()?.is("func.func");
+        let is_global = definition(whole).and_then(hop::weights::constant_global).is_some();
         let ty = MemRef::of(memref.r#type()).filter(|ty| ty.is_row_major(memref.r#type()))?;
-        (is_argument || is_global || is_allocation(memref))
+        (is_argument || is_global || is_allocation(whole))
             .then_some((types::as_scalar(ty.element)?, self.sizes.of(memref)))
     }
 
@@ -75,6 +79,16 @@ impl Run {
     fn written(&self, memref: Value) -> Option<TensorId> {
         let (_, tensor) = self.contents.iter().find(|(holder, _)| *holder == memref)?;
         self.dag[*tensor].compute().map(|_| *tensor)
+    }
+
+    /// Whether it writes cells that it also knows in another shape.
+    fn has_overlap(&self) -> bool {
+        let memrefs = || self.contents.iter().map(|(memref, _)| *memref);
+        memrefs().filter(|memref| self.written(*memref).is_some()).any(|written| {
+            memrefs().any(|other| {
+                other != written && constants::whole(other) == constants::whole(written)
+            })
+        })
     }
 
     fn keep(&mut self, outputs: impl Iterator<Item = TensorId>) {
@@ -116,7 +130,7 @@ impl Run {
         }
         let mut longer = self.clone();
         body::lift(op, &mut longer).filter(|()| longer.dag.tensors.len() < MAX_TENSORS / 2)?;
-        longer.ops.push(op);
+        (!longer.has_overlap()).then(|| longer.ops.push(op))?;
         let mut whole = longer.dag.clone();
         whole.output(whole.ids().rfind(|id| whole[*id].compute().is_some())?);
         longer.sizes.function(&whole).map(|_| longer)
@@ -168,9 +182,39 @@ pub fn runs(module: &Module, takes_products: bool) -> Vec<Run> {
     found.into_iter().filter_map(Run::close).collect()
 }
 
+/// The same, once what depends on constants alone is computed, and with its weights known as such.
+pub fn runs_with_weights(module: &Module, takes_products: bool) -> Vec<Run> {
+    fold::run(module);
+    runs(module, takes_products).into_iter().map(Run::with_weights).collect()
+}
+
+/// Whether the user's schedule, or a record of the log, is for ops with constants just as they stand.
+/// That is how release 0.1.0 lifted them.
+fn is_scheduled_as_written(module: &Module, target: &Target<'_>, options: &Options) -> bool {
+    let records = options.log.on(target.machine.name, options.threads);
+    if options.schedule.is_none() && records.is_empty() {
+        return false;
+    }
+    let is_scheduled = |function: Function| match &options.schedule {
+        Some(given) => expression::lower(&function, given.schedule.clone(), target).is_ok(),
+        None => records.best(&key::of_function(&function)).is_some(),
+    };
+    let has_matrix = |run: &&Run| {
+        let mut inputs = run.dag.inputs().into_iter().zip(&run.inputs);
+        inputs.any(|(id, memref)| run.dag[id].shape.len() > 1 && hop::weights::is_constant(*memref))
+    };
+    runs(module, options.schedule.is_some())
+        .iter()
+        .filter(has_matrix)
+        .map(Run::function)
+        .any(is_scheduled)
+}
+
 pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), Failed> {
     let target = Target::new(*machine, options.threads);
-    replace(module, runs(module, options.schedule.is_some()), |function| {
+    let find =
+        if is_scheduled_as_written(module, &target, options) { runs } else { runs_with_weights };
+    replace(module, find(module, options.schedule.is_some()), |function| {
         expression::choose_for(function, &target, options)
     })
 }
@@ -200,14 +244,19 @@ fn replace(
                 .keys()
                 .any(|other| other.strip_prefix(name).is_some_and(|it| it.starts_with('_')))
     });
-    for (run, name) in runs.into_iter().zip(&mut names) {
+    for (mut run, name) in runs.into_iter().zip(&mut names) {
         let last = run.ops[run.ops.len() - 1];
         let mut ancestors = std::iter::successors(Some(last), |op| op.parent_operation());
         let Some(host) = ancestors.find(|op| op.is("func.func")) else { continue };
         let function = run.function();
-        let parameters =
-            expression::define_all(Builder::before(host), &name, &function, &lower(&function)?);
+        let (variants, at) = (lower(&function)?, Builder::before(host));
+        let weights = run.take_weights(&variants);
+        let parameters = match weights.is_empty() {
+            true => expression::define_all(at, &name, &function, &variants),
+            false => weights::define_all(at, &name, &function, &variants, &weights),
+        };
         run.give_way(&name, &parameters);
+        constants::remove_unused(weights.into_iter().map(|(_, memref)| memref));
     }
     Ok(())
 }

@@ -65,6 +65,10 @@ pub fn is_in_c_library(name: &CStr) -> bool {
     libraries.into_iter().any(|library| find(&library, name).is_some())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the symbol '{0}' is not defined")]
+pub struct Undefined(String);
+
 /// Linked code.
 pub struct Image(LLVMOrcLLJITRef);
 
@@ -78,12 +82,8 @@ impl Image {
             objects.iter().map(|object| undefined_symbols(object)).collect::<Result<_>>()?;
         for name in needed.into_iter().flatten().collect::<std::collections::BTreeSet<_>>() {
             let given = options.data.iter().find(|(other, _)| other.as_bytes() == name.to_bytes());
-            let address = given.map(|(_, address)| *address).or_else(|| resolve(&name, &libraries)).with_context(|| {
-                format!(
-                    "the symbol '{}' is not defined; name a library that has it with -shared-libs",
-                    name.to_string_lossy()
-                )
-            })?;
+            let address = given.map(|(_, address)| *address).or_else(|| resolve(&name, &libraries));
+            let address = address.ok_or_else(|| Undefined(name.to_string_lossy().into()))?;
             imports.push((name, address as u64));
         }
         unsafe {

@@ -15,8 +15,8 @@ use crate::diagnostic::Failed;
 use crate::mlir::loops::{self, Description};
 use crate::mlir::types::MemRef;
 use crate::mlir::{
-    Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, arguments, attribute, context,
-    error_at, hop, raw,
+    Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, arguments, attribute, constants,
+    context, error_at, hop, raw,
 };
 
 /// A kernel with more branches than this runs too long for a call to matter.
@@ -65,6 +65,9 @@ fn kinds(module: &Module) -> HashSet<&'static str> {
 pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     super::script::discard(module);
     super::bufferize(module)?;
+    for global in module.root().find_all("memref.global") {
+        constants::fault_of(global).map_or(Ok(()), |fault| Err(error_at(global, fault)))?;
+    }
     crate::codegen::linalg::expand_softmax(module, machine)?;
     hop::outline::run(module, machine, &|_, _, _| Ok(()))?;
     target::record(module, machine);

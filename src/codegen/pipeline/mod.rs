@@ -20,6 +20,7 @@ mod support;
 mod tensors;
 mod threads;
 mod tile_order;
+mod to_linalg;
 mod unit_strides;
 
 use hopt_passes::Refusal;
@@ -30,18 +31,18 @@ use hopt_passes::pass::{self, Remarks};
 
 use super::{Options, linalg, target};
 use crate::diagnostic::{self, Failed, Reporter, Severity};
-use crate::mlir::source::Source;
+use crate::mlir::source::{Source, hints};
 use crate::mlir::{Module, Op, OpExt, error_at, hop, loops, nests, raw};
 use crate::system::deadline;
 use adopt::{Adoption, Outcome};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
-pub use tensors::{LEAKS, free_results};
+pub use tensors::LEAKS;
 
 /// Parses a module that is to be compiled, and runs the transform script in it.
 pub fn load(source: &Source, reporter: &Reporter) -> Result<Module, Failed> {
-    let mut module = source.parse(reporter)?;
+    let mut module = source.parse(reporter).map_err(|failed| hints::reword(failed, source))?;
     script::apply(&mut module)?;
     Ok(module)
 }
@@ -139,6 +140,7 @@ pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
 pub fn prepare_linalg(module: &mut Module) -> Result<(), Failed> {
     if module.root().descendants().iter().any(|op| op.kind().starts_with("linalg.")) {
         bufferize(module)?;
+        linalg::wide_sums::run(module, |_| true);
         upstream(module, "linalg-generalize-named-ops")?;
     }
     Ok(())
@@ -147,6 +149,10 @@ pub fn prepare_linalg(module: &mut Module) -> Result<(), Failed> {
 fn raise(module: &mut Module) -> Result<(), Failed> {
     if hop::raise::has_tensor_products(module) {
         tensors::bufferize(module)?;
+    }
+    if hop::raise::has_products(module) {
+        linalg::wide_sums::run(module, hop::raise::is_product);
+        linalg::fold::run(module);
     }
     hop::raise::run(module);
     Ok(())

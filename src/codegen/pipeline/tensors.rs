@@ -5,11 +5,11 @@
 
 use std::collections::HashSet;
 
-use super::upstream;
+use super::{to_linalg, upstream};
 use crate::diagnostic::{Failed, Severity};
 use crate::mlir::{
     BlockLike, Builder, Module, Op, OpExt, OperationLike, RegionLike, TypeLike, Value, ValueLike,
-    attribute, context, raw, types,
+    attribute, context, definition, raw,
 };
 
 const BUFFERIZE: &str = "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries \
@@ -50,7 +50,12 @@ fn manages_memory(op: &Op) -> bool {
         .any(|region| region.first_block().is_some_and(|block| block.next_in_region().is_some()));
     match op.kind() {
         "memref.alloc" | "memref.dealloc" | "memref.realloc" | crate::mlir::hop::MATMUL => true,
-        "func.return" => has_memref(op.inputs()),
+        "func.return" => {
+            let is_of_tensor = |value: &Value| {
+                definition(*value).is_some_and(|it| it.is("bufferization.to_buffer"))
+            };
+            has_memref(op.inputs().into_iter().filter(|value| !is_of_tensor(value)).collect())
+        }
         "func.call" | "func.call_indirect" => has_memref(op.outputs()),
         kind => has_branches || !context().is_registered_operation(kind),
     }
@@ -96,9 +101,30 @@ fn freeable(module: &Module) -> HashSet<String> {
     }
 }
 
+/// Upstream says only that some op was not bufferized.
+fn name_the_ops(mut failed: Failed, module: &Module) -> Failed {
+    for error in failed.0.iter_mut().filter(|error| error.message == "op was not bufferized") {
+        let is_left = |op: &Op| {
+            !op.kind().starts_with("bufferization.")
+                && raw::position(op.location()) == error.position
+                && op.inputs().iter().chain(&op.outputs()).any(is_tensor)
+        };
+        if let Some(op) = module.root().descendants().into_iter().find(is_left) {
+            error.message = format!("'{}' op has no lowering from tensors to memrefs", op.kind());
+            error.notes.clear();
+        }
+    }
+    failed
+}
+
 pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
+    to_linalg::run(module)?;
     let freeable = freeable(module);
-    upstream(module, BUFFERIZE)?;
+    // This lets a result be computed where it is to end up.
+    if !module.root().find_all("bufferization.materialize_in_destination").is_empty() {
+        upstream(module, "convert-elementwise-to-linalg,eliminate-empty-tensors")?;
+    }
+    upstream(module, BUFFERIZE).map_err(|failed| name_the_ops(failed, module))?;
     let mut hidden = std::collections::HashMap::new();
     for function in
         functions(module).into_iter().filter(|function| !freeable.contains(&name(function)))
@@ -123,23 +149,4 @@ pub fn bufferize(module: &mut Module) -> Result<(), Failed> {
         }
     }
     outcome
-}
-
-/// Frees what a function has returned for its tensors. Several may be views of one buffer.
-pub fn free_results(at: Builder, results: &[Value]) {
-    const UNEQUAL: i64 = 1;
-    let start = |result: &Value| {
-        at.op("memref.extract_aligned_pointer_as_index", &[*result]).value(types::index())
-    };
-    let (starts, truth) = (Vec::from_iter(results.iter().map(start)), types::integer(1));
-    for (number, result) in results.iter().enumerate() {
-        let is_first = starts[..number].iter().fold(at.constant(truth, 1.0), |so_far, earlier| {
-            let differs = at.compare("arith.cmpi", UNEQUAL, *earlier, starts[number]);
-            at.op("arith.andi", &[so_far, differs]).value(truth)
-        });
-        let branch = at.op("scf.if", &[is_first]).region(Some(&[])).region(None).build(&[]);
-        let inside = Builder::inside(branch, 0);
-        inside.op("memref.dealloc", &[*result]).finish();
-        inside.op("scf.yield", &[]).finish();
-    }
 }

@@ -32,6 +32,10 @@ pub fn is_product(op: Op) -> bool {
     CANDIDATES.contains(&op.kind()) && sums_products(op) == Some(true) && axis_orders(op).is_some()
 }
 
+pub fn has_products(module: &Module) -> bool {
+    products(module).next().is_some()
+}
+
 /// Whether a product must be bufferized before it can be raised.
 pub fn has_tensor_products(module: &Module) -> bool {
     products(module).any(|(op, _)| op.inputs()[2].r#type().is_tensor())

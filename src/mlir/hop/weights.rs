@@ -33,18 +33,23 @@ fn ancestors(op: Op) -> impl Iterator<Item = Op> {
     std::iter::successors(op.parent_operation(), |op| op.parent_operation())
 }
 
-/// Whether `value` is a view of a global that is declared constant.
+/// The ops at the top of the innermost module around an op.
+pub fn members_of_module(op: Op) -> impl Iterator<Item = Op> {
+    let module = ancestors(op).find(|op| op.is("builtin.module"));
+    module.and_then(|module| module.entry(0)).into_iter().flat_map(ops)
+}
+
+/// The global that an op gets, if that is declared constant.
+pub fn constant_global(access: Op) -> Option<Op> {
+    let name = access.string("name").filter(|_| access.is("memref.get_global"))?;
+    members_of_module(access)
+        .find(|op| op.is("memref.global") && op.string("sym_name").as_ref() == Some(&name))
+        .filter(|global| global.get("constant").is_some())
+}
+
+/// Whether `value` is a view of such a global.
 pub fn is_constant(value: Value) -> bool {
-    let Some(access) = definition(origin(value).0).filter(|op| op.is("memref.get_global")) else {
-        return false;
-    };
-    let module = ancestors(access).find(|op| op.is("builtin.module"));
-    let mut symbols = module.and_then(|module| module.entry(0)).into_iter().flat_map(ops);
-    symbols.any(|op| {
-        op.is("memref.global")
-            && op.string("sym_name") == access.string("name")
-            && op.get("constant").is_some()
-    })
+    definition(origin(value).0).and_then(constant_global).is_some()
 }
 
 /// Builds `views` again, on `value`.

@@ -29,7 +29,7 @@ pub fn to_text(name: &str, bytes: &[u8]) -> Result<String> {
         let Some(module) = module else {
             let errors = raw::errors_among(heard, &Reporter::default()).0;
             let reason = errors.first().map_or("it is damaged", |first| &first.message);
-            bail!(one_line(&super::hints::plain(reason)));
+            bail!(one_line(&super::hints::plain(reason, "")));
         };
         let style = Style { is_generic: true, with_locations: true, ..Style::default() };
         Ok(module.print_as(&style).into())

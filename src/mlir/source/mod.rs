@@ -158,7 +158,6 @@ impl Source {
             let positions =
                 each.notes.iter_mut().map(|note| &mut note.position).chain([&mut each.position]);
             positions.flatten().for_each(restore);
-            each.message = hints::plain(&each.message);
         }
         let failed = raw::errors_among(reported, reporter);
         let mut module = module.ok_or_else(|| {
