@@ -9,26 +9,30 @@ use super::reference::{Mismatch, Reference};
 use crate::codegen::llvm::Code;
 use crate::codegen::pipeline;
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Op, Type};
+use crate::mlir::{Op, OpExt, Type, attribute, nests};
 use crate::npy;
 
 /// A parameter of a nest's kernel.
 #[derive(Clone, Copy)]
 pub enum Parameter {
     Number,
-    MemRef { element: Scalar, rank: usize },
+    MemRef { element: Scalar, rank: usize, is_scratch: bool },
 }
 
 impl Parameter {
-    /// Those of a lowered function.
-    pub fn all_of(function: Op) -> Option<Vec<Parameter>> {
-        let parameter = |ty: Type| match MemRef::of(ty) {
-            Some(MemRef { element, sizes, .. }) => {
-                Some(Parameter::MemRef { element: types::as_scalar(element)?, rank: sizes.len() })
-            }
+    /// Those of a lowered kernel, and of its original.
+    pub fn all_of(kernel: Op, original: Op) -> Option<Vec<Parameter>> {
+        let scratch =
+            kernel.get(nests::SCRATCH).and_then(attribute::as_integers).unwrap_or_default();
+        let parameter = |(at, ty): (i64, Type)| match MemRef::of(ty) {
+            Some(MemRef { element, sizes, .. }) => Some(Parameter::MemRef {
+                element: types::as_scalar(element)?,
+                rank: sizes.len(),
+                is_scratch: scratch.contains(&at),
+            }),
             None => Some(Parameter::Number),
         };
-        pipeline::signature(function)?.into_iter().map(parameter).collect()
+        (0..).zip(pipeline::signature(original)?).map(parameter).collect()
     }
 
     /// How many parameters it is in LLVM.
@@ -42,7 +46,8 @@ impl Parameter {
 
 /// The memrefs of a call that is under way, and what they should hold after it.
 pub struct Expected {
-    views: Vec<View>,
+    /// Each with its position among the parameters.
+    views: Vec<(usize, View)>,
     reference: Reference<'static>,
 }
 
@@ -58,10 +63,10 @@ impl Expected {
         original: Code,
     ) -> Option<Expected> {
         let (mut views, mut copies, mut passed) = (Vec::new(), Vec::new(), Vec::new());
-        for parameter in parameters {
+        for (at, parameter) in parameters.iter().enumerate() {
             let own =
                 unsafe { std::slice::from_raw_parts(words.add(passed.len()), parameter.words()) };
-            let Parameter::MemRef { element, .. } = *parameter else {
+            let Parameter::MemRef { element, is_scratch, .. } = *parameter else {
                 passed.extend(own);
                 continue;
             };
@@ -71,18 +76,19 @@ impl Expected {
                     .ok()?;
             copy.view.write(&view.data());
             passed.extend(copy.view.words());
-            views.push(view);
-            copies.push(copy);
+            views.extend((!is_scratch).then_some((at, view)));
+            copies.push((copy, is_scratch));
         }
         unsafe { original(passed.as_ptr()) };
-        let reference = Reference::of_values(copies.iter().map(|copy| copy.view.data()).collect());
+        let lasting = copies.iter().filter(|(_, is_scratch)| !is_scratch);
+        let reference = Reference::of_values(lasting.map(|(copy, _)| copy.view.data()).collect());
         Some(Expected { views, reference })
     }
 
     pub fn check(&self) -> Result<(), Mismatch> {
-        let output = |(at, view): (usize, &View)| {
+        let output = |(at, view): &(usize, View)| {
             (format!("memref {at} of the nest"), npy::Array::plain(view.data()))
         };
-        self.reference.check(&self.views.iter().enumerate().map(output).collect())
+        self.reference.check(&self.views.iter().map(output).collect())
     }
 }

@@ -66,7 +66,7 @@ pub fn hooks(module: &Module) -> Hooks {
             None => {
                 let name = original.as_ref()?;
                 let twin = functions.iter().find(|it| it.string("sym_name").as_ref() == Some(name));
-                let parameters = Parameter::all_of(*twin?)?;
+                let parameters = Parameter::all_of(*function, *twin?)?;
                 let words = parameters.iter().map(|parameter| parameter.words()).sum();
                 (words, Work::Nest { parameters, calls: AtomicUsize::new(0) })
             }

@@ -142,7 +142,7 @@ impl Data {
         };
         let index: Vec<i64> = (0..self.shape.len()).map(position).collect();
         let spell = |data: &Data| match data.cells() {
-            Cells::Floats(cells) => cells[first].to_string(),
+            Cells::Floats(cells) => format!("{:?}", cells[first]),
             Cells::Integers(cells) => cells[first].to_string(),
         };
         Some(format!(

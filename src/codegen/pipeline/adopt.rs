@@ -45,25 +45,32 @@ pub struct Adoption<'a> {
 
 impl Adoption<'_> {
     pub fn run(&self) {
-        self.each(nests::runs(self.module));
+        self.each(nests::runs(self.module), None);
     }
 
-    fn each(&self, runs: Vec<Vec<Op>>) {
+    /// `said` is why the loop around them was left alone.
+    fn each(&self, runs: Vec<Vec<Op>>, said: Option<&str>) {
         for op in runs.into_iter().flatten().filter(|op| !nests::is_set_up(self.has_products, *op))
         {
             match Nest::lift(&[op]) {
                 Ok(nest) => self.rewrite(op, &nest),
-                Err(obstacle) => self.look_inside(op, &obstacle),
+                Err(obstacle) => self.look_inside(op, &obstacle, said),
             }
         }
     }
 
     /// The nests beside an obstacle may do without it.
-    fn look_inside(&self, nest: Op, obstacle: &Obstacle) {
+    fn look_inside(&self, nest: Op, obstacle: &Obstacle, said: Option<&str>) {
         let inner = nests::runs_beside(nest, obstacle.op);
-        let what = if inner.is_empty() { "the nest is" } else { "the loops around this op are" };
-        self.remark(obstacle.op, &format!("{what} left alone: {}", obstacle.reason));
-        self.each(inner);
+        let what = match (inner.is_empty(), obstacle.op == nest) {
+            (true, _) => "the nest is",
+            (false, true) => "this loop is",
+            (false, false) => "the loops around this op are",
+        };
+        if obstacle.op != nest || said != Some(&obstacle.reason) {
+            self.remark(obstacle.op, &format!("{what} left alone: {}", obstacle.reason));
+        }
+        self.each(inner, Some(&obstacle.reason));
     }
 
     fn rewrite(&self, op: Op, nest: &Nest) {

@@ -10,7 +10,9 @@ use hopt_passes::plain::{self, Prospect, Settings, Source};
 use crate::codegen::Options;
 use crate::diagnostic::Severity;
 use crate::mlir::nests::{self, Nest};
-use crate::mlir::{self, Module, Op, OpExt, OperationLike, Value, definition, loops, raw};
+use crate::mlir::{
+    self, Module, Op, OpExt, OperationLike, Value, attribute, definition, loops, raw,
+};
 use crate::system::deadline;
 
 pub fn run(module: &Module, machine: &Machine, options: &Options, has_products: bool) {
@@ -80,7 +82,8 @@ impl Planner<'_> {
         let ops = Vec::from_iter(group.iter().map(|it| it.op));
         let nest = Nest::lift(&ops).map_err(|obstacle| Refusal::Unsupported(obstacle.reason))?;
         let lasting = Vec::from_iter(group.iter().flat_map(|it| it.lasting.clone()));
-        let source = Source { kernel: &nest.kernel, scratch: &buffers_but(&nest, &lasting) };
+        let scratch = buffers_but(&nest, &lasting);
+        let source = Source { kernel: &nest.kernel, scratch: &scratch };
         let timer = |step: &mut dyn FnMut()| {
             let step = || {
                 step();
@@ -90,7 +93,13 @@ impl Planner<'_> {
         };
         let (kernel, notes) = plain::run(source, &self.settings, &timer)?;
         notes.iter().for_each(|note| self.explain(ops[0], note));
-        loops::emit(nest.outline(), &kernel);
+        let function = nest.outline();
+        let position = |id| kernel.params.iter().position(|it| *it == Param::Buffer(id));
+        let positions = Vec::from_iter(scratch.into_iter().flat_map(position).map(|at| at as i64));
+        if !positions.is_empty() {
+            raw::set(function, nests::SCRATCH, attribute::integers(&positions));
+        }
+        loops::emit(function, &kernel);
         Ok(())
     }
 

@@ -10,14 +10,17 @@ mod overlap;
 
 use crate::mlir::{Module, Op, OpExt, OperationLike, attribute, raw};
 
-pub use find::{has_products, is_set_up, runs, runs_beside, runs_in};
+#[cfg(test)]
+pub use find::runs_in;
+pub use find::{has_products, is_set_up, runs, runs_beside};
 pub use lift::{Nest, Obstacle};
-pub use outline::make_plain_function;
 
 /// Names the function that has the user's own loops, on the one that does their work.
 pub const ORIGINAL: &str = "hopt.original";
 /// Marks that function. No pass adopts its loops again.
 pub const IS_ORIGINAL: &str = "hopt.is_original";
+/// Lists a kernel's parameters that nothing reads after it, so that it may leave anything in them.
+pub const SCRATCH: &str = "hopt.scratch";
 
 /// Leaves `--strict-loops` for the processes that run later passes.
 pub fn record_strictness(module: &Module) {

@@ -91,10 +91,3 @@ fn fresh_name(function: Op) -> String {
         function.block().into_iter().flat_map(ops).filter_map(number).collect();
     format!("{STEM}{}", (0..).find(|number| !taken.contains(number)).expect("few are taken"))
 }
-
-/// Lets what [`Nest::outline`] returned hold any ops, and not only those of the loop IR.
-pub fn make_plain_function(kernel: Op) {
-    for mark in [loops::KERNEL, loops::ADOPTED, loops::FALLBACK] {
-        raw::unset(kernel, mark);
-    }
-}

@@ -10,7 +10,9 @@ draw = random.Random(1)
 
 
 def is_accepted(data: bytes) -> bool:
-    ran = subprocess.run(["hopt-opt"], input=data, capture_output=True, timeout=60, check=False)
+    ran = subprocess.run(
+        ["hopt-opt"], input=data, capture_output=True, timeout=60, check=False
+    )
     is_refused = ran.returncode == 1 and b"error: " in ran.stderr and not ran.stdout
     assert ran.returncode == 0 or is_refused, (data.hex(), ran.returncode, ran.stderr)
     return ran.returncode == 0
@@ -22,5 +24,7 @@ for length in [3, 4, 5, len(whole) - 1, *draw.sample(range(6, len(whole)), 12)]:
 for _ in range(int(sys.argv[2])):
     damaged = bytearray(whole)
     for _ in range(draw.randint(1, 3)):
-        damaged[draw.randrange(4, len(whole))] = draw.choice([0, 0x80, 0xFF, draw.randrange(256)])
+        damaged[draw.randrange(4, len(whole))] = draw.choice(
+            [0, 0x80, 0xFF, draw.randrange(256)]
+        )
     is_accepted(bytes(damaged))

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "nests.h"
+#include "libnests.h"
 
 int main(void) {
   float cells[257] = {0};
