@@ -133,6 +133,7 @@ fn passes(random: &mut Rng) -> Vec<Own> {
         (Own::Vect, 10),
         (Own::Copy, 10),
         (Own::Unroll, 10),
+        (Own::Interchange, 6),
     ] {
         later.extend(one_in(random, odds).then_some(own));
     }

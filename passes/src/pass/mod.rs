@@ -9,6 +9,7 @@ pub mod copy;
 mod copy_loops;
 mod edges;
 pub mod generate;
+pub mod interchange;
 pub mod pack_ahead;
 pub mod parallel;
 pub mod prefetch;

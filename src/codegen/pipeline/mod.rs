@@ -97,6 +97,7 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         Own::Raise => raise(module)?,
         Own::Auto => auto::run(module, &machine, options)?,
         Own::Hopt => hop::outline::run(module, &machine, &|_, _, _| Ok(()))?,
+        Own::Interchange => each_kernel(module, pass::interchange::run)?,
         Own::Copy => each_kernel(module, pass::copy::run)?,
         Own::Vect => each_kernel(module, pass::vect::run)?,
         Own::Unroll => each_kernel(module, pass::unroll::run)?,
