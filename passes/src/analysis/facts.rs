@@ -122,6 +122,13 @@ impl Facts {
         Range { min: min.map(|min| min + offset), max: max.map(|max| max + offset) }
     }
 
+    /// The value of `expr`, if it can have no other here.
+    pub fn only_value(&self, expr: &Affine) -> Option<i64> {
+        let offset = expr.constant_term();
+        let varying = || isl::only_value(&(expr - offset), &self.bearing_on([expr]));
+        expr.as_constant().or_else(|| Some(varying()? + offset))
+    }
+
     /// The most iterations that `inner` runs when it stands here.
     pub fn max_trips(&self, inner: &Loop) -> Option<i64> {
         let spans = inner.spans();

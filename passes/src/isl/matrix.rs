@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Clause;
-use crate::ir::{Affine, Atom};
+use crate::ir::{Affine, Atom, Var};
 
 /// The most convex pieces in a set. Clauses that would make more are left out.
 const MAX_PIECES: usize = 256;
@@ -41,8 +41,9 @@ impl<'a> Columns<'a> {
     }
 }
 
-/// A set that holds every point at which the clauses do, with `value` as its first dimension.
-pub fn superset(value: &Affine, clauses: &[&Clause]) -> String {
+/// A set that holds every point at which the clauses do, with `value` as its first dimension. Each
+/// variable comes with the number of its own.
+pub fn superset(value: &Affine, clauses: &[&Clause]) -> (String, Vec<(Var, i32)>) {
     let (mut columns, mut bounds) = (Columns::default(), Vec::new());
     clauses
         .iter()
@@ -71,5 +72,9 @@ pub fn superset(value: &Affine, clauses: &[&Clause]) -> String {
         rows += 1;
     }
     let header = format!("{rows} {}\n", columns.0.len() + 3);
-    format!("{}\n{header}{}", pieces.len(), pieces.join(&header))
+    let vars = columns.0.iter().zip(1..).filter_map(|(atom, at)| match atom {
+        Atom::Var(var) => Some((*var, at)),
+        Atom::Floor(..) => None,
+    });
+    (format!("{}\n{header}{}", pieces.len(), pieces.join(&header)), vars.collect())
 }

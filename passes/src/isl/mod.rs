@@ -8,11 +8,12 @@ mod codegen;
 mod ffi;
 mod matrix;
 mod query;
+mod witnesses;
 
 pub(crate) use codegen::too_complex;
 pub use codegen::{Band, Generated};
 pub use ffi::{Interrupt, version};
-pub use query::{Range, covers, feasible, range, sample};
+pub use query::{Range, covers, feasible, only_value, range, sample};
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use isl_rs::{DimType, Set, Val};
 
+use super::witnesses::{self, Point};
 use super::{Clause, IslResult, MAX_OPERATIONS, Numbering, matrix, with_context};
 use crate::ir::{Affine, Var};
 
@@ -15,12 +16,6 @@ use crate::ir::{Affine, Var};
 pub struct Range {
     pub min: Option<i64>,
     pub max: Option<i64>,
-}
-
-impl Range {
-    pub fn single(self) -> Option<i64> {
-        self.min.filter(|_| self.min == self.max)
-    }
 }
 
 /// A range only ever serves to simplify, so a hard one is not worth waiting for.
@@ -33,20 +28,21 @@ type Cache<T> = RefCell<HashMap<String, T>>;
 thread_local! {
     static FEASIBLE: Cache<bool> = Cache::default();
     static RANGES: Cache<Range> = Cache::default();
+    static ONLY_VALUES: Cache<Option<i64>> = Cache::default();
 }
 
 fn cached<T: Copy>(
     cache: &Cache<T>,
     set: String,
     (fallback, operations): (T, u64),
-    solve: fn(Set) -> IslResult<T>,
+    solve: impl Fn(Set) -> IslResult<T>,
 ) -> T {
     let mut cache = cache.borrow_mut();
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }
     *cache.entry(set).or_insert_with_key(|set| {
-        with_context(operations, |context| Set::read_from_str(context, set).and_then(solve))
+        with_context(operations, |context| Set::read_from_str(context, set).and_then(&solve))
             .unwrap_or(fallback)
     })
 }
@@ -54,6 +50,7 @@ fn cached<T: Copy>(
 pub(super) fn forget() {
     FEASIBLE.take();
     RANGES.take();
+    ONLY_VALUES.take();
 }
 
 fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
@@ -61,21 +58,58 @@ fn set_text(numbering: &Numbering, clauses: &[&Clause]) -> String {
     format!("{{ [{names}] : {} }}", numbering.formula(clauses.iter().copied()))
 }
 
+/// The first coordinate of some point of a set, if it has any. `vars` are as [`matrix::superset`] gives them.
+fn some_value(set: Set, vars: &[(Var, i32)]) -> IslResult<Option<Val>> {
+    let point = set.sample_point()?;
+    if point.is_void()? {
+        return Ok(None);
+    }
+    let coordinate = |&(var, at): &(Var, i32)| {
+        Ok(integer(&point.get_coordinate_val(DimType::Out, at)?)?.map(|value| (var, value)))
+    };
+    if let Some(all) = vars.iter().map(coordinate).collect::<IslResult<_>>()? {
+        witnesses::remember(Point(all));
+    }
+    point.get_coordinate_val(DimType::Out, 0).map(Some)
+}
+
 /// Whether the clauses may all hold at once.
 pub fn feasible(clauses: &[&Clause]) -> bool {
-    let set = matrix::superset(&Affine::default(), clauses);
-    FEASIBLE.with(|cache| cached(cache, set, (true, MAX_OPERATIONS), |set| Ok(!set.is_empty()?)))
+    let nothing = Affine::default();
+    witnesses::value(&nothing, clauses, None).is_some() || {
+        let (set, vars) = matrix::superset(&nothing, clauses);
+        let solve = |set| Ok(some_value(set, &vars)?.is_some());
+        FEASIBLE.with(|cache| cached(cache, set, (true, MAX_OPERATIONS), solve))
+    }
 }
 
 /// The values that `expr` takes where the clauses hold.
 pub fn range(expr: &Affine, clauses: &[&Clause]) -> Range {
-    let set = matrix::superset(expr, clauses);
+    let (set, _) = matrix::superset(expr, clauses);
     RANGES.with(|cache| {
         cached(cache, set, (Range::default(), MAX_RANGE_OPERATIONS), |set| {
             let min = integer(&set.copy()?.dim_min_val(0)?)?;
             Ok(Range { min, max: integer(&set.dim_max_val(0)?)? })
         })
     })
+}
+
+/// The value of `expr` where the clauses hold, if it has just one. To find a second is far quicker
+/// than to find its range.
+pub fn only_value(expr: &Affine, clauses: &[&Clause]) -> Option<i64> {
+    let first = witnesses::value(expr, clauses, None);
+    if first.is_some() && witnesses::value(expr, clauses, first).is_some() {
+        return None;
+    }
+    let (set, vars) = matrix::superset(expr, clauses);
+    let solve = |set: Set| {
+        let Some(value) = some_value(set.copy()?, &vars)? else { return Ok(None) };
+        let above = set.copy()?.lower_bound_val(DimType::Out, 0, value.copy()?.add_ui(1)?)?;
+        let below = set.upper_bound_val(DimType::Out, 0, value.copy()?.sub_ui(1)?)?;
+        let is_only = some_value(above, &vars)?.is_none() && some_value(below, &vars)?.is_none();
+        if is_only { integer(&value) } else { Ok(None) }
+    };
+    ONLY_VALUES.with(|cache| cached(cache, set, (None, MAX_RANGE_OPERATIONS), solve))
 }
 
 /// Values of `vars` at which the clauses hold.

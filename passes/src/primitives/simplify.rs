@@ -23,10 +23,7 @@ fn fold_divisions(expr: &Affine, facts: &Facts) -> Affine {
             quotient.map_atoms(|atom| {
                 let term = Affine::from(atom.clone());
                 let is_division = matches!(atom, Atom::Floor(..));
-                is_division
-                    .then(|| facts.range(&term).single())
-                    .flatten()
-                    .map_or(term, Affine::from)
+                is_division.then(|| facts.only_value(&term)).flatten().map_or(term, Affine::from)
             })
         }
     })
@@ -34,7 +31,7 @@ fn fold_divisions(expr: &Affine, facts: &Facts) -> Affine {
 
 /// Simplifies the operands of a minimum (`sign` 1) or a maximum (`sign` -1).
 fn prune(operands: &[Affine], sign: i64, facts: &Facts) -> Vec<Affine> {
-    let fold = |operand: &Affine| match facts.range(operand).single() {
+    let fold = |operand: &Affine| match facts.only_value(operand) {
         Some(value) => value.into(),
         None => fold_divisions(operand, facts),
     };

@@ -24,7 +24,7 @@ pub fn unroll(kernel: &mut Kernel, var: Var, factor: i64, copies: Copies) -> Res
     let target = kernel.get(var);
     let (lower, spans) = (single_lower_bound(target)?, target.spans());
     let facts = Facts::around(kernel, var);
-    if spans.iter().any(|span| facts.range(&span.modulo(factor)).single() != Some(0)) {
+    if spans.iter().any(|span| facts.only_value(&span.modulo(factor)) != Some(0)) {
         return Err(Refusal::Invalid(format!("{factor} does not divide the trip count")));
     }
     let current = target.carried.iter().map(|carried| carried.current).collect();
