@@ -128,7 +128,9 @@ impl Dag {
             Expr::Index(_) | Expr::Load(..) | Expr::Lookup { .. } | Expr::Cast(..) => {
                 let found = expr.element(self).unwrap_or(element);
                 require(found == element, || {
-                    format!("{element} is combined with {found}; cast with {element}(...)")
+                    let wanted =
+                        if found.is_float() && !element.is_float() { found } else { element };
+                    format!("{element} is combined with {found}; cast with {wanted}(...)")
                 })?;
                 match expr {
                     Expr::Lookup { position, .. } => self.check_types(position, Scalar::I64),

@@ -23,7 +23,7 @@ pub use evaluate::evaluate;
 pub use expr::Expr;
 pub use function::Function;
 pub use guard::{Guarded, Scan};
-pub use sizes::{Passing, Size, Strides};
+pub use sizes::{Passing, Size, Strides, TYPICAL_SIZES};
 
 pub(crate) use check::reads_stay_inside;
 pub(crate) use sizes::Overlay;

@@ -9,8 +9,8 @@ use crate::ir::{Affine, Var};
 /// In a formula, the variables from this one on are sizes, and those before it are axes.
 pub(super) const FIRST_SIZE: usize = 64;
 
-/// What a size is planned for if it states no typical value, and its bounds allow this one.
-const TYPICAL: i64 = 512;
+/// What a size is planned for if it states no typical value: the first that its tensors have room for.
+pub const TYPICAL_SIZES: [i64; 6] = [512, 128, 32, 8, 2, 1];
 
 /// A number that each call gives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub struct Size {
 
 impl Size {
     pub fn new(name: &str) -> Size {
-        Size { name: name.into(), least: 0, most: MAX_CELLS, typical: TYPICAL }
+        Size { name: name.into(), least: 0, most: MAX_CELLS, typical: TYPICAL_SIZES[0] }
     }
 
     /// The typical value follows a bound that would pass it.

@@ -128,6 +128,13 @@ fn misuse_is_refused_where_it_stands() {
         ("Y[i: N] = sum[k <= i + 1] X[k]", "3:22: expected an axis"),
         ("Y[i: N] = X[i] / sum(X)", "3:18: a reduction names its axes"),
         ("Y[i: N] = X[i] << 1", "3:1: in Y: shifts take integers"),
+        ("let a = 1 % 0", "3:11: a whole number may be divided by a positive one"),
+        (
+            "let s = 2.0 * N Y[i: N] = s * X[i]",
+            "3:17: in Y: i64 is combined with f32; cast with f32",
+        ),
+        ("let s = 1.0 / N", "3:13: a size is an i64, so this division would drop its fraction"),
+        ("Y[i: N] = f32(1 / (N + 1))", "3:17: a size is an i64"),
         ("let h = 0.5 Y[i: N] = X[h * i]", "3:25: 'h' is not a whole number"),
     ] {
         let found = refusal(&format!("{start}{statement}"));
@@ -135,6 +142,15 @@ fn misuse_is_refused_where_it_stands() {
     }
     let error = format!("{start}Y[i: N] = X[i]").parse::<Dag>().unwrap_err();
     assert_eq!((error.line, error.column), (1, 1));
+}
+
+#[test]
+fn sizes_that_state_no_typical_value_get_one_that_fits() {
+    let text = "size A typical 2 size B size C size D size E
+        input X: f32[A, B, C, D, E] Y[] = sum[a: A, b: B, c: C, d: D, e: E] X[a, b, c, d, e]";
+    let function: Function = text.parse().unwrap();
+    assert_eq!(function.typical_sizes(), [2, 128, 128, 128, 128]);
+    assert_eq!(function.to_string().parse(), Ok(function));
 }
 
 #[test]

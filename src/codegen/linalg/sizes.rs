@@ -3,12 +3,11 @@
 //! While a run is lifted, a negative extent `!n` stands for dynamic size number `n`.
 
 use hopt_passes::ir::{Affine, Var};
-use hopt_passes::te::{Dag, Function, MAX_CELLS, Passing, Size};
+use hopt_passes::te::{Dag, Function, MAX_CELLS, Passing, Size, TYPICAL_SIZES};
 
 use crate::mlir::{Builder, OpExt, Value, ValueLike, attribute, definition, raw, types};
 
-/// A function is planned for the greatest of these sizes at which no tensor is huge.
-const TYPICAL_SIZES: [i64; 6] = [512, 128, 32, 8, 2, 1];
+/// A function is planned for the greatest typical size at which no tensor is past these.
 const MAX_TYPICAL_CELLS: i64 = 1 << 24;
 const MAX_TYPICAL_POINTS: f64 = 1e10;
 

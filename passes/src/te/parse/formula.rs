@@ -59,6 +59,7 @@ impl<'a> Scope<'a> {
                     ("%", _, Some(divisor @ 1..)) => left.modulo(divisor),
                     ("<<", _, Some(count @ 0..32)) => left * (1 << count),
                     (">>", _, Some(count @ 0..32)) => left.floor_div(1 << count),
+                    (_, Some(_), Some(_)) => return Err(token.error("a whole number may be divided by a positive one, and shifted by one from 0 to 31")),
                     _ => return Err(token.error("an index must be affine: it may be multiplied by a constant, divided by a positive one, and shifted by one under 32")),
                 }
             }
@@ -92,10 +93,23 @@ impl<'a> Scope<'a> {
             (Kind::Call, ..) => self.call(*token, operands),
             (_, "-", [only]) => Ok(-self.value(only)?),
             (_, "if", parts) => self.choice(*token, parts),
+            (_, "/", _) if self.sizes_alone(node).is_some_and(|sizes| sizes > 0) => Err(token.error(
+                "a size is an i64, so this division would drop its fraction; write '1 / f32(N)' to keep that, or 'index(N / 2)' to round down",
+            )),
             (_, sign, pair) => match among(&OPERATORS, sign) {
                 Some(kind) => Ok(self.value(&pair[0])?.combine(kind, self.value(&pair[1])?)),
                 None => Err(token.error(format!("'{sign}' does not give a value"))),
             },
+        }
+    }
+
+    /// How many sizes it names, if it has only those, numbers and operators.
+    fn sizes_alone(&self, node: &Node<'_>) -> Option<usize> {
+        match (node.kind, self.names.get(node.token.text)) {
+            (Kind::Number, _) | (Kind::Name, Some(Named::Value(Expr::Constant(_)))) => Some(0),
+            (Kind::Name, Some(Named::Index(index))) => Some(index.as_constant().is_none().into()),
+            (Kind::Operator, _) => node.operands.iter().map(|each| self.sizes_alone(each)).sum(),
+            _ => None,
         }
     }
 

@@ -6,7 +6,7 @@ mod formula;
 use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
-use super::sizes::FIRST_SIZE;
+use super::sizes::{FIRST_SIZE, TYPICAL_SIZES};
 use super::syntax::{Kind, Node, Parser, Token};
 use super::{Cells, Compute, Dag, Definition, Expr, Function, MAX_RANK, Passing, Size, Strides};
 use super::{Tensor, TensorId, TextError, axes, check_version, evaluate};
@@ -19,7 +19,15 @@ impl FromStr for Function {
     type Err = TextError;
 
     fn from_str(text: &str) -> Result<Function, TextError> {
-        parse(text, |_, _| Ok(()))
+        // Four sizes of 512 are too many cells for one tensor.
+        let is_too_large =
+            |error: &TextError| ["cells", "terms"].iter().any(|it| error.message.ends_with(it));
+        let attempt = |typical| parse(text, typical, |_, _| Ok(()));
+        let [first, smaller @ ..] = TYPICAL_SIZES;
+        smaller.into_iter().fold(attempt(first), |outcome, typical| match outcome {
+            Err(error) if is_too_large(&error) => attempt(typical),
+            done => done,
+        })
     }
 }
 
@@ -32,17 +40,18 @@ impl FromStr for Dag {
                 start.error("sizes, strides, scalars and '+=' cannot be used here: this takes dense tensors of fixed shapes")
             })
         };
-        parse(text, is_plain).map(|function| function.widest)
+        parse(text, TYPICAL_SIZES[0], is_plain).map(|function| function.widest)
     }
 }
 
 /// `check` sees the function after each statement, and the first word of that.
 fn parse(
     text: &str,
+    typical: i64,
     check: impl Fn(&Function, Token<'_>) -> Result<(), TextError>,
 ) -> Result<Function, TextError> {
     let mut parser = Parser::new(text);
-    let mut scope = Scope { words: parser.words(), ..Scope::default() };
+    let mut scope = Scope { words: parser.words(), typical, ..Scope::default() };
     while !parser.peek(0).text.is_empty() {
         let start = parser.peek(0);
         scope.statement(&mut parser)?;
@@ -68,6 +77,8 @@ struct Scope<'a> {
     names: HashMap<&'a str, Named>,
     /// All the words of the text, none of which a tensor that it does not name may take.
     words: HashSet<&'a str>,
+    /// That of a size which states none.
+    typical: i64,
     /// The last tensor that a statement computes.
     last: Option<TensorId>,
     /// What the statement defines.
@@ -159,7 +170,7 @@ impl<'a> Scope<'a> {
     /// `N from 1 to 4096 typical 512`
     fn size(&mut self, parser: &mut Parser<'a>) -> Result<(), TextError> {
         let name = parser.name()?;
-        let mut size = Size::new(name.text);
+        let mut size = Size::new(name.text).typical(self.typical);
         let clauses = ["from", "to", "typical"];
         for (word, set) in clauses.into_iter().zip([Size::from, Size::to, Size::typical]) {
             if accept_word(parser, word) {
