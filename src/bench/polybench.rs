@@ -119,6 +119,11 @@ impl Instance {
         self.arrays.iter().map(|array| array.view.read()).collect()
     }
 
+    fn wrong_cells(&self) -> usize {
+        let expected = self.expected.get().expect("clang's code has run");
+        self.results().iter().zip(expected).map(|(a, b)| differences(a, b)).sum()
+    }
+
     fn compile_c(&self, bench: &Bench<'_>, flags: &[&str]) -> Result<Repeat<'_>> {
         let (source, function) = (&resized(C_SOURCE, self.shrink), self.kernel.function);
         let routine = Routine { source, function, arrays: &self.arrays, scalars: self.scalars };
@@ -170,7 +175,15 @@ impl Instance {
             Err(_) => bench.options.reporter.warn("Polly is left out, since clang cannot load it"),
         }
         let upstream = AFFINE_PASSES.iter().map(|passes| self.compile_upstream(bench, passes));
-        all.push(enter("affine passes", Kind::Other, None, upstream.collect::<Result<_>>()?));
+        let mut upstream = upstream.collect::<Result<Vec<_>>>()?;
+        // Its vectorizer runs whole vectors past the end of a loop, as at the edge of a triangle.
+        upstream.retain(|way| {
+            self.restore();
+            way(1);
+            self.wrong_cells() == 0
+        });
+        ensure!(!upstream.is_empty(), "each pipeline of upstream's differs from clang");
+        all.push(enter("affine passes", Kind::Other, None, upstream));
         Ok(all)
     }
 }
@@ -194,9 +207,7 @@ impl Work for Instance {
     fn prepare_check(&self) -> Check<'_> {
         Box::new(|name, call| {
             let seconds = call()?;
-            let expected = self.expected.get().expect("clang's code has run");
-            let wrong: usize =
-                self.results().iter().zip(expected).map(|(a, b)| differences(a, b)).sum();
+            let wrong = self.wrong_cells();
             ensure!(wrong == 0, "{name} differs from clang in {wrong} cells");
             Ok(seconds)
         })

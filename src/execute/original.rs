@@ -9,8 +9,19 @@ use super::reference::{Mismatch, Reference};
 use crate::codegen::llvm::Code;
 use crate::codegen::pipeline;
 use crate::mlir::types::{self, MemRef};
-use crate::mlir::{Op, OpExt, Type, attribute, nests};
+use crate::mlir::{Module, Op, OpExt, Type, attribute, loops, nests};
 use crate::npy;
+
+/// What to add to a mismatch in a module, since a plain loop may magnify rounding without bound.
+pub fn doubt(module: &Module) -> &'static str {
+    let has_nests = module.root().descendants().iter().any(|op| op.get(nests::ORIGINAL).is_some());
+    match has_nests && !loops::is_strict(module.root()) {
+        true => {
+            "; sums were reordered, which an unstable computation magnifies: compile with --strict-loops to rule that out"
+        }
+        false => "",
+    }
+}
 
 /// A parameter of a nest's kernel.
 #[derive(Clone, Copy)]
@@ -85,10 +96,12 @@ impl Expected {
         Some(Expected { views, reference })
     }
 
-    pub fn check(&self) -> Result<(), Mismatch> {
+    pub fn check(&self, doubt: &str) -> Result<(), Mismatch> {
         let output = |(at, view): &(usize, View)| {
             (format!("memref {at} of the nest"), npy::Array::plain(view.data()))
         };
-        self.reference.check(&self.views.iter().map(output).collect())
+        self.reference
+            .check(&self.views.iter().map(output).collect())
+            .map_err(|it| Mismatch(it.0 + doubt))
     }
 }

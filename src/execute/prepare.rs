@@ -11,8 +11,8 @@ use hopt_passes::te::{self, Dag, Data};
 use super::callable::{Callable, Verify};
 use super::device::{OnGpu, Queue};
 use super::memory::Placement;
-use super::reference::Reference;
-use super::{Arrays, Bound, Compiled, Given, Values, plain_softmax, watch};
+use super::reference::{Mismatch, Reference};
+use super::{Arrays, Bound, Compiled, Given, Values, original, plain_softmax, watch};
 use crate::codegen::export::module::{self, Public};
 use crate::codegen::export::signature::{Parameter, Returns, Signature};
 use crate::codegen::export::{self, Caller, Exported, results};
@@ -161,7 +161,7 @@ impl Function {
     }
 
     /// The reference is what the function's plain loops write.
-    fn against_plain_loops(self, values: Values, options: Options) -> Verify {
+    fn against_plain_loops(self, values: Values, options: Options, doubt: &'static str) -> Verify {
         Box::new(move |found| {
             let plain =
                 Arc::new(Compiled::watched(self.export(Build::Reference, &options)?, &options)?);
@@ -172,14 +172,17 @@ impl Function {
                 bail!(mismatch);
             }
             let expected = bound.outputs().into_iter().map(|(_, array)| array.data);
-            Ok(Reference::of_values(expected.collect()).check(found)?)
+            Ok(Reference::of_values(expected.collect())
+                .check(found)
+                .map_err(|it| Mismatch(it.0 + doubt))?)
         })
     }
 
     /// Its outputs are the arguments that it may write, and the arrays that it returns.
     pub fn on_cpu(self, given: Given, options: &Options) -> Result<Box<dyn Callable>> {
         let exported = self.export(Build::Optimized, options)?;
-        let remembers = has_variables(&exported.module);
+        let (remembers, doubt) =
+            (has_variables(&exported.module), original::doubt(&exported.module));
         let mut code = Arc::new(Compiled::new(exported, options)?);
         let mut values = given.for_signature(code.signature())?;
         if reports_sizes(code.signature()) {
@@ -190,7 +193,7 @@ impl Function {
             }
         }
         let bound = Bound::new(code, &values, Placement::staggered)?;
-        let verify = self.against_plain_loops(values, options.clone());
+        let verify = self.against_plain_loops(values, options.clone(), doubt);
         Ok(Box::new(OnCpu { bound, operations: None, verify }))
     }
 
@@ -210,7 +213,7 @@ impl Function {
         let parameters = plan.ports[..public.parameters.len()].iter().map(read).collect();
         let values = given.for_signature(&Signature { parameters, returns: Returns::Nothing })?;
         let operands = values.operands.clone();
-        let verify = self.against_plain_loops(values, Options::default());
+        let verify = self.against_plain_loops(values, Options::default(), "");
         Ok(Box::new(OnGpu::new(queue, plan, &operands, operations, verify)?))
     }
 }

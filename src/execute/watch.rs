@@ -10,7 +10,7 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::product::Factor;
 
 use super::memory::View;
-use super::original::{Expected, Parameter};
+use super::original::{Expected, Parameter, doubt};
 use super::reference::{Mismatch, Reference};
 use crate::codegen::llvm::{Code, Hooked, Hooks};
 use crate::diagnostic::Position;
@@ -53,12 +53,12 @@ struct Watched {
 
 enum Work {
     Product(Description),
-    Nest { parameters: Vec<Parameter>, calls: AtomicUsize },
+    Nest { parameters: Vec<Parameter>, calls: AtomicUsize, doubt: &'static str },
 }
 
 /// The hooks for the kernels of a lowered module.
 pub fn hooks(module: &Module) -> Hooks {
-    let functions = module.root().find_all("llvm.func");
+    let (functions, doubt) = (module.root().find_all("llvm.func"), doubt(module));
     let watch = |function: &Op| {
         let original = function.string(nests::ORIGINAL);
         let (parameters, work) = match Description::read(*function) {
@@ -68,7 +68,7 @@ pub fn hooks(module: &Module) -> Hooks {
                 let twin = functions.iter().find(|it| it.string("sym_name").as_ref() == Some(name));
                 let parameters = Parameter::all_of(*function, *twin?)?;
                 let words = parameters.iter().map(|parameter| parameter.words()).sum();
-                (words, Work::Nest { parameters, calls: AtomicUsize::new(0) })
+                (words, Work::Nest { parameters, calls: AtomicUsize::new(0), doubt })
             }
         };
         let watched = Watched { work, position: raw::position(function.location()) };
@@ -81,7 +81,7 @@ pub fn hooks(module: &Module) -> Hooks {
 
 enum Running {
     Product(RunningProduct),
-    Nest(Option<Expected>),
+    Nest(Option<Expected>, &'static str),
 }
 
 struct RunningProduct {
@@ -94,14 +94,14 @@ struct RunningProduct {
 unsafe extern "C" fn enter(watched: usize, arguments: *const u64, original: Option<Code>) -> usize {
     // `hooks` made the address, and the glue passes as many words as it asked for.
     let watched = unsafe { &*(watched as *const Watched) };
-    let mut running = Box::new((watched, Running::Nest(None)));
+    let mut running = Box::new((watched, Running::Nest(None, "")));
     running.1 = match &watched.work {
         Work::Product(description) => Running::Product(unsafe { start(description, arguments) }),
-        Work::Nest { parameters, calls } => {
+        Work::Nest { parameters, calls, doubt } => {
             let is_due = with_record(|record| record.is_checking)
                 && calls.fetch_add(1, Ordering::Relaxed) < MAX_CHECKS_OF_NEST;
             let expect = |original| unsafe { Expected::of(parameters, arguments, original) };
-            Running::Nest(original.filter(|_| is_due).and_then(expect))
+            Running::Nest(original.filter(|_| is_due).and_then(expect), doubt)
         }
     };
     Box::into_raw(running) as usize
@@ -136,7 +136,7 @@ unsafe extern "C" fn leave(running: usize) {
     let (watched, running) = *unsafe { Box::from_raw(running as *mut (&Watched, Running)) };
     let mismatch = match &running {
         Running::Product(it) => it.expected.as_ref().and_then(|all| all.check_product(&it.c).err()),
-        Running::Nest(expected) => expected.as_ref().and_then(|expected| expected.check().err()),
+        Running::Nest(expected, doubt) => expected.as_ref().and_then(|it| it.check(doubt).err()),
     };
     with_record(|record| {
         match running {
@@ -145,7 +145,7 @@ unsafe extern "C" fn leave(running: usize) {
                 record.seconds += (ended - product.started).as_secs_f64();
                 record.operations += product.operations;
             }
-            Running::Nest(expected) => record.nests += usize::from(expected.is_some()),
+            Running::Nest(expected, _) => record.nests += usize::from(expected.is_some()),
         }
         if record.mismatch.is_none() {
             record.mismatch = mismatch.map(|mismatch| (watched.position.clone(), mismatch));

@@ -62,6 +62,14 @@ impl Generator {
         }
     }
 
+    /// A cell that two loops pick, in either order. They are counted from the innermost.
+    fn matrix(&mut self, arrays: &[&str], mut loops: [usize; 2]) -> String {
+        self.random.shuffle(&mut loops);
+        let [row, column] =
+            loops.map(|at| self.index(self.loops[self.loops.len() - 1 - at].clone()));
+        format!("{}[{row}, {column}]", self.pick(arrays))
+    }
+
     fn target(&mut self) -> String {
         self.cell(&["P", "P", "P", "Q", "Q", "r", "s", "f"])
     }
@@ -118,10 +126,21 @@ impl Generator {
 
     /// A sum over one more loop, in one of the forms that front ends give it.
     fn sum(&mut self) -> String {
-        let (cell, name, other) = (self.target(), self.name(), self.target());
+        // Left to chance, few sums would be products that the planner takes.
+        let is_product = self.loops.len() >= 2 && !self.one_in(3);
+        let cell = if is_product { self.matrix(&["P", "Q"], [1, 0]) } else { self.target() };
+        let (name, other) = (self.name(), self.target());
+        let term = |this: &mut Self| match is_product {
+            true => format!(
+                "{} * {}",
+                this.matrix(&["X", "Y"], [2, 0]),
+                this.matrix(&["X", "Y"], [0, 1])
+            ),
+            false => this.term(),
+        };
         let start = self.pick(&["0", "0", "1", &cell]).to_owned();
         let form = self.random.u8(..9);
-        let sum = self.repeat(|this| match (form, this.term()) {
+        let sum = self.repeat(|this| match (form, term(this)) {
             (0 | 1, term) => format!("{cell} += {term}"),
             (7 | 8, term) => format!("scratch[0] += {term}"),
             (2, term) => format!("let next = {name} + {term} {cell} = next yield next"),
@@ -217,5 +236,5 @@ fn random_nests_keep_their_results() {
     }
     let count = seeds().count();
     println!("of {count} nests, {rewritten} were rewritten, and {planned} of those planned");
-    assert!(count < 20 || 2 * rewritten > count && 10 * planned > count);
+    assert!(count < 20 || 3 * rewritten > count && 10 * planned > count);
 }

@@ -7,7 +7,7 @@ use hopt_passes::te::{Compute, Dag, Expr, MAX_CELLS, TensorId, axes};
 
 use super::Run;
 use crate::mlir::hop::usage;
-use crate::mlir::loops::{as_binary, as_unary, comparison};
+use crate::mlir::loops::{as_binary, as_unary, selection};
 use crate::mlir::{
     BlockLike, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute, definition,
     ops, raw, types,
@@ -16,14 +16,6 @@ use crate::mlir::{
 /// A formula of more parts than this is left to plain loops.
 const MAX_PARTS: usize = 1024;
 const MAX_LOOPS: u32 = 64;
-
-/// Predicates of `arith.cmpf`, and one of `arith.cmpi`.
-const UNORDERED_GREATER: i64 = 9;
-const UNORDERED_AT_LEAST: i64 = 10;
-const UNORDERED_LESS: i64 = 11;
-const UNORDERED_AT_MOST: i64 = 12;
-const UNORDERED_UNEQUAL: i64 = 13;
-const UNEQUAL: i64 = 1;
 
 fn define(
     run: &mut Run,
@@ -110,19 +102,6 @@ fn is_filled_with(dag: &Dag, tensor: TensorId, constant: &Expr) -> bool {
         }
         _ => body == constant,
     }
-}
-
-/// The test that holds just where an `arith.cmpf` that is true for NaN fails, or an `arith.cmpi ne`.
-fn opposite(op: Op) -> Option<(Comparison, [Value; 2])> {
-    let [a, b] = op.inputs().try_into().ok()?;
-    Some(match (op.kind(), attribute::as_integer(op.get("predicate")?)?) {
-        ("arith.cmpf", UNORDERED_GREATER) => (Comparison::AtMost, [a, b]),
-        ("arith.cmpf", UNORDERED_AT_LEAST) => (Comparison::Less, [a, b]),
-        ("arith.cmpf", UNORDERED_LESS) => (Comparison::AtMost, [b, a]),
-        ("arith.cmpf", UNORDERED_AT_MOST) => (Comparison::Less, [b, a]),
-        ("arith.cmpf", UNORDERED_UNEQUAL) | ("arith.cmpi", UNEQUAL) => (Comparison::Equal, [a, b]),
-        _ => return None,
-    })
 }
 
 pub fn lift(op: Op, run: &mut Run) -> Option<()> {
@@ -277,11 +256,8 @@ impl Body<'_> {
                 unless_nan(&a, unless_nan(&b, both, &a), &b)
             }
             "arith.select" => {
-                let (yes, no, condition) = (input(1)?, input(2)?, definition(inputs[0])?);
-                let ((test, [a, b]), then, otherwise) = match comparison(condition) {
-                    Some(test) => (test, yes, no),
-                    None => (opposite(condition)?, no, yes),
-                };
+                let (test, [a, b, then, otherwise]) = selection(op)?;
+                let (then, otherwise) = (self.formula(then)?, self.formula(otherwise)?);
                 self.formula(a)?.select(test, self.formula(b)?, then, otherwise)
             }
             kind => match as_unary(kind) {

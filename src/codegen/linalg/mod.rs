@@ -47,6 +47,14 @@ fn is_allocation(memref: Value) -> bool {
     definition(memref).is_some_and(|op| op.is("memref.alloc") || op.is("memref.alloca"))
 }
 
+/// An expression takes an `f64` to a 16-bit float by way of `f32`, where MLIR rounds once.
+fn would_round_twice(op: Op) -> bool {
+    let bytes = |value: Value| types::as_scalar(value.r#type()).map(|element| element.bytes());
+    let skips_f32 =
+        |cast: &Op| [cast.inputs()[0], cast.outputs()[0]].map(bytes) == [Some(8), Some(2)];
+    op.find_all("arith.truncf").iter().any(skips_f32)
+}
+
 impl Run {
     /// The element type and the shape of a memref that can be lifted.
     fn describe(&mut self, memref: Value) -> Option<(hopt_passes::ir::Scalar, Vec<i64>)> {
@@ -125,7 +133,7 @@ impl Run {
         };
         let is_alike =
             self.ops.is_empty() || op.inputs().iter().any(is_dynamic) != self.sizes.is_empty();
-        if !is_alike || op.get(raise::PLAIN).is_some() {
+        if !is_alike || op.get(raise::PLAIN).is_some() || would_round_twice(op) {
             return None;
         }
         let mut longer = self.clone();

@@ -67,7 +67,8 @@ impl Adoption<'_> {
             (false, true) => "this loop is",
             (false, false) => "the loops around this op are",
         };
-        if obstacle.op != nest || said != Some(&obstacle.reason) {
+        let is_said = obstacle.op == nest && said == Some(&obstacle.reason);
+        if !is_said && !nests::is_outlined(obstacle.op) {
             self.remark(obstacle.op, &format!("{what} left alone: {}", obstacle.reason));
         }
         self.each(inner, Some(&obstacle.reason));

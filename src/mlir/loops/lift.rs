@@ -271,9 +271,7 @@ impl Lifter {
         };
         let carried = (0..results.len()).map(carry).collect::<Option<_>>()?;
         let marks = Marks {
-            role: Role::ALL
-                .into_iter()
-                .find(|role| op.string(ROLE).as_deref() == Some(role.name())),
+            role: role(op),
             vectorize: op.get(VECTORIZE).is_some(),
             unroll: op.get(UNROLL).and_then(attribute::as_integer),
             parallel,
@@ -320,19 +318,12 @@ impl Lifter {
             "arith.select" => match self.least(inputs[0]) {
                 Some(active) => ir::Op::Select { active, first: input(1)?, rest: input(2)? },
                 None => {
-                    let (test, [a, b]) = comparison(mlir::definition(inputs[0])?)?;
+                    let (test, [a, b, yes, no]) = selection(op)?;
+                    let (yes, no) = (self.value(yes)?, self.value(no)?);
                     let is_count = test == Comparison::Less && mlir::constant_integer(a) == Some(0);
-                    match self
-                        .least(b)
-                        .filter(|_| is_count && input(1).is_some_and(|it| !it.ty.is_vector()))
-                    {
-                        Some(active) => {
-                            ir::Op::Select { active, first: input(1)?, rest: input(2)? }
-                        }
-                        None => ir::Op::Choose(
-                            test,
-                            [self.value(a)?, self.value(b)?, input(1)?, input(2)?],
-                        ),
+                    match self.least(b).filter(|_| is_count && !yes.ty.is_vector()) {
+                        Some(active) => ir::Op::Select { active, first: yes, rest: no },
+                        None => ir::Op::Choose(test, [self.value(a)?, self.value(b)?, yes, no]),
                     }
                 }
             },
@@ -353,6 +344,10 @@ impl Lifter {
     }
 }
 
+pub(super) fn role(op: Op) -> Option<Role> {
+    Role::ALL.into_iter().find(|role| op.string(ROLE).as_deref() == Some(role.name()))
+}
+
 pub fn as_unary(kind: &str) -> Option<Unary> {
     Unary::ALL.into_iter().find(|function| kind.starts_with("math.") && unary_op(*function) == kind)
 }
@@ -364,15 +359,23 @@ pub fn as_binary(kind: &str) -> Option<Binary> {
         .map(|(kind, _)| *kind)
 }
 
-/// An ordered or signed comparison, and its sides.
-pub fn comparison(op: Op) -> Option<(Comparison, [Value; 2])> {
+/// An `arith.select` as a test, its two sides, and the values for where it holds and where it fails.
+pub fn selection(select: Op) -> Option<(Comparison, [Value; 4])> {
     /// Greater, and at least, for floats and for integers.
     const MIRRORED: [[i64; 2]; 2] = [[2, 4], [3, 5]];
+    let [condition, yes, no] = select.inputs().try_into().ok()?;
+    let op = mlir::definition(condition)?;
     let kind = ["arith.cmpf", "arith.cmpi"].iter().position(|kind| op.is(kind))?;
-    let (predicate, [a, b]) =
-        (attribute::as_integer(op.get("predicate")?)?, op.inputs().try_into().ok()?);
+    let [a, b] = op.inputs().try_into().ok()?;
+    // A test that holds for NaN is the opposite of an ordered one, as `ne` is of `eq`.
+    let (predicate, yes, no) = match (kind, attribute::as_integer(op.get("predicate")?)?) {
+        (0, unordered @ 9..=13) => (14 - unordered, no, yes),
+        (1, 1) => (0, no, yes),
+        (_, predicate) => (predicate, yes, no),
+    };
     let among = |table: &[[i64; 2]]| {
         table.iter().position(|row| row[kind] == predicate).map(|at| Comparison::ALL[at])
     };
-    among(&PREDICATES).map(|test| (test, [a, b])).or(among(&MIRRORED).map(|test| (test, [b, a])))
+    let mirrored = || among(&MIRRORED).map(|test| (test, [b, a, yes, no]));
+    among(&PREDICATES).map(|test| (test, [a, b, yes, no])).or_else(mirrored)
 }

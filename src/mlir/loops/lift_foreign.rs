@@ -5,7 +5,8 @@
 
 use hopt_passes::ir::{self, Access, Affine, Binary, Block, Kernel, Packing, Scalar, Stmt};
 
-use super::lift::{Lifter, Meaning};
+use super::lift::{Lifter, Meaning, role, selection};
+use super::{ROLE, UNROLL};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Op, OpExt, TypeLike, Value, ValueLike, attribute, constant_integer, raw};
 
@@ -47,6 +48,12 @@ pub fn lift_foreign(
     synonyms.iter().for_each(|(synonym, input)| lifter.alias(*synonym, *input));
     let refuse = |op: Op| {
         let stray = op.inputs().into_iter().find(|input| strays.contains(input));
+        if stray.is_none() && (op.kind().ends_with(".load") || op.kind().ends_with(".store")) {
+            return Obstacle {
+                op,
+                reason: format!("'{}' has an index that is not affine, or is too large", op.kind()),
+            };
+        }
         let what = stray
             .map_or("this use of".into(), |it| format!("a {} in", raw::type_text(it.r#type())));
         Obstacle { op, reason: format!("the loop IR cannot express {what} '{}'", op.kind()) }
@@ -87,6 +94,15 @@ fn hazard(op: Op) -> Option<String> {
     let reason = match kind {
         "func.call" => {
             return Some(format!("'{kind}' of @{} may touch any memory", op.string("callee")?));
+        }
+        "arith.select" if selection(op).is_none() => {
+            "has another condition than a plain <, <=, >, >=, == or !="
+        }
+        "affine.for" if op.get(UNROLL).is_some_and(|it| attribute::as_integer(it).is_none()) => {
+            "has a hopt.unroll that is not a whole number"
+        }
+        "affine.for" if op.get(ROLE).is_some() && role(op).is_none() => {
+            "has a hopt.role that is none of block, tile, depth, register and copy"
         }
         "scf.if" => "has a condition that is not affine",
         "memref.subview" | "memref.cast" => "makes a view inside the loops",

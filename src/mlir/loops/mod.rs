@@ -21,7 +21,7 @@ pub use description::Description;
 pub use emit::emit;
 pub use emit_device::ALIGNMENT;
 pub use gpu_module::{GpuModule, gpu_module};
-pub use lift::{as_binary, as_unary, comparison, lift};
+pub use lift::{as_binary, as_unary, lift, selection};
 pub use lift_foreign::{Obstacle, is_exact_constant, lift_foreign};
 
 /// Marks a function as one that the passes may rewrite.
@@ -74,7 +74,7 @@ pub fn declare(at: Builder, name: &str, inputs: &[Type], kernel: &Kernel) -> Op 
 }
 
 /// Whether a module around `op` is marked [`STRICT`].
-fn is_strict(op: Op) -> bool {
+pub fn is_strict(op: Op) -> bool {
     std::iter::successors(Some(op), |op| op.parent_operation()).any(|op| op.get(STRICT).is_some())
 }
 

@@ -14,6 +14,7 @@ use crate::mlir::{Module, Op, OpExt, OperationLike, attribute, raw};
 pub use find::runs_in;
 pub use find::{has_products, is_set_up, runs, runs_beside};
 pub use lift::{Nest, Obstacle};
+pub use outline::is_outlined;
 
 /// Names the function that has the user's own loops, on the one that does their work.
 pub const ORIGINAL: &str = "hopt.original";

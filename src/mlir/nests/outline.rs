@@ -12,6 +12,8 @@ use crate::mlir::{
     loops, ops, raw,
 };
 
+const STEM: &str = "hopt_nest_";
+
 impl Nest {
     /// Returns the kernel function that is now called in its place. Its body is still empty.
     pub fn outline(&self) -> Op {
@@ -74,6 +76,13 @@ impl Nest {
     }
 }
 
+/// Whether it is the call, or the choice between two, that stands for an outlined nest.
+pub fn is_outlined(op: Op) -> bool {
+    let is_call = |op: &Op| op.string("callee").is_some_and(|name| name.starts_with(STEM));
+    let is_ours = |it: &Op| is_call(it) || it.is("scf.yield") || *it == op && it.is("scf.if");
+    op.descendants().iter().any(is_call) && op.descendants().iter().all(is_ours)
+}
+
 /// Room for a result, outside all of the function's loops.
 fn cell_in(function: Op, result: Value) -> Value {
     let first = function.entry(0).and_then(|entry| entry.first_operation());
@@ -83,7 +92,6 @@ fn cell_in(function: Op, result: Value) -> Value {
 
 /// A name that starts no symbol beside `function`, so that others may be derived from it.
 fn fresh_name(function: Op) -> String {
-    const STEM: &str = "hopt_nest_";
     let number = |op: Op| {
         op.string("sym_name")?.strip_prefix(STEM)?.split('_').next()?.parse::<usize>().ok()
     };

@@ -228,9 +228,7 @@ fn random_nests_match_their_own_unoptimized_code() {
     for seed in seeds.clone() {
         let random = &mut Rng::with_seed(seed);
         let case = Case::random(random);
-        // A crash leaves this as the last line.
-        eprintln!("seed {seed}");
-        if let Err(error) = case.check(random, &mut tally) {
+        let describe = || {
             let codegen::Options { cpu, threads, has_strict_loops, .. } = case.options;
             eprintln!(
                 "{}{:?}, piped: {}, strict: {has_strict_loops}, {:?} with {threads} threads",
@@ -239,6 +237,17 @@ fn random_nests_match_their_own_unoptimized_code() {
                 case.is_piped,
                 cpu.map(|cpu| cpu.name)
             );
+        };
+        if std::env::var_os("HOPT_SHOW").is_some() {
+            describe();
+        }
+        // A crash leaves this as the last line.
+        eprint!("seed {seed}");
+        let started = std::time::Instant::now();
+        let outcome = case.check(random, &mut tally);
+        eprintln!(": {:.2} s", started.elapsed().as_secs_f64());
+        if let Err(error) = outcome {
+            describe();
             faults.push(format!("seed {seed}: {error:#}"));
         }
     }

@@ -83,3 +83,19 @@ func.func @past_the_row(%x: memref<8x8xf64>, %a: f64) {
   }
   return
 }
+
+func.func @linearized(%x: memref<?xf64>, %n: index, %a: f64) {
+  affine.for %i = 0 to %n {
+    // expected-remark @+1 {{'affine.store' has an index that is not affine}}
+    affine.store %a, %x[%i * symbol(%n)] : memref<?xf64>
+  }
+  return
+}
+
+func.func @misspelt_role(%x: memref<64xf64>, %a: f64) {
+  // expected-remark @+1 {{has a hopt.role that is none of}}
+  affine.for %i = 0 to 64 {
+    affine.store %a, %x[%i] : memref<64xf64>
+  } {hopt.role = "tiles"}
+  return
+}
