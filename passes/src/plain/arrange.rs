@@ -113,9 +113,17 @@ impl<'a> Arranger<'a> {
 
     /// Each statement comes with whether it is free.
     fn unchanged(&self, statements: &[(Statement, bool)]) -> Option<Vec<Node>> {
-        match statements {
-            [(only, true)] => Some(vec![Node::Free(only.clone())]),
-            _ => self.as_written(Vec::from_iter(statements.iter().map(|(it, _)| it.clone()))),
+        let mut plain = Vec::from_iter(statements.iter().map(|(it, _)| it.clone()));
+        match (statements, first_difference(&plain)) {
+            ([(_, true)], _) => Some(vec![Node::Free(plain.remove(0))]),
+            // They share no loop, so one that is free can still have vectors.
+            (_, Some(at)) if at % 2 == 0 => {
+                let mut sorted = statements.to_vec();
+                sorted.sort_by_key(|(it, _)| it.time[at].constant_term());
+                let runs = sorted.chunk_by(|a, b| a.0.time[at] == b.0.time[at]);
+                Some(runs.map(|run| self.unchanged(run)).collect::<Option<Vec<_>>>()?.concat())
+            }
+            _ => self.as_written(plain),
         }
     }
 
