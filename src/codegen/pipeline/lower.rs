@@ -83,6 +83,8 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let finished = products.iter().filter(|function| Description::read(**function).is_some());
     let finished: HashSet<_> = finished.map(|function| function.string("sym_name")).collect();
     products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
+    let weights =
+        if products.is_empty() { HashSet::new() } else { tile_order::passed_globals(module) };
     // A user's own loops call libm, and so do the kernels in their place.
     let generated = kernels.iter().filter(|function| function.get(loops::ADOPTED).is_none());
     generated.copied().for_each(super::math::expand);
@@ -120,6 +122,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             present = kinds(module);
         }
     }
+    tile_order::hide_globals(module, &weights);
     support::link(module);
 
     for function in

@@ -4,9 +4,12 @@
 //! long block, and then spills. So each run of FMAs that a load follows ends in an empty piece of
 //! assembly, which needs their sums and which no load may pass. The CPU still runs ahead.
 
+use std::collections::HashSet;
+
 use hopt_passes::machine::Isa;
 
-use crate::mlir::{Builder, Op, OpExt, OperationLike, Value, ValueLike};
+use crate::mlir::hop::aliasing;
+use crate::mlir::{Builder, Module, Op, OpExt, OperationLike, Value, ValueLike};
 use crate::mlir::{attribute, definition, raw, types};
 
 const FMA: &str = "vector.fma";
@@ -20,6 +23,28 @@ pub fn hold(kernel: Op, isa: Isa) {
         if !rest.take_while(|op| !ends_run(op)).any(|op| op.is(FMA)) {
             end_run(&std::mem::take(&mut run), isa);
         }
+    }
+}
+
+/// The globals that are passed to a function, perhaps as a view.
+pub fn passed_globals(module: &Module) -> HashSet<String> {
+    let operands = module.root().find_all("func.call").into_iter().flat_map(|call| call.inputs());
+    let sources = operands.filter_map(|operand| definition(aliasing::root(operand)));
+    sources.filter(|op| op.is("memref.get_global")).filter_map(|op| op.string("name")).collect()
+}
+
+/// Hides from LLVM where the addresses of these lead. It lets a load of a constant pass any assembly.
+pub fn hide_globals(lowered: &Module, names: &HashSet<String>) {
+    for op in lowered.root().find_all("llvm.mlir.addressof") {
+        let is_passed =
+            |name: &String| names.contains(name) && op.outputs()[0].r#type() == types::pointer();
+        let Some(name) = op.string("global_name").filter(is_passed) else { continue };
+        let at = Builder::before(op);
+        let hidden = (at.op("llvm.inline_asm", &[at.address_of(&name)]))
+            .with("asm_string", attribute::string(""))
+            .with("constraints", attribute::string("=r,0"))
+            .value(types::pointer());
+        raw::replace_uses(op.outputs()[0], hidden);
     }
 }
 
