@@ -71,7 +71,11 @@ fn jam_into_depth(kernel: &mut Kernel) -> Result<(), Refusal> {
 /// Unrolls each loop by the factor that it is marked with, from the inside out.
 fn unroll_marked(kernel: &mut Kernel) -> Result<(), Refusal> {
     let marked = kernel.loops_where(|each| each.marks.unroll.is_some());
-    let size = |each: &Loop| count(&each.body, |stmt| stmt.written().is_some());
+    // The stores of a fused copy do not make a tile larger.
+    let size = |each: &Loop| match count(&each.body, |stmt| matches!(stmt, Stmt::Update(..))) {
+        0 => count(&each.body, |stmt| stmt.written().is_some()),
+        sums => sums,
+    };
     let depths = marked.iter().map(|var| kernel.get(*var)).filter(|each| each.is(Role::Depth));
     let largest = depths.map(size).max().unwrap_or(0);
     // Edges are not worth the compile time where dynamic sizes make them many, or scalar code long.
