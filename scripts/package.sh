@@ -30,7 +30,7 @@ for program in hopt hopt-opt hopt-run; do
   "$HOPT" completions zsh "$program" >"$prefix/share/zsh/vendor-completions/_$program"
   "$HOPT" completions fish "$program" >"$prefix/share/fish/vendor_completions.d/$program.fish"
 done
-cp -r "$root"/{README.md,docs,examples} "$prefix/share/doc/hopt"
+cp -r "$root"/{README.md,CONTRIBUTING.md,docs,examples} "$prefix/share/doc/hopt"
 tar --create --directory "$stage" --owner 0 --group 0 --sort name --transform "s,^usr,$name,S" usr |
   gzip "-$level" --no-name >"$out/$name.tar.gz"
 

@@ -19,7 +19,8 @@ cargo fmt --all --check
 shellcheck --external-sources scripts/*.sh .ci/run .cargo/toolchain
 "$target/python/bin/ruff" check --no-cache .
 "$target/python/bin/ruff" format --no-cache --check .
-"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py scripts/*.py
+"$target/python/bin/mypy" --strict --ignore-missing-imports --cache-dir=/dev/null lit.cfg.py examples/*.py scripts/*.py \
+  test/mlir/docs/Inputs/*.py
 cargo clippy --release --locked --all-targets -- -D warnings
 cargo check --release --locked --package hopt --no-default-features
 
