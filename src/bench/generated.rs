@@ -11,7 +11,7 @@ use super::Bench;
 use super::operands::Operands;
 use super::race::{Contender, Kind, Repeat};
 use crate::codegen::expression;
-use crate::codegen::pipeline::Own;
+use crate::codegen::pipeline::{Own, Step};
 use crate::execute::memory::Call;
 use crate::execute::{self, Compiled};
 
@@ -73,7 +73,7 @@ impl Recipe<'_> {
         let program = execute::compile(
             &self.source(operands),
             "product",
-            self.passes,
+            &Vec::from_iter(self.passes.iter().copied().map(Step::Own)),
             &bench.options,
             weights,
         )?;

@@ -132,7 +132,7 @@ impl Instance {
 
     fn compile_mlir(&self, bench: &Bench<'_>, text: &str, steps: &[Step]) -> Result<Repeat<'_>> {
         let text = resized(text, self.shrink);
-        let program = execute::compile_through(&text, "main", steps, &bench.options, Vec::new())?;
+        let program = execute::compile(&text, "main", steps, &bench.options, Vec::new())?;
         let scalars = Vec::from_iter(self.scalars.iter().map(|scalar| scalar.to_bits()));
         Ok(Box::new(move |calls| {
             let call = Call::new(&program, &self.arrays, &scalars).expect("it takes these arrays");

@@ -45,20 +45,8 @@ pub fn lower(module: &mut Module, options: &codegen::Options) -> Result<(), Fail
     pipeline::run(module, &Step::Own(Own::Lower), options)
 }
 
-/// Compiles the function `entry` in `text`, through `passes`. `data` is as in [`llvm::Options`].
+/// Compiles the function `entry` in `text`, through `steps`. `data` is as in [`llvm::Options`].
 pub fn compile(
-    text: &str,
-    entry: &str,
-    passes: &[Own],
-    options: &codegen::Options,
-    data: Vec<(String, usize)>,
-) -> Result<Program> {
-    let steps = Vec::from_iter(passes.iter().copied().map(Step::Own));
-    compile_through(text, entry, &steps, options, data)
-}
-
-/// The same, with upstream's passes among hopt's.
-pub fn compile_through(
     text: &str,
     entry: &str,
     steps: &[Step],

@@ -49,11 +49,13 @@ pub fn during<T>(is_checking: bool, work: impl FnOnce() -> T) -> (T, Record) {
 struct Watched {
     work: Work,
     position: Option<Position>,
+    /// What a nest's mismatch ends in.
+    doubt: &'static str,
 }
 
 enum Work {
     Product(Description),
-    Nest { parameters: Vec<Parameter>, calls: AtomicUsize, doubt: &'static str },
+    Nest { parameters: Vec<Parameter>, calls: AtomicUsize },
 }
 
 /// The hooks for the kernels of a lowered module.
@@ -68,10 +70,10 @@ pub fn hooks(module: &Module) -> Hooks {
                 let twin = functions.iter().find(|it| it.string("sym_name").as_ref() == Some(name));
                 let parameters = Parameter::all_of(*function, *twin?)?;
                 let words = parameters.iter().map(|parameter| parameter.words()).sum();
-                (words, Work::Nest { parameters, calls: AtomicUsize::new(0), doubt })
+                (words, Work::Nest { parameters, calls: AtomicUsize::new(0) })
             }
         };
-        let watched = Watched { work, position: raw::position(function.location()) };
+        let watched = Watched { work, position: raw::position(function.location()), doubt };
         // The compiled code keeps this address for as long as it lives.
         let tag = std::ptr::from_ref::<Watched>(Box::leak(Box::new(watched))) as usize;
         Some(Hooked { name: function.string("sym_name")?, parameters, tag, original })
@@ -81,7 +83,7 @@ pub fn hooks(module: &Module) -> Hooks {
 
 enum Running {
     Product(RunningProduct),
-    Nest(Option<Expected>, &'static str),
+    Nest(Option<Expected>),
 }
 
 struct RunningProduct {
@@ -94,14 +96,14 @@ struct RunningProduct {
 unsafe extern "C" fn enter(watched: usize, arguments: *const u64, original: Option<Code>) -> usize {
     // `hooks` made the address, and the glue passes as many words as it asked for.
     let watched = unsafe { &*(watched as *const Watched) };
-    let mut running = Box::new((watched, Running::Nest(None, "")));
+    let mut running = Box::new((watched, Running::Nest(None)));
     running.1 = match &watched.work {
         Work::Product(description) => Running::Product(unsafe { start(description, arguments) }),
-        Work::Nest { parameters, calls, doubt } => {
+        Work::Nest { parameters, calls } => {
             let is_due = with_record(|record| record.is_checking)
                 && calls.fetch_add(1, Ordering::Relaxed) < MAX_CHECKS_OF_NEST;
             let expect = |original| unsafe { Expected::of(parameters, arguments, original) };
-            Running::Nest(original.filter(|_| is_due).and_then(expect), doubt)
+            Running::Nest(original.filter(|_| is_due).and_then(expect))
         }
     };
     Box::into_raw(running) as usize
@@ -136,7 +138,7 @@ unsafe extern "C" fn leave(running: usize) {
     let (watched, running) = *unsafe { Box::from_raw(running as *mut (&Watched, Running)) };
     let mismatch = match &running {
         Running::Product(it) => it.expected.as_ref().and_then(|all| all.check_product(&it.c).err()),
-        Running::Nest(expected, doubt) => expected.as_ref().and_then(|it| it.check(doubt).err()),
+        Running::Nest(expected) => expected.as_ref().and_then(|it| it.check(watched.doubt).err()),
     };
     with_record(|record| {
         match running {
@@ -145,7 +147,7 @@ unsafe extern "C" fn leave(running: usize) {
                 record.seconds += (ended - product.started).as_secs_f64();
                 record.operations += product.operations;
             }
-            Running::Nest(expected, _) => record.nests += usize::from(expected.is_some()),
+            Running::Nest(expected) => record.nests += usize::from(expected.is_some()),
         }
         if record.mismatch.is_none() {
             record.mismatch = mismatch.map(|mismatch| (watched.position.clone(), mismatch));

@@ -83,6 +83,10 @@ pub trait OpExt: Copy {
     fn outputs(self) -> Vec<Value>;
     /// The first block of region number `which`.
     fn entry(self, which: usize) -> Option<Block>;
+    /// The blocks of all its regions.
+    fn blocks(self) -> impl Iterator<Item = Block>;
+    /// This op and all around it, from the inside out.
+    fn ancestors(self) -> impl Iterator<Item = Op>;
     /// This op and all in it, each before those nested in it.
     fn descendants(self) -> Vec<Op>;
 
@@ -121,15 +125,21 @@ impl OpExt for Op {
         self.regions().nth(which)?.first_block()
     }
 
+    fn blocks(self) -> impl Iterator<Item = Block> {
+        let firsts = Vec::from_iter(self.regions().map(|region| region.first_block()));
+        firsts.into_iter().flat_map(|first| std::iter::successors(first, |it| it.next_in_region()))
+    }
+
+    fn ancestors(self) -> impl Iterator<Item = Op> {
+        std::iter::successors(Some(self), |op| op.parent_operation())
+    }
+
     fn descendants(self) -> Vec<Op> {
         let (mut found, mut pending) = (Vec::new(), vec![self]);
         while let Some(op) = pending.pop() {
             found.push(op);
-            let blocks = op.regions().flat_map(|region| {
-                std::iter::successors(region.first_block(), |block| block.next_in_region())
-            });
             let first = pending.len();
-            pending.extend(blocks.flat_map(ops));
+            pending.extend(op.blocks().flat_map(ops));
             pending[first..].reverse();
         }
         found

@@ -112,6 +112,17 @@ impl Facts {
         !self.allows(&[-(condition + 1)])
     }
 
+    /// Without those that follow from what holds here and from the others.
+    pub fn essential(&self, mut conditions: Vec<Affine>) -> Vec<Affine> {
+        for at in (0..conditions.len()).rev() {
+            let condition = conditions.remove(at);
+            if !self.assuming(conditions.iter().cloned()).implies(&condition) {
+                conditions.insert(at, condition);
+            }
+        }
+        conditions
+    }
+
     pub fn range(&self, expr: &Affine) -> Range {
         let offset = expr.constant_term();
         if expr.as_constant().is_some() {

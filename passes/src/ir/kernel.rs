@@ -109,6 +109,11 @@ impl Kernel {
         value
     }
 
+    /// Whether its sums of this type may take their terms in any order.
+    pub fn may_reorder(&self, element: Scalar) -> bool {
+        !(self.is_strict && element.is_float())
+    }
+
     /// What messages call it.
     pub fn noun(&self) -> &'static str {
         if self.is_adopted { "the nest" } else { "the product" }

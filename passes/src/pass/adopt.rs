@@ -39,14 +39,12 @@ fn is_within_tile(each: &Loop) -> bool {
 
 /// The name of a buffer that the loops provably leave. A packed copy would lack those cells.
 pub fn overrun(kernel: &Kernel) -> Option<&str> {
-    sites(kernel, &kernel.body, &Facts::of(kernel)).iter().find_map(|site| {
+    let everywhere = Facts::of(kernel);
+    sites(kernel, &kernel.body, &everywhere).iter().find_map(|site| {
         let buffer = kernel.buffer(site.buffer());
         let is_symbol = |var: Var| !site.binds(var);
-        let own = site
-            .facts
-            .clauses()
-            .iter()
-            .filter(|clause| !Facts::of(kernel).clauses().contains(clause));
+        let own =
+            site.facts.clauses().iter().filter(|clause| !everywhere.clauses().contains(clause));
         let is_static = !own.flatten().any(|expr| expr.mentions(&is_symbol));
         let leaves = |(index, size): (&Affine, &Affine)| {
             let range = site.facts.range(index);

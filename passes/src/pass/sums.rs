@@ -89,7 +89,7 @@ impl Finder<'_> {
     }
 
     fn may_reorder(&self, value: Value) -> bool {
-        !(value.ty.is_vector() || self.kernel.is_strict && value.ty.element.is_float())
+        !value.ty.is_vector() && self.kernel.may_reorder(value.ty.element)
     }
 
     /// How `value` comes from a value that passes `is_total`.

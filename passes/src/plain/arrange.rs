@@ -100,31 +100,15 @@ impl<'a> Arranger<'a> {
                 None => self.cycle(&own)?,
             };
             if joined.is_some() || arranged.gains_on(&own) {
-                all.nodes.extend(self.unchanged(&std::mem::take(&mut unchanged))?);
+                all.nodes.extend(self.as_written(std::mem::take(&mut unchanged))?);
                 all.append(arranged);
             } else {
                 all.cycles += arranged.cycles;
                 unchanged.extend(own.into_iter().map(|it| (it, component.is_free)));
             }
         }
-        all.nodes.extend(self.unchanged(&unchanged)?);
+        all.nodes.extend(self.as_written(unchanged)?);
         Some(all)
-    }
-
-    /// Each statement comes with whether it is free.
-    fn unchanged(&self, statements: &[(Statement, bool)]) -> Option<Vec<Node>> {
-        let mut plain = Vec::from_iter(statements.iter().map(|(it, _)| it.clone()));
-        match (statements, first_difference(&plain)) {
-            ([(_, true)], _) => Some(vec![Node::Free(plain.remove(0))]),
-            // They share no loop, so one that is free can still have vectors.
-            (_, Some(at)) if at % 2 == 0 => {
-                let mut sorted = statements.to_vec();
-                sorted.sort_by_key(|(it, _)| it.time[at].constant_term());
-                let runs = sorted.chunk_by(|a, b| a.0.time[at] == b.0.time[at]);
-                Some(runs.map(|run| self.unchanged(run)).collect::<Option<Vec<_>>>()?.concat())
-            }
-            _ => self.as_written(plain),
-        }
     }
 
     fn free(&self, statement: &Statement) -> Arranged {
@@ -166,7 +150,7 @@ impl<'a> Arranger<'a> {
             Some(at) if at % 2 == 1 => self.around(statements, &times(statements, at)),
             _ => {
                 let cycles = statements.iter().map(|it| it.runs * it.written_cycles).sum();
-                let nodes = self.as_written(statements.into())?;
+                let nodes = self.as_written(bound(statements.into()))?;
                 Some(Arranged { nodes, cycles, ..Arranged::default() })
             }
         })
@@ -178,20 +162,29 @@ impl<'a> Arranger<'a> {
         Some(self.inside(&each).arrange(&inside)?.inside(each))
     }
 
-    fn as_written(&self, mut statements: Vec<Statement>) -> Option<Vec<Node>> {
-        statements.retain(|statement| self.facts.allows(&statement.domain));
-        let Some(at) = first_difference(&statements) else {
+    /// Each statement comes with whether it is free. One that is, and shares no loop, can still have vectors.
+    fn as_written(&self, mut all: Vec<(Statement, bool)>) -> Option<Vec<Node>> {
+        all.retain(|(statement, _)| self.facts.allows(&statement.domain));
+        let statements = Vec::from_iter(all.iter().map(|(statement, _)| statement.clone()));
+        let Some(at) = first_difference(&statements).filter(|_| !matches!(all[..], [(_, true)]))
+        else {
             return Some(statements.into_iter().map(Node::Free).collect());
         };
         if at % 2 == 1 {
             let (each, inside) =
                 levels::around(self.kernel, &statements, &times(&statements, at), &self.facts)?;
-            return Some(vec![Node::Loop(each.clone(), self.inside(&each).as_written(inside)?)]);
+            let body = self.inside(&each).as_written(bound(inside))?;
+            return Some(vec![Node::Loop(each, body)]);
         }
-        statements.sort_by_key(|statement| statement.time[at].constant_term());
-        let runs = statements.chunk_by(|a, b| a.time[at] == b.time[at]);
+        all.sort_by_key(|(statement, _)| statement.time[at].constant_term());
+        let runs = all.chunk_by(|a, b| a.0.time[at] == b.0.time[at]);
         Some(runs.map(|run| self.as_written(run.into())).collect::<Option<Vec<_>>>()?.concat())
     }
+}
+
+/// Statements that are not known to be free.
+fn bound(statements: Vec<Statement>) -> Vec<(Statement, bool)> {
+    statements.into_iter().map(|statement| (statement, false)).collect()
 }
 
 /// The first part of the time as written that is not the same for all their iterations.

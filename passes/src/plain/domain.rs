@@ -46,24 +46,13 @@ pub fn project(constraints: &[Affine], vars: &[Var]) -> Projection {
     Projection { constraints: kept, is_exact }
 }
 
-/// Without those that follow from `facts` and the others.
-pub fn essential(mut constraints: Vec<Affine>, facts: &Facts) -> Vec<Affine> {
-    for at in (0..constraints.len()).rev() {
-        let constraint = constraints.remove(at);
-        if !facts.assuming(constraints.iter().cloned()).implies(&constraint) {
-            constraints.insert(at, constraint);
-        }
-    }
-    constraints
-}
-
 /// An empty loop over the values that the constraints leave `var`. `None` if it has no end.
 pub fn loop_within(var: Var, constraints: Vec<Affine>, facts: &Facts) -> Option<Loop> {
     let mut bounds = constraints;
     bounds.retain(|it| it.coefficient(var).is_some_and(|slope| slope != 0));
     let mut each = Loop::new(var, Vec::new(), Marks::default(), Block::new());
     each.lower.clear();
-    essential(bounds, facts).iter().for_each(|bound| _ = restrict(&mut each, bound));
+    facts.essential(bounds).iter().for_each(|bound| _ = restrict(&mut each, bound));
     (!each.lower.is_empty() && !each.upper.is_empty()).then_some(each)
 }
 

@@ -31,7 +31,7 @@ pub fn settle(kernel: &Kernel, all: &mut Vec<Statement>, temporary: BufferId) {
         return;
     };
     let life = Life { kernel, all, cell: all[first].target.clone(), first, last };
-    let may_reorder = !kernel.is_strict || !kernel.buffer(temporary).element.is_float();
+    let may_reorder = kernel.may_reorder(kernel.buffer(temporary).element);
     let moved = life.mirrored().or_else(|| life.stored());
     if let Some(mut moved) = moved.or_else(|| life.added().filter(|_| may_reorder)) {
         moved.retain(|statement| !statement.formula.is_load_of(&statement.target));

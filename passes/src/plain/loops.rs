@@ -1,6 +1,5 @@
 //! Gives a free statement that is no stage its loops: the best one innermost, in vectors.
 
-use super::domain::essential;
 use super::statement::Statement;
 use super::{Settings, cost, levels};
 use crate::analysis::Facts;
@@ -21,7 +20,7 @@ fn in_order(kernel: &Kernel, statement: &Statement, order: &[Var], facts: &Facts
         return Some(Block::new());
     }
     let is_settled = |it: &&Affine| !it.mentions(&|var| order.contains(&var));
-    let guard = essential(statement.domain.iter().filter(is_settled).cloned().collect(), facts);
+    let guard = facts.essential(statement.domain.iter().filter(is_settled).cloned().collect());
     let (facts, mut body) = (facts.assuming(guard.clone()), Block::new());
     if let Some((next, rest)) = order.split_first() {
         let alone = std::slice::from_ref(statement);

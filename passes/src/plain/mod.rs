@@ -220,7 +220,7 @@ fn weigh(kernel: &Kernel, all: &mut [Statement]) {
     for statement in all {
         let element = statement.formula.element();
         if let Some((kind, term)) = statement.as_update()
-            && !(kernel.is_strict && element.is_float())
+            && kernel.may_reorder(element)
             && element.arithmetic() == element
         {
             (statement.reduction, statement.formula) = (Some(kind), term);

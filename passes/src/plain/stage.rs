@@ -5,7 +5,7 @@
 //! cells that the statement touches, so nothing has to be known of the sizes of the buffers.
 
 use super::cost;
-use super::domain::{essential, extent, project, trips};
+use super::domain::{extent, project, trips};
 use super::formula::{Formula, Operation};
 use super::statement::Statement;
 use super::window::{Axis, Window};
@@ -47,14 +47,14 @@ impl Stage {
     ) -> Option<Stage> {
         let cycles = planned_cycles(kernel, statement, facts)?;
         let runs = Some(project(&statement.domain, &statement.vars)).filter(|it| it.is_exact)?;
-        let mut guard = essential(runs.constraints, facts);
+        let mut guard = facts.essential(runs.constraints);
         let mut lifter = Lifter::new(kernel, statement, facts.assuming(guard.clone()))?;
         let (function, written) = lifter.lift(clear.is_some())?;
         if clear.is_some_and(|clear| !is_cleared_by(kernel, statement, clear, &lifter.facts)) {
             return None;
         }
         let limits = lifter.sizes.iter().map(|size| Affine::from(MAX_CELLS) - size);
-        guard.extend(essential(limits.collect(), &lifter.facts));
+        guard.extend(lifter.facts.essential(limits.collect()));
         let Lifter { sizes, operands, .. } = lifter;
         Some(Stage { function, sizes, operands, guard, written, cycles })
     }
@@ -175,7 +175,7 @@ impl<'a> Lifter<'a> {
             .axes
             .iter()
             .flat_map(|Axis { var, start, count, .. }| [*var - start, start + count - *var - 1]);
-        let conditions = essential(constraints, &self.facts.assuming(in_box));
+        let conditions = self.facts.assuming(in_box).essential(constraints);
         conditions.iter().for_each(|condition| condition.collect_vars(&mut self.tied));
         let in_formula = |condition: &Affine| {
             let (moved, rest) = self.split(condition)?;

@@ -108,16 +108,12 @@ impl Simplifier {
     }
 
     fn branch(&mut self, branch: Branch, facts: &Facts) -> Block {
-        let Branch { mut conditions, then, otherwise } = branch;
+        let Branch { conditions, then, otherwise } = branch;
         if !facts.allows(&conditions) {
             return self.block(otherwise, facts);
         }
-        for at in (0..conditions.len()).rev() {
-            let condition = conditions.remove(at);
-            if !facts.assuming(conditions.iter().cloned()).implies(&condition) {
-                conditions.insert(at, fold_divisions(&condition, facts));
-            }
-        }
+        let conditions =
+            Vec::from_iter(facts.essential(conditions).iter().map(|it| fold_divisions(it, facts)));
         if conditions.is_empty() {
             return self.block(then, facts);
         }

@@ -43,10 +43,7 @@ fn readers(writer: Op, buffer: Value) -> Option<Vec<Op>> {
         |op: &Op| users.contains(op) && (op.is("memref.dealloc") || overwrites(*op, buffer));
     let end = (start + 1..block.len()).find(|at| ends_it(&block[*at])).unwrap_or(block.len());
     // An op in another block has none.
-    let place = |op: Op| {
-        let mut ancestors = std::iter::successors(Some(op), |op| op.parent_operation());
-        ancestors.find_map(|op| block.iter().position(|other| *other == op))
-    };
+    let place = |op: Op| op.ancestors().find_map(|op| block.iter().position(|other| *other == op));
     let mut readers = Vec::new();
     for &user in &users {
         let (own, reached) = (place(user)?, usage::through_views(user));

@@ -254,8 +254,7 @@ fn replace(
     });
     for (mut run, name) in runs.into_iter().zip(&mut names) {
         let last = run.ops[run.ops.len() - 1];
-        let mut ancestors = std::iter::successors(Some(last), |op| op.parent_operation());
-        let Some(host) = ancestors.find(|op| op.is("func.func")) else { continue };
+        let Some(host) = last.ancestors().find(|op| op.is("func.func")) else { continue };
         let function = run.function();
         let (variants, at) = (lower(&function)?, Builder::before(host));
         let weights = run.take_weights(&variants);

@@ -103,11 +103,12 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     if in_kernels.iter().any(|kind| kind.starts_with("vector.transfer_")) {
         upstream(module, "convert-vector-to-scf{full-unroll}")?;
     }
-    // Upstream's vectorizer masks the ragged tiles of a transform script.
-    if !module.root().find_all("vector.mask").is_empty() {
-        upstream(module, "func.func(lower-vector-multi-reduction,lower-vector-mask)")?;
-    }
     let mut present = kinds(module);
+    // Upstream's vectorizer masks the ragged tiles of a transform script.
+    if present.contains("vector.mask") {
+        upstream(module, "func.func(lower-vector-multi-reduction,lower-vector-mask)")?;
+        present = kinds(module);
+    }
     for (pass, prefixes) in STAGES {
         let is_due =
             present.iter().any(|kind| prefixes.iter().any(|prefix| kind.starts_with(prefix)));

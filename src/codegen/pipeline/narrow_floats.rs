@@ -4,7 +4,7 @@
 use hopt_passes::ir::Scalar;
 
 use crate::mlir::types::with_element;
-use crate::mlir::{BlockLike, Builder, Op, OpExt, OperationLike, RegionLike, Value, ValueLike};
+use crate::mlir::{Builder, Op, OpExt, Value, ValueLike};
 use crate::mlir::{arguments, attribute, raw, types};
 
 /// The ops that pass a value on, whatever its bits mean.
@@ -58,11 +58,8 @@ fn retype(function: Op, narrow: Scalar, even_if_only_moved: bool) {
     }
 
     for op in &all {
-        let blocks = op.regions().flat_map(|region| {
-            std::iter::successors(region.first_block(), |block| block.next_in_region())
-        });
         for value in
-            blocks.flat_map(arguments).chain(op.outputs()).filter(|value| has(value, narrow))
+            op.blocks().flat_map(arguments).chain(op.outputs()).filter(|value| has(value, narrow))
         {
             raw::set_type(value, with_element(value.r#type(), types::integer(16)));
         }

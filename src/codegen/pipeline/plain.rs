@@ -134,7 +134,7 @@ fn is_variable(value: Value) -> bool {
 
 /// Whether it is a variable in which no value enters `nest` or leaves it.
 fn is_scratch(cell: Value, nest: Op) -> bool {
-    let holders = Vec::from_iter(std::iter::successors(Some(nest), |op| op.parent_operation()));
+    let holders = Vec::from_iter(nest.ancestors());
     let is_harmless = |user: Op| match user.kind() {
         "affine.store" | "memref.store" => user.inputs()[0] != cell,
         "affine.load" | "memref.load" => follows_store(user, cell, &holders),

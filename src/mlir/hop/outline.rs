@@ -141,8 +141,8 @@ impl Names {
 fn replace(matmul: &Matmul, kernels: &Kernels, names: &mut Names) -> Result<(), Failed> {
     let Matmul { op, product, .. } = matmul;
     let (kernel, _) = &kernels.variants[0];
-    let mut ancestors = std::iter::successors(Some(*op), |op| op.parent_operation());
-    let host = ancestors
+    let host = op
+        .ancestors()
         .find(|op| op.parent_operation().is_some_and(|parent| parent.is("builtin.module")));
     let (host, module) = host
         .filter(|host| host != op)

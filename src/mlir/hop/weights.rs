@@ -29,13 +29,9 @@ fn origin(mut value: Value) -> (Value, Vec<Op>) {
     (value, views)
 }
 
-fn ancestors(op: Op) -> impl Iterator<Item = Op> {
-    std::iter::successors(op.parent_operation(), |op| op.parent_operation())
-}
-
 /// The ops at the top of the innermost module around an op.
 pub fn members_of_module(op: Op) -> impl Iterator<Item = Op> {
-    let module = ancestors(op).find(|op| op.is("builtin.module"));
+    let module = op.ancestors().skip(1).find(|op| op.is("builtin.module"));
     module.and_then(|module| module.entry(0)).into_iter().flat_map(ops)
 }
 
@@ -121,7 +117,7 @@ impl Packer<'_> {
         let is_passed = |op: &Op| {
             ["scf.for", "affine.for", "scf.while"].contains(&op.kind()) && Some(*op) != home
         };
-        let outermost = ancestors(product).take_while(is_passed).last().unwrap_or(product);
+        let outermost = product.ancestors().skip(1).take_while(is_passed).last().unwrap_or(product);
         let at = Builder::before(outermost);
         let allocation = at.op("memref.alloc", &[]).segments(&[0, 0]);
         let buffer = allocation

@@ -12,7 +12,7 @@ use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
 use super::emit::{BINARY_OPS, PREDICATES, contract, reduction_kind, unary_op};
-use super::{ADOPTED, Description, NAME, PACK, ROLE, UNROLL, VECTORIZE};
+use super::{ADOPTED, Description, NAME, PACK, ROLE, VECTORIZE, unroll_factor};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     self, BlockLike, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute, ops, raw,
@@ -273,7 +273,7 @@ impl Lifter {
         let marks = Marks {
             role: role(op),
             vectorize: op.get(VECTORIZE).is_some(),
-            unroll: op.get(UNROLL).and_then(attribute::as_integer),
+            unroll: unroll_factor(op),
             parallel,
         };
         let has_team =

@@ -6,7 +6,7 @@
 use hopt_passes::ir::{self, Access, Affine, Binary, Block, Kernel, Packing, Scalar, Stmt};
 
 use super::lift::{Lifter, Meaning, role, selection};
-use super::{ROLE, UNROLL};
+use super::{ROLE, UNROLL, unroll_factor};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Op, OpExt, TypeLike, Value, ValueLike, attribute, constant_integer, raw};
 
@@ -98,7 +98,7 @@ fn hazard(op: Op) -> Option<String> {
         "arith.select" if selection(op).is_none() => {
             "has another condition than a plain <, <=, >, >=, == or !="
         }
-        "affine.for" if op.get(UNROLL).is_some_and(|it| attribute::as_integer(it).is_none()) => {
+        "affine.for" if op.get(UNROLL).is_some() && unroll_factor(op).is_none() => {
             "has a hopt.unroll that is not a whole number"
         }
         "affine.for" if op.get(ROLE).is_some() && role(op).is_none() => {

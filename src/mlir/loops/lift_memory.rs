@@ -126,7 +126,7 @@ impl Lifter {
             let term = if is_cell(a) { *b } else { is_cell(b).then_some(*a)? };
             Some(Stmt::Update(access.clone(), kind, term))
         };
-        let is_free = !(self.is_foreign || self.kernel.is_strict && value.ty.element.is_float());
+        let is_free = !self.is_foreign && self.kernel.may_reorder(value.ty.element);
         out.push(update().filter(|_| is_free).unwrap_or(Stmt::Store(access, value)));
         Some(())
     }

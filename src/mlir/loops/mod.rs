@@ -15,7 +15,7 @@ mod lift_memory;
 use hopt_passes::ir::{Kernel, Packing, Param};
 use hopt_passes::pass::blis::GivenTile;
 
-use crate::mlir::{Builder, Module, Op, OpExt, OperationLike, Type, attribute, raw};
+use crate::mlir::{Builder, Module, Op, OpExt, Type, attribute, raw};
 
 pub use description::Description;
 pub use emit::emit;
@@ -75,7 +75,7 @@ pub fn declare(at: Builder, name: &str, inputs: &[Type], kernel: &Kernel) -> Op 
 
 /// Whether a module around `op` is marked [`STRICT`].
 pub fn is_strict(op: Op) -> bool {
-    std::iter::successors(Some(op), |op| op.parent_operation()).any(|op| op.get(STRICT).is_some())
+    op.ancestors().any(|op| op.get(STRICT).is_some())
 }
 
 pub fn unroll_factor(each: Op) -> Option<i64> {

@@ -1,9 +1,9 @@
 //! Finds the nests that are the user's own.
 
-use super::{IS_ORIGINAL, ORIGINAL, ancestors};
+use super::{IS_ORIGINAL, ORIGINAL};
 use crate::mlir::hop::MATMUL;
 use crate::mlir::loops::{self, Description};
-use crate::mlir::{BlockLike, Module, Op, OpExt, OperationLike, RegionLike, ops};
+use crate::mlir::{Module, Op, OpExt, OperationLike, ops};
 
 const LOOP: &str = "affine.for";
 
@@ -37,12 +37,9 @@ pub fn runs(module: &Module) -> Vec<Vec<Op>> {
 
 /// The same, of those inside `op`.
 pub fn runs_in(op: Op) -> Vec<Vec<Op>> {
-    let blocks = op.regions().flat_map(|region| {
-        std::iter::successors(region.first_block(), |block| block.next_in_region())
-    });
     let (mut found, mut run) = (Vec::new(), Vec::new());
     // Each block's terminator ends a run.
-    for op in blocks.flat_map(ops) {
+    for op in op.blocks().flat_map(ops) {
         let starts_with = |prefixes: &[&str]| prefixes.iter().any(|it| op.kind().starts_with(it));
         run.extend(op.is(LOOP).then_some(op));
         let goes_on = match op.is(LOOP) {
@@ -61,7 +58,7 @@ pub fn runs_in(op: Op) -> Vec<Vec<Op>> {
 
 /// The same, without the loops that hold `obstacle`: those have the nests beside it in their place.
 pub fn runs_beside(op: Op, obstacle: Op) -> Vec<Vec<Op>> {
-    let holders = Vec::from_iter(ancestors(obstacle).chain([obstacle]));
+    let holders = Vec::from_iter(obstacle.ancestors());
     let mut found = Vec::new();
     for run in runs_in(op) {
         for part in run.chunk_by(|a, b| !holders.contains(a) && !holders.contains(b)) {

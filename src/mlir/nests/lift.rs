@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use hopt_passes::ir::{Kernel, Param, Var, visit};
 use hopt_passes::pass::adopt;
 
+use super::function_around;
 use super::overlap::{self, Checks};
-use super::{ancestors, function_around};
 use crate::mlir::loops::{is_exact_constant, lift_foreign};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
@@ -50,7 +50,7 @@ impl Nest {
         let is_sequential = |op: &Op| {
             [".for", ".if", ".while", ".func", ".module"].iter().any(|it| op.kind().ends_with(it))
         };
-        if let Some(op) = ancestors(ops[0]).find(|op| !results.is_empty() && !is_sequential(op)) {
+        if let Some(op) = ops[0].ancestors().find(|op| !results.is_empty() && !is_sequential(op)) {
             return Err(refuse(format!("it returns a value inside '{}'", op.kind())));
         }
 

@@ -8,7 +8,7 @@ mod lift;
 mod outline;
 mod overlap;
 
-use crate::mlir::{Module, Op, OpExt, OperationLike, attribute, raw};
+use crate::mlir::{Module, Op, OpExt, attribute, raw};
 
 #[cfg(test)]
 pub use find::runs_in;
@@ -28,11 +28,6 @@ pub fn record_strictness(module: &Module) {
     raw::set(module.root(), super::loops::STRICT, attribute::unit());
 }
 
-/// The ops around `op`, from the inside out.
-fn ancestors(op: Op) -> impl Iterator<Item = Op> {
-    std::iter::successors(op.parent_operation(), |op| op.parent_operation())
-}
-
 fn function_around(op: Op) -> Op {
-    ancestors(op).find(|op| op.is("func.func")).expect("nests are found in functions")
+    op.ancestors().find(|op| op.is("func.func")).expect("nests are found in functions")
 }

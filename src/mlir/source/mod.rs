@@ -15,8 +15,7 @@ use hopt_passes::te::TextError;
 
 use crate::diagnostic::{self, Failed, Position, Reporter};
 use crate::mlir::{
-    BlockLike, Location, Module, OpExt, OperationLike, RegionLike, Value, ValueLike, arguments,
-    context, raw,
+    Location, Module, OpExt, OperationLike, Value, ValueLike, arguments, context, raw,
 };
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -171,10 +170,7 @@ impl Source {
         };
         for op in module.root().descendants() {
             restored(op.location()).inspect(|location| raw::set_location(op, *location));
-            let blocks = op.regions().flat_map(|region| {
-                std::iter::successors(region.first_block(), |block| block.next_in_region())
-            });
-            for argument in blocks.flat_map(arguments) {
+            for argument in op.blocks().flat_map(arguments) {
                 restored(argument.location())
                     .inspect(|it| raw::set_argument_location(argument, *it));
             }
