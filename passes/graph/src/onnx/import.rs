@@ -67,7 +67,7 @@ pub fn import(model: &proto::Model, path: &Path, bindings: Bindings<'_>) -> Resu
     ensure!(!source.outputs.is_empty(), "it has no outputs");
     let (mut refusals, mut known) = (Refusals::default(), Vec::new());
     let opset = model.opset();
-    let nodes = order::needed_nodes(source)?;
+    let nodes = order::needed_nodes(source, false)?;
     for &node in &nodes {
         match rule(node, opset) {
             Ok(rule) => known.push((node, rule)),

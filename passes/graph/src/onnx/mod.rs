@@ -1,6 +1,7 @@
 //! ONNX's files: importing one as a graph, and computing it a second way.
 
 mod context;
+mod function;
 mod import;
 mod importer;
 mod ops;

@@ -7,13 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::proto;
 
 /// The nodes, each after those that it reads, and otherwise in the order given.
-fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
-    let given = graph
-        .inputs
-        .iter()
-        .map(|input| &input.name)
-        .chain(graph.initializers.iter().map(|tensor| &tensor.name))
-        .chain(graph.sparse_names());
+fn sorted(graph: &proto::Graph, is_nested: bool) -> Result<Vec<&proto::Node>> {
+    let outer = if is_nested { graph.outer_names() } else { Vec::new() };
+    let given = graph.given_names().chain(outer);
     let mut producers: HashMap<&String, Option<usize>> = given.map(|name| (name, None)).collect();
     for (at, node) in graph.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
@@ -27,7 +23,7 @@ fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
     let (mut waiting, mut users) =
         (vec![0; graph.nodes.len()], vec![Vec::new(); graph.nodes.len()]);
     for (at, node) in graph.nodes.iter().enumerate() {
-        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
+        for name in node.reads() {
             let producer = producers.get(name).with_context(|| {
                 format!("the node '{}' reads '{name}', which nothing defines", node.label())
             })?;
@@ -49,8 +45,8 @@ fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
     let mut visited = HashSet::new();
     while visited.insert(stuck) {
         stuck = graph.nodes[stuck]
-            .inputs
-            .iter()
+            .reads()
+            .into_iter()
             .filter_map(|name| *producers.get(name)?)
             .find(|at| waiting[*at] > 0)
             .unwrap_or(stuck);
@@ -59,14 +55,14 @@ fn sorted(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
 }
 
 /// The nodes that an output depends on, each after those that it reads. The others need not be
-/// supported.
-pub fn needed_nodes(graph: &proto::Graph) -> Result<Vec<&proto::Node>> {
-    let mut nodes = sorted(graph)?;
+/// supported. A graph that `is_nested` in a node may use names from around that.
+pub fn needed_nodes(graph: &proto::Graph, is_nested: bool) -> Result<Vec<&proto::Node>> {
+    let mut nodes = sorted(graph, is_nested)?;
     let mut names: HashSet<&String> = graph.outputs.iter().map(|output| &output.name).collect();
     nodes.reverse();
     nodes.retain(|node| {
         let is_needed = node.outputs.iter().any(|name| names.contains(name));
-        names.extend(node.inputs.iter().filter(|name| is_needed && !name.is_empty()));
+        names.extend(node.reads().into_iter().filter(|_| is_needed));
         is_needed
     });
     nodes.reverse();

@@ -1,5 +1,6 @@
 //! The fields of ONNX's protocol buffers that inference needs.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -25,23 +26,60 @@ pub fn is_standard(domain: &str) -> bool {
     domain.is_empty() || domain == "ai.onnx"
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Model {
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+/// That of the standard operators. Of several imports, the highest binds.
+pub fn standard_opset(imports: &[Opset]) -> Option<i64> {
+    imports.iter().filter(|opset| is_standard(&opset.domain)).map(|opset| opset.version).max()
 }
 
 impl Model {
-    /// That of the standard operators, or 0. Of several imports, the highest binds.
+    /// That of the standard operators, or 0.
     pub fn opset(&self) -> i64 {
-        let imports = self.opsets.iter().filter(|opset| is_standard(&opset.domain));
-        imports.map(|opset| opset.version).max().unwrap_or(0)
+        standard_opset(&self.opsets).unwrap_or(0)
+    }
+
+    /// The model's own function that a node calls, if it calls one.
+    pub fn function(&self, node: &Node) -> Option<&Function> {
+        self.functions.iter().find(|function| {
+            let is_in_domain = function.domain == node.domain
+                || is_standard(&function.domain) && is_standard(&node.domain);
+            is_in_domain && function.name == node.operator && function.overload == node.overload
+        })
     }
 }
 
-#[derive(Message)]
+/// An operator that the model defines by other nodes.
+#[derive(Clone, Message)]
+pub struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    /// The values of the attributes that a call leaves out.
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
+}
+
+#[derive(Clone, Message)]
 pub struct Opset {
     #[prost(string, tag = "1")]
     pub domain: String,
@@ -49,7 +87,7 @@ pub struct Opset {
     pub version: i64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
@@ -67,15 +105,30 @@ impl Graph {
     pub fn sparse_names(&self) -> impl Iterator<Item = &String> {
         self.sparse_initializers.iter().flat_map(|sparse| &sparse.values).map(|values| &values.name)
     }
+
+    /// The names that it defines without a node.
+    pub fn given_names(&self) -> impl Iterator<Item = &String> {
+        let inputs = self.inputs.iter().map(|input| &input.name);
+        inputs.chain(self.initializers.iter().map(|tensor| &tensor.name)).chain(self.sparse_names())
+    }
+
+    /// The names that it uses and does not define.
+    pub fn outer_names(&self) -> Vec<&String> {
+        let computed = self.nodes.iter().flat_map(|node| &node.outputs);
+        let mut known: HashSet<&String> = self.given_names().chain(computed).collect();
+        let read = self.nodes.iter().flat_map(Node::reads);
+        let used = read.chain(self.outputs.iter().map(|output| &output.name));
+        used.filter(|name| known.insert(name)).collect()
+    }
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct SparseTensor {
     #[prost(message, optional, tag = "1")]
     pub values: Option<Tensor>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Node {
     /// An empty name stands for an optional one that is left out.
     #[prost(string, repeated, tag = "1")]
@@ -90,9 +143,22 @@ pub struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 impl Node {
+    /// The branches of an If, or the body of a Loop or a Scan.
+    pub fn graphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref())
+    }
+
+    /// Its inputs, and the names from around it that its graphs use.
+    pub fn reads(&self) -> Vec<&String> {
+        let given = self.inputs.iter().filter(|name| !name.is_empty());
+        given.chain(self.graphs().flat_map(Graph::outer_names)).collect()
+    }
+
     /// What messages call it.
     pub fn label(&self) -> &str {
         let mut names = std::iter::once(&self.name).chain(&self.outputs);
@@ -100,7 +166,7 @@ impl Node {
     }
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -112,16 +178,23 @@ pub struct Attribute {
     pub text: Vec<u8>,
     #[prost(message, optional, tag = "5")]
     pub tensor: Option<Tensor>,
+    #[prost(message, optional, tag = "6")]
+    pub graph: Option<Graph>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub integers: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub texts: Vec<Vec<u8>>,
     /// Which of those holds its value.
     #[prost(int32, tag = "20")]
     pub ty: i32,
+    /// In a function: the attribute of the call whose value it takes.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub shape: Vec<i64>,
@@ -149,7 +222,7 @@ pub struct Tensor {
     pub location: i32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -157,7 +230,7 @@ pub struct Entry {
     pub value: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -165,14 +238,14 @@ pub struct ValueInfo {
     pub ty: Option<Type>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Type {
     /// Absent for a sequence, a map or an optional.
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub element: i32,
@@ -180,13 +253,13 @@ pub struct TensorType {
     pub shape: Option<Shape>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dimensions: Vec<Dimension>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,

@@ -103,7 +103,7 @@ pub fn evaluate(
     outputs: &[&str],
 ) -> Result<Vec<Data>> {
     let graph = model.graph.as_ref().context("the model has no graph")?;
-    let nodes = order::needed_nodes(graph)?;
+    let nodes = order::needed_nodes(graph, false)?;
     let initializers: HashMap<&str, &proto::Tensor> =
         graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
     let value = |known: &HashMap<String, Tensor>, name: &str| match known.get(name) {
