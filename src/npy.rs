@@ -1,4 +1,4 @@
-//! NumPy's files: an array from a .npy, and several to a .npz.
+//! NumPy's files: one array in a .npy, and several in a .npz.
 
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
@@ -94,6 +94,22 @@ pub fn to_npz(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         std::io::Write::write_all(&mut archive, &bytes)?;
     }
     Ok(archive.finish()?.into_inner())
+}
+
+/// Each array of a .npz, under its name.
+pub fn read_npz(path: &Path) -> Result<Vec<(String, Array)>> {
+    let read = || {
+        let mut archive =
+            zip::ZipArchive::new(std::io::BufReader::new(std::fs::File::open(path)?))?;
+        let count = archive.len();
+        let member = |number: usize| {
+            let member = archive.by_index(number)?;
+            let name = member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned();
+            decode(member).with_context(|| format!("in '{name}'")).map(|array| (name, array))
+        };
+        (0..count).map(member).collect::<Result<_>>()
+    };
+    read().with_context(|| format!("cannot read '{}' as a .npz file", path.display()))
 }
 
 /// The array in each file, under the name that comes with it.

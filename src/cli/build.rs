@@ -18,8 +18,8 @@ use crate::codegen::gpu::function::Function;
 use crate::codegen::gpu::library::Export;
 use crate::codegen::{self, gpu, target};
 use crate::mlir::hop;
-use crate::onnx;
 use crate::system::files;
+use crate::{diagnostic, onnx};
 
 /// Compiles to a library, an object, assembly or LLVM IR, which needs nothing of hopt's to run
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ use crate::system::files;
 #[command(after_help = "Examples:
   hopt build kernel.mlir -o libkernel.so
   hopt build --matmul 128x768x3072 --type f32 -o libmatmul.a
-  hopt build model.onnx --shape x=1x3x224x224 -o libmodel.so
+  hopt build model.onnx --dim sequence_length=1..512 -o libmodel.so
   hopt build examples/dense.te --gpu sm_90 -o libdense.so
   hopt build --blas --cpu x86-64,haswell,x86-64-v4 -o libhoptblas.so")]
 pub struct Flags {
@@ -185,9 +185,16 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     }?;
     artifact.warnings.iter().for_each(|warning| console.reporter.warn(warning));
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
-    files::write_together(
-        &[&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat(),
-    )
+    let made = [&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat();
+    files::write_together(&made)?;
+    if let Some(Content::Model(_)) = input {
+        let paths =
+            Vec::from_iter(made.iter().map(|(path, _)| path.display().to_string())).join(" and ");
+        let summary = artifact.summary.or(flags.gpu.map(|gpu| format!("for {}", gpu.name())));
+        let line = format!("built {paths}: {}", summary.unwrap_or_default());
+        console.reporter.show(&(diagnostic::one_line(&line) + "\n"));
+    }
+    Ok(())
 }
 
 fn compile(
@@ -214,7 +221,7 @@ fn compile(
         let exported = match (input, flags.product.product()) {
             (Some(Content::Module(source)), _) => export::module::export_all(source, &options)?,
             (Some(Content::Model(model)), _) => {
-                return onnx::library::compile((**model).clone(), symbol, format, &options);
+                return onnx::library::compile(model, symbol, format, &options);
             }
             (Some(Content::Expression(function)), _) => {
                 let target = Target::new(machine, options.threads);
@@ -252,7 +259,7 @@ fn gpu_exports(
     let options = flags.schedules.apply_to(options)?;
     let plan = match input {
         Some(Content::Module(source)) => return gpu::function::exports(source, gpu, &options),
-        Some(Content::Model(model)) => (**model).clone().plan(gpu, &options)?,
+        Some(Content::Model(model)) => model.plan(gpu, &options)?,
         Some(Content::Expression(function)) => {
             let dag = gpu::plain(function)?;
             gpu::plan_of_expression(dag, gpu::compile(dag, gpu, &options)?)
@@ -275,7 +282,12 @@ fn compile_for_gpu(
     let exports = gpu_exports(flags, gpu, input, console)?;
     if format == Format::Ptx {
         let bytes = gpu::library::ptx(&exports)?.into();
-        return Ok(export::Artifact { bytes, header: String::new(), warnings: Vec::new() });
+        return Ok(export::Artifact {
+            bytes,
+            header: String::new(),
+            warnings: Vec::new(),
+            summary: None,
+        });
     }
     let machine = target::baseline(target::host().isa);
     let linker = Linker::new(flags.linker.clone(), machine.isa, &flags.output);

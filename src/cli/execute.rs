@@ -20,6 +20,7 @@ use crate::{execute, npy, onnx};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hopt run model.onnx --input x=x.npy -o out.npz
+  hopt run model.onnx --input feeds.npz --verify
   hopt run examples/conv2d.te --verify --reps 20
   hopt run examples/dense.te --device cuda --verify --reps 20
   hopt run examples/sizes/gemm.te --size M=100 --scalar alpha=0.5 --verify
@@ -117,7 +118,8 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
 
     let (median_ms, best_ms) =
         (execute::median(&times), times.iter().copied().fold(f64::INFINITY, f64::min));
-    let gflops = callable.operations().map(|operations| operations / median_ms / 1e6);
+    let operations = (flags.json || flags.reps.is_some()).then(|| callable.operations()).flatten();
+    let gflops = operations.map(|operations| operations / median_ms / 1e6);
     if flags.json {
         output::print(
             &(serde_json::to_string(&Times {
@@ -147,11 +149,11 @@ fn compile(
     let seed = flags.seed;
     ensure!(
         !matches!(input, Content::Model(_)) || flags.sizes.is_empty() && flags.scalars.is_empty(),
-        "--size and --scalar are not for models, which take --shape and --input"
+        "--size and --scalar are not for models, which take --dim, --shape and --input"
     );
     let given = || {
         let (sizes, scalars) = (flags.sizes.clone(), flags.scalars.clone());
-        npy::read_all(&flags.model.inputs).map(|arrays| Given { arrays, sizes, scalars, seed })
+        flags.model.arrays().map(|arrays| Given { arrays, sizes, scalars, seed })
     };
     let function = |source| Function { source, entry: flags.entry.clone() };
     match (input, queue) {

@@ -1,4 +1,5 @@
-//! `hopt info`: what a report of a fault or a speed should say about the installation.
+//! `hopt info`: what a report of a fault or a speed should say about the installation, or what a
+//! model takes and gives.
 
 use std::path::PathBuf;
 
@@ -14,12 +15,15 @@ use crate::diagnostic;
 use crate::execute::device::{Device, Queue};
 use crate::system::files;
 
-/// Prints the versions, the CPU as the planner sees it, the GPUs, and the libraries that `hopt bench` finds
+/// Prints the versions, the CPU as the planner sees it, the GPUs, and the libraries that `hopt bench` finds; or describes a model
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  hopt info\n  hopt info --measure -o machine.json\n  hopt build --matmul 512x512x512 --cpu machine.json -o libmatmul.so"
+    after_help = "Examples:\n  hopt info\n  hopt info model.onnx\n  hopt info --measure -o machine.json\n  hopt build --matmul 512x512x512 --cpu machine.json -o libmatmul.so"
 )]
 pub struct Flags {
+    /// An ONNX model, whose inputs, outputs, dimensions and unsupported operators to list in place of the rest
+    #[arg(conflicts_with_all = ["operators", "measure"])]
+    model: Option<PathBuf>,
     /// Where to look for libraries first [default: where scripts/peers.sh installs them]
     #[arg(long, value_name = "DIR", env = "HOPT_PEERS")]
     peers: Option<PathBuf>,
@@ -34,7 +38,16 @@ pub struct Flags {
     output: Option<PathBuf>,
 }
 
+fn print(rows: &[(&str, String)]) -> Result<()> {
+    let line =
+        |(name, value): &(&str, String)| format!("{name:<12}{}\n", diagnostic::one_line(value));
+    output::print(&rows.iter().map(line).collect::<String>())
+}
+
 pub fn run(flags: &Flags) -> Result<()> {
+    if let Some(path) = &flags.model {
+        return print(&crate::onnx::survey(path)?);
+    }
     if flags.operators {
         return output::print(&hopt_graph::onnx::table());
     }
@@ -84,7 +97,5 @@ pub fn run(flags: &Flags) -> Result<()> {
     let present =
         found.blas.iter().chain(&found.xsmm).map(|peer| format!("{} {}", peer.name, peer.version));
     rows.extend(present.chain(found.complaints).map(|peer| ("peer", peer)));
-    output::print(
-        &rows.iter().map(|(name, value)| format!("{name:<12}{value}\n")).collect::<String>(),
-    )
+    print(&rows)
 }

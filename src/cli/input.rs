@@ -1,5 +1,7 @@
 //! The files that `hopt build`, `run` and `tune` take, and the flags that choose schedules for them.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,7 +20,15 @@ use crate::tune::Log;
 #[allow(deprecated)]
 pub use super::released::{Input, quoting, read_arrays, warn_of_damage};
 
-/// What a file holds, by its extension.
+/// A pipe is not looked into, since it can be read only once.
+fn starts_as_model(path: &Path) -> bool {
+    let mut start = [0; 2];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && hopt_graph::onnx::proto::is_model(&start)
+}
+
+/// What a file holds, by its extension or by how it starts.
 pub(super) enum Content {
     Expression(Box<Function>),
     Module(Source),
@@ -40,10 +50,15 @@ impl Content {
         let has = |wanted: &str| {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
-        if has("onnx") {
-            return Ok(Content::Model(Box::new(Model::read(path, &flags.settings(), written)?)));
+        if has("onnx") || starts_as_model(path) {
+            return Ok(Content::Model(Box::new(Model::new(
+                path,
+                flags.settings(),
+                flags.arrays()?,
+                written,
+            ))));
         }
-        ensure!(flags.shapes.is_empty(), "--shape is for ONNX models, whose files end in .onnx");
+        ensure!(!flags.has_sizes(), "--shape, --dim and --typical are for ONNX models");
         let source = if has("te") { Source::read(path) } else { Source::read_module(path) }?;
         console.quote(&source);
         Ok(if has("te") {

@@ -141,7 +141,7 @@ fn requests(
         )? {
             Content::Model(model) => {
                 let workload =
-                    |(name, dag, calls)| (name, Workload::Expression(dag).into(), calls as f64);
+                    |(name, function, calls)| (name, Subject::from(function), calls as f64);
                 model.kernels(options)?.into_iter().map(workload).collect()
             }
             Content::Expression(function) => {

@@ -19,7 +19,7 @@ pub trait Callable {
     fn verify(&mut self, outputs: &Arrays) -> Result<()>;
 
     /// In one call, if they are known.
-    fn operations(&self) -> Option<f64>;
+    fn operations(&mut self) -> Option<f64>;
 
     /// Each kernel is timed within whole runs, and so with the caches as it meets them.
     fn profile(&mut self, _reps: u32) -> Result<Profile> {

@@ -59,6 +59,10 @@ impl Program {
         Ok(Program { entries, described: Vec::new(), ends: None, image })
     }
 
+    pub fn address(&self, entry: usize) -> usize {
+        self.entries[entry] as usize
+    }
+
     /// Runs the destructors and the constructors again, as if it were loaded anew.
     pub fn reload(&self) {
         self.ends.iter().flatten().rev().for_each(|end| unsafe { end() });

@@ -42,7 +42,7 @@ impl Callable for OnCpu {
         (self.verify)(outputs)
     }
 
-    fn operations(&self) -> Option<f64> {
+    fn operations(&mut self) -> Option<f64> {
         self.operations
     }
 }

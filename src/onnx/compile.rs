@@ -1,30 +1,30 @@
 //! Takes a model through the passes, to its kernels and its plan.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hopt_graph::onnx::{self, Bindings, proto};
+use hopt_graph::onnx::{self, Bindings, Bound, proto};
 use hopt_graph::passes::{self, Pass};
 use hopt_graph::plan::Plan;
-use hopt_graph::{Graph, subnormals};
+use hopt_graph::{Dim, Graph, subnormals};
 use hopt_passes::machine::{CACHE_LINE, Machine};
-use hopt_passes::te::Dag;
+use hopt_passes::te::Function;
 
 use super::cache::Cache;
 use super::kernels::{Compiler, Kernel};
 use crate::codegen::log::key;
 use crate::codegen::{Options, gpu};
 use crate::diagnostic::{Diagnostic, Severity, one_line};
-use crate::npy::{self, Array};
+use crate::execute::Arrays;
+use crate::npy::Array;
 use crate::system::files;
 
 /// How a model is imported and compiled.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Values for inputs. One that decides a shape is compiled in as a constant.
-    pub inputs: Vec<(String, PathBuf)>,
     pub shapes: Vec<(String, Vec<i64>)>,
+    pub dimensions: Vec<(String, Bound)>,
     /// The reporter is shown the graph after these passes.
     pub shown: Vec<Pass>,
     /// Gets the graph after each pass, as text and as Graphviz.
@@ -33,19 +33,22 @@ pub struct Settings {
     pub bypasses_cache: bool,
 }
 
-/// A model that is imported for one shape of each input.
+/// A model's file, and all that the user says of it. It is read when it is compiled.
 #[derive(Clone)]
 pub struct Model {
-    pub(super) graph: Graph,
-    pub(super) settings: Settings,
     pub(super) path: PathBuf,
-    /// The values that were given.
-    pub(super) arrays: Vec<(String, Array)>,
+    pub(super) settings: Settings,
+    /// Values for inputs. One that decides a shape is compiled in as a constant.
+    pub(super) arrays: Arrays,
+    /// The files that the command will write, none of which may hold its data.
+    written: Vec<PathBuf>,
 }
 
 pub(super) struct Compiled {
     pub graph: Graph,
-    pub plan: Plan<Kernel>,
+    pub plan: Plan<Kernel, Dim>,
+    /// Those of its external data.
+    pub files: BTreeSet<PathBuf>,
 }
 
 impl Settings {
@@ -65,24 +68,29 @@ impl Settings {
         Ok(())
     }
 
-    fn optimize(&self, mut graph: Graph, options: &Options) -> Result<Graph> {
-        let cpu = options.gpu.is_none().then(|| options.cpu_or_host());
-        passes::optimize(&mut graph, cpu.as_ref(), &self.without, |pass, graph| {
-            self.show(pass, graph, options)
-        })?;
-        Ok(graph)
+    pub(super) fn uses_cache(&self, options: &Options) -> bool {
+        !self.bypasses_cache && !options.printing.is_any() && !options.is_explaining
     }
 }
 
+/// Each of a graph's kernels that is an expression, with its name and how many nodes have it.
+fn functions(graph: &Graph) -> impl Iterator<Item = (&String, &Function, usize)> {
+    graph.kernels.iter().filter_map(|(name, kernel, nodes)| match kernel {
+        hopt_graph::Kernel::Expression(function) => Some((name, function, *nodes)),
+        hopt_graph::Kernel::Builtin(_) => None,
+    })
+}
+
 /// Names the kernels of models that the log has records of, and that this model does not have.
-fn report_unused_records(kernels: &[(String, &Dag)], machine: &Machine, options: &Options) {
+fn report_unused_records(graph: &Graph, machine: &Machine, options: &Options) {
     const MAX_NAMED: usize = 8;
     let processor = options.gpu.map_or(machine.name.into(), |gpu| gpu.name());
     let records = options.log.on(&processor, options.threads).0;
     if records.is_empty() {
         return;
     }
-    let present = Vec::from_iter(kernels.iter().map(|(_, dag)| key::of_expression(dag)));
+    let present =
+        Vec::from_iter(functions(graph).map(|(_, function, _)| key::of_function(function)));
     let mut known: HashSet<&String> = present.iter().collect();
     // A log may serve expressions and products too. A model's kernels are named by their numbers.
     let is_of_model =
@@ -102,31 +110,59 @@ fn report_unused_records(kernels: &[(String, &Dag)], machine: &Machine, options:
 }
 
 impl Model {
-    /// `written` are the files that the command will write, none of which may hold its data.
-    pub fn read(path: &Path, settings: &Settings, written: &[&PathBuf]) -> Result<Model> {
-        let (arrays, source) = (npy::read_all(&settings.inputs)?, proto::read(path)?);
-        for file in onnx::external_files(&source, path) {
-            files::check_distinct(written.iter().copied().chain([&file]))?;
-        }
-        let graph =
-            onnx::import(&source, path, Bindings { arrays: &arrays, shapes: &settings.shapes });
-        Ok(Model {
-            graph: graph.with_context(|| path.display().to_string())?,
-            settings: settings.clone(),
+    pub fn new(path: &Path, settings: Settings, arrays: Arrays, written: &[&PathBuf]) -> Model {
+        Model {
             path: path.into(),
+            settings,
             arrays,
-        })
+            written: written.iter().copied().cloned().collect(),
+        }
     }
 
-    /// Each distinct kernel, with its name and how often it is called.
-    pub fn kernels(self, options: &Options) -> Result<Vec<(String, Dag, usize)>> {
-        let graph = self.settings.optimize(self.graph, options)?;
-        let owned = |(name, dag, calls): (_, &Dag, _)| (name, dag.clone(), calls);
-        Ok(graph.kernels().into_iter().map(owned).collect())
+    pub(super) fn array(&self, name: &str) -> Option<&Array> {
+        self.arrays.iter().find(|(given, _)| given == name).map(|(_, array)| array)
+    }
+
+    pub(super) fn check_unwritten<'a>(
+        &'a self,
+        read: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<()> {
+        read.into_iter()
+            .try_for_each(|file| files::check_distinct(self.written.iter().chain([file])))
+    }
+
+    /// The graph after all passes but the last, and the files of its external data.
+    fn optimize(&self, options: &Options) -> Result<(Graph, BTreeSet<PathBuf>)> {
+        let (source, settings) = (proto::read(&self.path)?, &self.settings);
+        let files = onnx::external_files(&source, &self.path);
+        self.check_unwritten(&files)?;
+        let bindings = Bindings {
+            arrays: &self.arrays,
+            shapes: &settings.shapes,
+            dimensions: &settings.dimensions,
+        };
+        let mut graph = onnx::import(source, &self.path, bindings)
+            .with_context(|| self.path.display().to_string())?;
+        let cpu = options.gpu.is_none().then(|| options.cpu_or_host());
+        passes::optimize(&mut graph, cpu.as_ref(), &settings.without, |pass, graph| {
+            (pass == Pass::Prune && cpu.is_none())
+                .then(|| super::on_gpu::check(graph))
+                .transpose()?;
+            settings.show(pass, graph, options)
+        })?;
+        Ok((graph, files))
+    }
+
+    /// Each distinct kernel that has a schedule, with its name and how many nodes have it.
+    pub fn kernels(&self, options: &Options) -> Result<Vec<(String, Function, usize)>> {
+        let (graph, _) = self.optimize(options)?;
+        Ok(functions(&graph)
+            .map(|(name, function, nodes)| (name.clone(), function.clone(), nodes))
+            .collect())
     }
 
     pub(super) fn compile(
-        self,
+        &self,
         machine: Machine,
         options: &Options,
         is_bitcode: bool,
@@ -135,26 +171,24 @@ impl Model {
             options.schedule.is_none(),
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
-        let mut graph = self.settings.optimize(self.graph, options)?;
+        let (mut graph, files) = self.optimize(options)?;
         if !options.flushes_subnormals
             && options.gpu.is_none()
             && let Some(warning) = subnormals::warning(&graph)
         {
             options.reporter.warn(warning);
         }
-        let cache =
-            (!self.settings.bypasses_cache && !options.printing.is_any() && !options.is_explaining)
-                .then(Cache::open)
-                .flatten();
-        let dags: Vec<(String, &Dag)> =
-            graph.kernels().into_iter().map(|(name, dag, _)| (name, dag)).collect();
-        report_unused_records(&dags, &machine, options);
-        let kernels =
-            Compiler { machine, options, cache: cache.as_ref(), is_bitcode }.compile_all(&dags)?;
+        let cache = self.settings.uses_cache(options).then(|| Cache::open("kernels")).flatten();
+        cache.iter().for_each(Cache::trim);
+        report_unused_records(&graph, &machine, options);
+        let kernels = Compiler { machine, options, cache: cache.as_ref(), is_bitcode }
+            .compile_all(&graph.kernels)?;
         let alignment = if options.gpu.is_some() { gpu::BUFFER_ALIGNMENT } else { CACHE_LINE };
         let plan = passes::memory::run(&mut graph, kernels, alignment);
         self.settings.show(Pass::Memory, &graph, options)?;
-        graph.values.iter_mut().for_each(|value| value.constant = None);
-        Ok(Compiled { graph, plan })
+        graph.for_each_graph(&mut |each| {
+            each.values.iter_mut().for_each(|value| value.constant = None)
+        });
+        Ok(Compiled { graph, plan, files })
     }
 }

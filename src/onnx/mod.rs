@@ -1,13 +1,22 @@
 //! Compiles the kernels of the graphs that [`hopt_graph`] makes of ONNX models, and runs or exports
 //! their plans.
 
+mod blueprint;
+mod builtins;
 mod cache;
 mod compile;
 mod kernels;
 pub mod library;
-mod on_gpu;
 #[allow(unsafe_code)]
-mod runtime;
+mod loaded;
+mod on_gpu;
+mod program;
+mod scratch;
+#[allow(unsafe_code)]
+mod session;
+mod survey;
+mod weights;
 
 pub use compile::{Model, Settings};
-pub use runtime::Session;
+pub use session::Session;
+pub use survey::survey;

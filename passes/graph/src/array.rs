@@ -49,13 +49,19 @@ impl Kind {
         format!("{letter}{}", self.storage().bytes())
     }
 
-    pub fn of_code(code: &str) -> Option<Kind> {
+    fn all() -> impl Iterator<Item = Kind> {
         let unsigned =
             Scalar::ALL.into_iter().filter(|element| !element.is_float()).map(Kind::Unsigned);
-        unsigned
-            .chain(Scalar::ALL.map(Kind::Plain))
-            .chain([Kind::Bool])
-            .find(|kind| kind.code() == code)
+        unsigned.chain(Scalar::ALL.map(Kind::Plain)).chain([Kind::Bool])
+    }
+
+    pub fn of_code(code: &str) -> Option<Kind> {
+        Kind::all().find(|kind| kind.code() == code)
+    }
+
+    /// By the name that it is shown with.
+    pub fn named(name: &str) -> Option<Kind> {
+        Kind::all().find(|kind| kind.to_string() == name)
     }
 }
 

@@ -1,12 +1,14 @@
-//! A model as values with static shapes, and the nodes that compute them.
+//! A model as values, and the nodes that compute them.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use hopt_passes::te::{self, Dag, Data};
+use hopt_passes::te::{Dag, Data, Function};
 
-use crate::Kind;
+use crate::known::Ratio;
 use crate::plan::Place;
+use crate::sizes::{Dim, Sizes, has_no_cells};
+use crate::{Builtin, Kind, Node, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(pub usize);
@@ -15,35 +17,43 @@ pub struct ValueId(pub usize);
 pub struct Value {
     pub name: String,
     pub kind: Kind,
-    pub shape: Vec<i64>,
+    pub shape: Vec<Dim>,
     /// Views share their source's, so the shape in it may be another.
     pub constant: Option<Arc<Data>>,
+    /// Its cells, if they follow from the shapes of the inputs.
+    pub known: Option<Arc<[Ratio]>>,
     /// Where it is at run time, once memory is planned.
-    pub place: Option<Place>,
+    pub place: Option<Place<Dim>>,
 }
 
 impl Value {
-    pub fn cells(&self) -> i64 {
+    pub fn cells(&self) -> Dim {
         self.shape.iter().product()
     }
 
-    pub fn bytes(&self) -> i64 {
+    pub fn bytes(&self) -> Dim {
         self.cells() * self.kind.storage().bytes()
     }
 }
 
+/// What is compiled once, for all the nodes that compute the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Expression(Function),
+    Builtin(Builtin),
+}
+
+/// An output that is an input with more positions after it, along one axis. The caller may give
+/// both more room along that axis than they use, and the same memory. Their values have the shape
+/// of that room.
 #[derive(Clone, Debug)]
-pub struct Node {
-    pub name: String,
-    /// ONNX's name for it or, after fusion, those of its parts.
-    pub operator: String,
-    pub inputs: Vec<ValueId>,
-    pub outputs: Vec<ValueId>,
-    /// Its inputs and outputs are the node's, in order. `None` for a node that only moves bytes: a
-    /// view, which has the same ones in another shape, or one that has [`Pieces`].
-    pub dag: Option<Dag>,
-    /// The number that it shares with all nodes that compute the same.
-    pub kernel: Option<usize>,
+pub struct Cache {
+    /// Its numbers among the inputs and the outputs.
+    pub input: usize,
+    pub output: usize,
+    pub axis: usize,
+    /// The positions that each of the two uses.
+    pub lengths: [Dim; 2],
 }
 
 /// A Concat or a Split that is too wide for a formula. No piece is empty, and all have one type.
@@ -51,7 +61,15 @@ pub(crate) struct Pieces<'a> {
     pub whole: ValueId,
     pub pieces: &'a [ValueId],
     /// The product of the axes before the one that is divided.
-    pub rows: i64,
+    pub rows: Dim,
+    /// The number of that axis.
+    first_axis: usize,
+}
+
+impl Pieces<'_> {
+    pub fn row_bytes(&self, value: &Value) -> Dim {
+        value.shape[self.first_axis..].iter().product::<Dim>() * value.kind.storage().bytes()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,49 +83,30 @@ pub struct Graph {
     pub outputs: Vec<(String, ValueId)>,
     /// Scalars of `i64` that must be zero, and what it means if one is not.
     pub checks: Vec<(String, ValueId)>,
+    /// A graph in a node shares those of the model.
+    pub sizes: Sizes,
+    pub caches: Vec<Cache>,
+    /// Those of the whole model, once they are numbered: each with its name, and its number of nodes.
+    pub kernels: Vec<(String, Kernel, usize)>,
 }
 
 impl Graph {
-    pub fn add(&mut self, name: &str, kind: Kind, shape: &[i64]) -> ValueId {
+    pub fn add(&mut self, name: &str, kind: Kind, shape: &[Dim]) -> ValueId {
         let (name, element) = (name.into(), kind.storage());
-        let constant = shape
-            .contains(&0)
-            .then(|| Arc::new(Data { element, shape: shape.into(), bytes: Vec::new() }));
-        self.values.push(Value { name, kind, shape: shape.into(), constant, place: None });
+        let constant = has_no_cells(shape).then(|| {
+            let shape = shape.iter().map(Dim::typical).collect();
+            Arc::new(Data { element, shape, bytes: Vec::new() })
+        });
+        let shape = shape.into();
+        self.values.push(Value { name, kind, shape, constant, known: None, place: None });
         ValueId(self.values.len() - 1)
     }
 
-    pub fn add_constant(&mut self, name: &str, kind: Kind, data: Data) -> ValueId {
-        let id = self.add(name, kind, &data.shape);
-        self[id].constant = Some(Arc::new(data));
+    pub fn add_constant(&mut self, name: &str, kind: Kind, data: impl Into<Arc<Data>>) -> ValueId {
+        let data = data.into();
+        let id = self.add(name, kind, &crate::dims(&data.shape));
+        self[id].constant = Some(data);
         id
-    }
-
-    /// The arithmetic operations in one run.
-    pub fn operations(&self) -> f64 {
-        // An empty `sum` would be -0.
-        self.nodes
-            .iter()
-            .filter_map(|node| node.dag.as_ref())
-            .map(Dag::operations)
-            .fold(0.0, |sum, each| sum + each)
-    }
-
-    /// The nodes that run a kernel, once those are numbered. Each comes with its DAG and that number.
-    pub fn calls(&self) -> impl Iterator<Item = (&Node, &Dag, usize)> {
-        self.nodes.iter().filter_map(|node| Some((node, node.dag.as_ref()?, node.kernel?)))
-    }
-
-    /// Each distinct kernel's name and DAG, and how many nodes have it.
-    pub fn kernels(&self) -> Vec<(String, &Dag, usize)> {
-        let mut found: Vec<(String, &Dag, usize)> = Vec::new();
-        for (node, dag, number) in self.calls() {
-            if number == found.len() {
-                found.push((format!("{number} {}", node.operator), dag, 0));
-            }
-            found[number].2 += 1;
-        }
-        found
     }
 
     /// The values that are needed at the end.
@@ -127,95 +126,38 @@ impl Graph {
         users
     }
 
+    /// For each value, the number of the node that computes it.
+    pub fn producers(&self) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.values.len()];
+        for (at, node) in self.nodes.iter().enumerate() {
+            node.outputs.iter().for_each(|output| producers[output.0] = Some(at));
+        }
+        producers
+    }
+
+    /// Calls `visit` on this graph, and then on each within its nodes.
+    pub fn for_each_graph(&mut self, visit: &mut impl FnMut(&mut Graph)) {
+        visit(self);
+        self.nodes.iter_mut().flat_map(Node::graphs_mut).for_each(|it| it.for_each_graph(visit));
+    }
+
     pub(crate) fn pieces<'a>(&self, node: &'a Node) -> Option<Pieces<'a>> {
-        let (whole, pieces) = match (&node.dag, &node.inputs[..], &node.outputs[..]) {
-            (None, &[whole], pieces @ [_, _, ..]) | (None, pieces @ [_, _, ..], &[whole]) => {
-                (whole, pieces)
-            }
+        let (whole, pieces) = match (&node.work, &node.inputs[..], &node.outputs[..]) {
+            (Work::Move, &[whole], pieces @ [_, _, ..])
+            | (Work::Move, pieces @ [_, _, ..], &[whole]) => (whole, pieces),
             _ => return None,
         };
-        let sizes = self[whole].shape.iter().zip(&self[pieces[0]].shape);
-        let rows = sizes.take_while(|(all, own)| all == own).map(|(all, _)| all).product();
-        Some(Pieces { whole, pieces, rows })
+        let shape = &self[whole].shape;
+        let is_shared =
+            |axis: &usize| pieces.iter().all(|it| self[*it].shape[*axis] == shape[*axis]);
+        let first_axis = (0..shape.len()).take_while(is_shared).count();
+        Some(Pieces { whole, pieces, rows: shape[..first_axis].iter().product(), first_axis })
     }
 
-    /// The outputs of a node that has pieces. Row by row, they have the bytes of its inputs.
-    fn move_bytes(&self, inputs: &[Arc<Data>], outputs: &[ValueId], rows: usize) -> Vec<Data> {
-        let empty = |output: &ValueId| Data {
-            element: inputs[0].element,
-            shape: self[*output].shape.clone(),
-            bytes: Vec::new(),
-        };
-        let mut results = Vec::from_iter(outputs.iter().map(empty));
-        for row in 0..rows {
-            let own = inputs
-                .iter()
-                .filter_map(|data| data.bytes.chunks(data.bytes.len() / rows).nth(row));
-            let mut bytes = own.flatten();
-            for (data, output) in results.iter_mut().zip(outputs) {
-                data.bytes.extend(bytes.by_ref().take(self[*output].bytes() as usize / rows));
-            }
-        }
-        results
-    }
-
-    /// Makes a node's outputs constants. Says if it could: all its inputs have to be.
-    pub fn evaluate(&mut self, node: &Node) -> bool {
-        let Some(inputs) = node
-            .inputs
-            .iter()
-            .map(|input| self[*input].constant.clone())
-            .collect::<Option<Vec<_>>>()
-        else {
-            return false;
-        };
-        if node.outputs.iter().any(|output| self[*output].constant.is_none()) {
-            let shared = |all: Vec<Data>| all.into_iter().map(Arc::new).collect();
-            let results = match (&node.dag, self.pieces(node)) {
-                (Some(dag), _) => {
-                    shared(te::evaluate(dag, &Vec::from_iter(inputs.iter().map(Arc::as_ref))))
-                }
-                (_, Some(Pieces { rows, .. })) => {
-                    shared(self.move_bytes(&inputs, &node.outputs, rows as usize))
-                }
-                _ => inputs,
-            };
-            node.outputs
-                .iter()
-                .zip(results)
-                .for_each(|(output, data)| self[*output].constant = Some(data));
-        }
-        true
-    }
-}
-
-impl Node {
-    pub fn computing(
-        name: &str,
-        operator: &str,
-        inputs: Vec<ValueId>,
-        outputs: Vec<ValueId>,
-        dag: Dag,
-    ) -> Node {
-        let mut node = Node {
-            name: name.into(),
-            operator: operator.into(),
-            inputs,
-            outputs,
-            dag: Some(dag),
-            kernel: None,
-        };
-        node.drop_unused();
-        node
-    }
-
-    /// Removes the tensors and the inputs that no output depends on.
-    pub fn drop_unused(&mut self) {
-        let Some(dag) = &mut self.dag else { return };
-        let needed = dag.needed();
-        let kept = dag.inputs().into_iter().zip(&self.inputs).filter(|(id, _)| needed[id.0]);
-        self.inputs = kept.map(|(_, value)| *value).collect();
-        *dag = dag.retain(|id| needed[id.0]);
+    /// Adds an input to a node's DAG that stands for `value`.
+    pub(crate) fn operand(&self, dag: &mut Dag, value: ValueId) -> hopt_passes::te::TensorId {
+        let (name, Value { kind, shape, .. }) = (format!("in{}", dag.tensors.len()), &self[value]);
+        dag.input(&name, kind.storage(), &crate::formulas::extents(shape))
     }
 }
 

@@ -6,18 +6,28 @@
 //! caller compiles those. [`passes::memory`] then makes the [`plan`] of one call.
 //!
 //! Each node holds the [`hopt_passes::te::Dag`] that it computes. So folding is evaluation, fusion
-//! is concatenation, and no pass but that for batch norm needs to know an operator's name.
+//! is concatenation, and few passes need to know an operator's name. A shape may have [`sizes`] in
+//! it that each call decides.
 
 #![deny(unsafe_code)]
 
 mod array;
+mod builtin;
+mod evaluate;
+mod formulas;
 mod graph;
+mod known;
+mod node;
 pub mod onnx;
 pub mod passes;
 pub mod plan;
 mod print;
+pub mod sizes;
 pub mod subnormals;
 
 pub use array::{Array, Kind, check_names};
-pub use graph::{Graph, Node, Value, ValueId};
+pub use builtin::Builtin;
+pub use graph::{Cache, Graph, Kernel, Value, ValueId};
+pub use node::{Call, Node, Repeat, Work};
 pub use print::one_line;
+pub use sizes::{Dim, dims, fixed};

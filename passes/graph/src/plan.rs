@@ -1,19 +1,23 @@
 //! What one call does, and where in memory. A model comes to this, as an expression or a function
 //! for a GPU does. The plan then runs in this process, or becomes a library.
+//!
+//! Its sizes, `S`, are numbers, or [`Dim`]s that each call decides.
 
 use std::sync::Arc;
 
 use hopt_passes::analysis::Layout;
-use hopt_passes::te::{Dag, Data, TensorId};
+use hopt_passes::schedule::packing_dag;
+use hopt_passes::te::{Dag, Data, Tensor, TensorId};
 
-use crate::Kind;
+use crate::evaluate::evaluate;
+use crate::{Dim, Kind};
 
 /// An array of the caller's.
 #[derive(Clone, Debug)]
-pub struct Port {
+pub struct Port<S = i64> {
     pub name: String,
     pub kind: Kind,
-    pub shape: Vec<i64>,
+    pub shape: Vec<S>,
     pub is_written: bool,
 }
 
@@ -45,42 +49,43 @@ pub enum Area {
 
 /// So many bytes into an area.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Place<S = i64> {
     pub area: Area,
-    pub offset: i64,
+    pub offset: S,
 }
 
-impl Place {
-    pub fn port(number: usize) -> Place {
-        Place { area: Area::Port(number), offset: 0 }
+impl<S: Default + std::ops::Add<S, Output = S>> Place<S> {
+    pub fn port(number: usize) -> Place<S> {
+        Place { area: Area::Port(number), offset: S::default() }
     }
 
-    pub fn plus(self, bytes: i64) -> Place {
+    pub fn plus(self, bytes: S) -> Place<S> {
         Place { offset: self.offset + bytes, ..self }
     }
 }
 
-/// Rows of bytes to copy. Their old places and their new ones never overlap.
+/// Rows of bytes to copy. Their old places and their new ones are the same, or do not overlap.
 #[derive(Clone, Copy, Debug)]
-pub struct Transfer {
-    pub from: Place,
-    pub to: Place,
+pub struct Transfer<S = i64> {
+    pub from: Place<S>,
+    pub to: Place<S>,
     /// Of each row.
-    pub bytes: i64,
-    pub rows: Rows,
+    pub bytes: S,
+    pub rows: Rows<S>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    /// At least 1.
-    pub count: i64,
+pub struct Rows<S = i64> {
+    pub count: S,
     /// The bytes from one row to the next, on each side.
-    pub from_stride: i64,
-    pub to_stride: i64,
+    pub from_stride: S,
+    pub to_stride: S,
 }
 
-impl Rows {
-    pub const ONE: Rows = Rows { count: 1, from_stride: 0, to_stride: 0 };
+impl<S: From<i64>> Rows<S> {
+    pub fn one() -> Rows<S> {
+        Rows { count: 1.into(), from_stride: 0.into(), to_stride: 0.into() }
+    }
 }
 
 impl Transfer {
@@ -94,26 +99,87 @@ impl Transfer {
 }
 
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum Step<S = i64> {
     Call {
         routine: usize,
+        sizes: Vec<S>,
         /// Its inputs, its outputs and its scratch buffers.
-        operands: Vec<Place>,
+        operands: Vec<Place<S>>,
+        /// It is left out if one of these is 0.
+        unless_zero: Vec<S>,
         /// What a profile calls it.
         label: String,
     },
-    Copy(Transfer),
+    Copy(Transfer<S>),
     /// Ends the call if the `i64` there is not zero. The number is that of the plan's check.
     Check {
         number: usize,
-        flag: Place,
+        flag: Place<S>,
+    },
+    /// Takes the first steps if the byte at `flag` is not zero, and else the second.
+    Branch {
+        flag: Place<S>,
+        sides: [Vec<Step<S>>; 2],
+    },
+    /// Takes the steps `count` times, but only while the byte at `flag` is not zero.
+    Repeat {
+        count: S,
+        flag: Option<Place<S>>,
+        /// Copies that come before the body in each iteration, and after it. Of the first kind the
+        /// source moves on by its own length each time, and of the second the target.
+        slices: [Vec<Transfer<S>>; 2],
+        body: Vec<Step<S>>,
     },
 }
 
-/// What a plan has to know of the code for one expression.
+/// Takes steps to other sizes and places.
+pub(crate) struct Mapping<'a, S, T> {
+    pub size: &'a dyn Fn(&S) -> T,
+    pub place: &'a dyn Fn(&Place<S>) -> Place<T>,
+}
+
+impl<S, T> Mapping<'_, S, T> {
+    fn transfer(&self, Transfer { from, to, bytes, rows }: &Transfer<S>) -> Transfer<T> {
+        let [bytes, count, from_stride, to_stride] =
+            [bytes, &rows.count, &rows.from_stride, &rows.to_stride].map(self.size);
+        let [from, to] = [from, to].map(self.place);
+        Transfer { from, to, bytes, rows: Rows { count, from_stride, to_stride } }
+    }
+
+    pub fn steps(&self, steps: &[Step<S>]) -> Vec<Step<T>> {
+        let step = |step: &Step<S>| match step {
+            Step::Call { routine, sizes, operands, unless_zero, label } => Step::Call {
+                routine: *routine,
+                sizes: sizes.iter().map(self.size).collect(),
+                operands: operands.iter().map(self.place).collect(),
+                unless_zero: unless_zero.iter().map(self.size).collect(),
+                label: label.clone(),
+            },
+            Step::Copy(transfer) => Step::Copy(self.transfer(transfer)),
+            Step::Check { number, flag } => {
+                Step::Check { number: *number, flag: (self.place)(flag) }
+            }
+            Step::Branch { flag, sides } => Step::Branch {
+                flag: (self.place)(flag),
+                sides: sides.each_ref().map(|side| self.steps(side)),
+            },
+            Step::Repeat { count, flag, slices, body } => Step::Repeat {
+                count: (self.size)(count),
+                flag: flag.as_ref().map(self.place),
+                slices: slices
+                    .each_ref()
+                    .map(|all| all.iter().map(|it| self.transfer(it)).collect()),
+                body: self.steps(body),
+            },
+        };
+        steps.iter().map(step).collect()
+    }
+}
+
+/// What a plan has to know of the code for one kernel.
 pub trait Routine {
-    /// The bytes of each scratch buffer.
-    fn scratch(&self) -> &[i64];
+    /// The bytes of each scratch buffer, in a call with these sizes.
+    fn scratch(&self, sizes: &[Dim]) -> Vec<Dim>;
 
     /// How it takes a constant, if not in row-major order.
     fn layout(&self, _input: TensorId) -> Option<Layout> {
@@ -121,45 +187,52 @@ pub trait Routine {
     }
 }
 
-pub struct Plan<R> {
-    pub ports: Vec<Port>,
-    pub routines: Vec<R>,
-    pub steps: Vec<Step>,
-    /// Each with its offset.
-    pub weights: Vec<(i64, Arc<Data>)>,
-    pub weight_bytes: i64,
-    pub workspace_bytes: i64,
-    /// What it means if each fails.
-    pub checks: Vec<String>,
-    alignment: i64,
+/// A constant, which is packed only when its bytes are asked for. So a large model never has all
+/// its weights in both forms.
+#[derive(Clone)]
+pub struct Weight {
+    pub offset: i64,
+    data: Arc<Data>,
+    /// The tensor that a kernel sees, and the layout that it takes that in.
+    packing: Option<(Tensor, Layout)>,
 }
 
-impl<R> Plan<R> {
+impl Weight {
+    pub fn into_data(self) -> Arc<Data> {
+        match self.packing {
+            Some((tensor, layout)) => {
+                evaluate(&packing_dag(&tensor, &layout), &[&self.data]).remove(0).into()
+            }
+            None => self.data,
+        }
+    }
+}
+
+pub struct Plan<R, S = i64> {
+    pub ports: Vec<Port<S>>,
+    pub routines: Vec<R>,
+    pub steps: Vec<Step<S>>,
+    /// In the order of their offsets.
+    pub weights: Vec<Weight>,
+    pub weight_bytes: i64,
+    pub workspace_bytes: S,
+    /// What it means if each fails.
+    pub checks: Vec<String>,
+    pub(crate) alignment: i64,
+}
+
+impl<R, S: Default> Plan<R, S> {
     /// One with no steps. Its buffers will start at multiples of `alignment`.
-    pub fn new(ports: Vec<Port>, alignment: i64) -> Plan<R> {
+    pub fn new(ports: Vec<Port<S>>, alignment: i64) -> Plan<R, S> {
         Plan {
             ports,
             routines: Vec::new(),
             steps: Vec::new(),
             weights: Vec::new(),
             weight_bytes: 0,
-            workspace_bytes: 0,
+            workspace_bytes: S::default(),
             checks: Vec::new(),
             alignment,
-        }
-    }
-
-    /// The same steps, with the routines in another form.
-    pub fn map_routines<T>(self, convert: impl FnMut(R) -> T) -> Plan<T> {
-        Plan {
-            ports: self.ports,
-            routines: self.routines.into_iter().map(convert).collect(),
-            steps: self.steps,
-            weights: self.weights,
-            weight_bytes: self.weight_bytes,
-            workspace_bytes: self.workspace_bytes,
-            checks: self.checks,
-            alignment: self.alignment,
         }
     }
 
@@ -168,34 +241,74 @@ impl<R> Plan<R> {
         (bytes + self.alignment - 1) / self.alignment * self.alignment
     }
 
+    /// Returns its offset among the weights.
+    pub fn add_weights(&mut self, data: Arc<Data>, packing: Option<(Tensor, Layout)>) -> i64 {
+        let bytes = packing.as_ref().map_or(data.bytes.len() as i64, |(tensor, layout)| {
+            layout.shape(&tensor.shape).iter().product::<i64>() * tensor.element.bytes()
+        });
+        let offset = self.weight_bytes;
+        self.weight_bytes += self.aligned(bytes);
+        self.weights.push(Weight { offset, data, packing });
+        offset
+    }
+
+    /// All the weights, each at its offset.
+    pub fn joined_weights(&self) -> Vec<u8> {
+        let mut all = vec![0; self.weight_bytes as usize];
+        write_weights(self.weights.clone(), &mut all);
+        all
+    }
+}
+
+/// Puts each at its offset, and frees it.
+pub fn write_weights(weights: Vec<Weight>, memory: &mut [u8]) {
+    for weight in weights {
+        let (offset, data) = (weight.offset as usize, weight.into_data());
+        memory[offset..][..data.bytes.len()].copy_from_slice(&data.bytes);
+    }
+}
+
+impl<R> Plan<R, Dim> {
+    /// The plan of the call in which each size has this `value`, with the routines in another form.
+    pub fn at<T>(self, value: &dyn Fn(&Dim) -> i64, convert: impl FnMut(R) -> T) -> Plan<T> {
+        let place = |place: &Place<Dim>| Place { area: place.area, offset: value(&place.offset) };
+        let port = |Port { name, kind, shape, is_written }: Port<Dim>| Port {
+            name,
+            kind,
+            shape: shape.iter().map(value).collect(),
+            is_written,
+        };
+        Plan {
+            ports: self.ports.into_iter().map(port).collect(),
+            routines: self.routines.into_iter().map(convert).collect(),
+            steps: Mapping { size: value, place: &place }.steps(&self.steps),
+            weights: self.weights,
+            weight_bytes: self.weight_bytes,
+            workspace_bytes: value(&self.workspace_bytes),
+            checks: self.checks,
+            alignment: self.alignment,
+        }
+    }
+}
+
+impl<R> Plan<R> {
     pub fn reserve(&mut self, bytes: i64) -> Place {
         let offset = self.workspace_bytes;
         self.workspace_bytes += self.aligned(bytes);
         Place { area: Area::Workspace, offset }
     }
 
-    pub fn add_weights(&mut self, data: Arc<Data>) -> Place {
-        let offset = self.weight_bytes;
-        self.weight_bytes += self.aligned(data.bytes.len() as i64);
-        self.weights.push((offset, data));
-        Place { area: Area::Weights, offset }
-    }
-
-    /// All the weights, each at its offset.
-    pub fn joined_weights(&self) -> Vec<u8> {
-        let mut all = vec![0; self.weight_bytes as usize];
-        for (offset, data) in &self.weights {
-            all[*offset as usize..][..data.bytes.len()].copy_from_slice(&data.bytes);
-        }
-        all
-    }
-}
-
-impl<R: Routine> Plan<R> {
-    /// Adds a routine and a call of it. `operands` are its inputs and outputs.
-    pub fn call(&mut self, routine: R, mut operands: Vec<Place>, label: String) {
-        operands.extend(routine.scratch().iter().map(|bytes| self.reserve(*bytes)));
-        self.steps.push(Step::Call { routine: self.routines.len(), operands, label });
+    /// Adds a routine without sizes, and a call of it. `operands` are its inputs and outputs.
+    pub fn call(&mut self, routine: R, mut operands: Vec<Place>, scratch: &[i64], label: String) {
+        operands.extend(scratch.iter().map(|bytes| self.reserve(*bytes)));
+        let (sizes, unless_zero) = Default::default();
+        self.steps.push(Step::Call {
+            routine: self.routines.len(),
+            sizes,
+            operands,
+            unless_zero,
+            label,
+        });
         self.routines.push(routine);
     }
 }

@@ -1,8 +1,8 @@
 //! A graph as text, and as Graphviz.
 
-use crate::graph::{Graph, Node, ValueId};
 use crate::passes::fuse;
 use crate::plan::{Area, Place};
+use crate::{Graph, Node, ValueId, Work};
 
 /// A name from a file, such that it cannot start a line of its own or steer a terminal.
 pub fn one_line(text: &str) -> String {
@@ -11,24 +11,29 @@ pub fn one_line(text: &str) -> String {
 
 impl Graph {
     fn ty(&self, value: ValueId) -> String {
-        format!("{}{:?}", self[value].kind, self[value].shape)
+        one_line(&format!("{}{:?}", self[value].kind, self[value].shape))
     }
 
     fn describe(&self, value: ValueId) -> String {
-        let place = match self[value].place {
-            Some(Place { area: Area::Workspace, offset }) => format!(" at {offset}"),
+        let place = match &self[value].place {
+            Some(Place { area: Area::Workspace, offset }) => one_line(&format!(" at {offset}")),
             _ => String::new(),
         };
         format!("%{}: {}{place}", value.0, self.ty(value))
     }
 
     fn remarks(&self, node: &Node) -> String {
-        let class = match node.dag {
-            Some(_) => format!("{:?}", fuse::class(node)).to_lowercase(),
-            None if self.pieces(node).is_some() => "pieces".into(),
-            None => "view".into(),
+        let class = match node.work {
+            Work::Formulas(_) => &format!("{:?}", fuse::class(node)).to_lowercase(),
+            Work::Builtin(_) => "built in",
+            Work::Move if node.is_view() => "view",
+            Work::Move => "pieces",
+            Work::Append(_) => "cache",
+            Work::Branch(_) => "branch",
+            Work::Repeat(_) => "loop",
         };
-        class + &node.kernel.map(|number| format!(", kernel {number}")).unwrap_or_default()
+        let kernel = node.call.as_ref().map(|call| format!(", kernel {}", call.kernel));
+        class.to_owned() + &kernel.unwrap_or_default()
     }
 
     pub fn text(&self) -> String {
@@ -54,6 +59,9 @@ impl Graph {
                 self.remarks(node),
                 one_line(&node.name)
             );
+            for inner in node.graphs() {
+                text.extend(inner.text().lines().map(|line| format!("    {line}\n")));
+            }
         }
         text.extend(
             self.outputs.iter().map(|(name, output)| {

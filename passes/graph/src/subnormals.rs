@@ -20,13 +20,13 @@ pub fn warning(graph: &Graph) -> Option<String> {
         Scalar::F64 => subnormals::<8>(&data.bytes, 0x7ff << 52),
         _ => 0,
     };
-    let computing = graph.nodes.iter().filter(|node| node.dag.is_some());
+    let computing = graph.nodes.iter().filter(|node| node.dag().is_some());
     let read: BTreeSet<ValueId> = computing.flat_map(|node| node.inputs.iter().copied()).collect();
     let weights =
         read.iter().filter_map(|id| Some((count(graph[*id].constant.as_ref()?), &graph[*id])));
     let weights = Vec::from_iter(weights);
     let found: usize = weights.iter().map(|(count, _)| count).sum();
-    let all: i64 = weights.iter().map(|(_, value)| value.cells()).sum();
+    let all: i64 = weights.iter().filter_map(|(_, value)| value.cells().fixed()).sum();
     let (_, worst) = weights.iter().max_by_key(|(count, _)| count)?;
     (found as f64 > HARMFUL_SHARE * all as f64).then(|| {
         format!(

@@ -263,7 +263,8 @@ fn integer(kind: Binary, a: Option<i64>, b: Option<i64>, element: Scalar) -> Opt
         Binary::Mod => (a * b.signum()).rem_euclid(b) * b.signum(),
         Binary::ShiftLeft => a.wrapping_mul(power_of_two(b, element)),
         Binary::ShiftRight => a.div_euclid(power_of_two(b, element)),
-        Binary::Pow | Binary::Round => unreachable!("it takes floats"),
+        Binary::And => a & b,
+        Binary::Pow | Binary::Round | Binary::Rem => unreachable!("it takes floats"),
     };
     Some(wrap(exact, element))
 }

@@ -216,6 +216,10 @@ impl Format {
                 _ => Range { is_rounded_product: false, ..multiple },
             };
         }
+        // A remainder rises and falls between any two points.
+        if kind == Binary::Rem && !(left.is_point() && right.is_point()) {
+            return Range::ANY;
+        }
         // The sign of a power of a negative number changes from each whole exponent to the next.
         if kind == Binary::Pow && left.least.is_sign_negative() && !right.is_point() {
             return Range::ANY;
@@ -239,7 +243,8 @@ impl Format {
             }
             Binary::Max => Range::point(a.max(b)),
             Binary::Min => Range::point(a.min(b)),
-            Binary::Mod | Binary::Round | Binary::ShiftLeft | Binary::ShiftRight => {
+            Binary::Rem => Range::point(a % b),
+            Binary::Mod | Binary::Round | Binary::ShiftLeft | Binary::ShiftRight | Binary::And => {
                 unreachable!("it is made of others, or takes integers")
             }
         };

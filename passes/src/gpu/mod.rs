@@ -23,8 +23,9 @@ mod step;
 mod tidy;
 
 use crate::Refusal;
+use crate::ir::Binary;
 use crate::schedule::{Nests, Refused, blame};
-use crate::te::Dag;
+use crate::te::{Dag, Expr, Tensor};
 
 pub use device::{Gpu, Limits, MAX_THREAD_REGISTERS, Platform, REGISTERS, WARP};
 pub use estimate::estimate;
@@ -38,6 +39,10 @@ use mapping::Mapping;
 
 /// The launches before their barriers and vectors, which is enough to price them.
 fn draft(dag: &Dag, steps: &[Step], gpu: &Gpu) -> Result<Program, Refusal> {
+    let mut parts = dag.tensors.iter().filter_map(Tensor::compute).flat_map(|it| it.body.parts());
+    if parts.any(|part| matches!(part, Expr::Binary(Binary::Rem, _))) {
+        return Err(Refusal::unsupported("a GPU has no exact fmod"));
+    }
     let mapping = Mapping::after(dag, steps, gpu.limits.threads)?;
     let program = emit::run(&mapping, &Nests::infer(&mapping.state)?, gpu)?;
     program.launches.iter().try_for_each(|launch| launch.check(gpu))?;

@@ -18,6 +18,10 @@ pub enum Binary {
     ShiftLeft,
     /// The same, and it keeps the sign.
     ShiftRight,
+    /// For integers: the bits that both have.
+    And,
+    /// For floats: C's `fmod`, which is exact and has the sign of the first.
+    Rem,
     /// For floats: the nearest multiple of the second. A tie goes to the even multiple.
     Round,
     /// `a - floor(a / b) * b`. The loop IR has it written out.
@@ -37,6 +41,8 @@ impl Binary {
             Binary::Min => a.min(b),
             Binary::ShiftLeft => a * b.exp2(),
             Binary::ShiftRight => (a / b.exp2()).floor(),
+            Binary::And => (a as i64 & b as i64) as f64,
+            Binary::Rem => a % b,
             Binary::Round => (a / b).round_ties_even() * b,
             Binary::Mod => a - (a / b).floor() * b,
         }
@@ -59,7 +65,9 @@ impl Binary {
             },
             Binary::ShiftLeft if is_count => a << b,
             Binary::ShiftRight => a >> if is_count { b } else { 63 },
-            Binary::Div | Binary::Mod | Binary::ShiftLeft | Binary::Pow | Binary::Round => 0,
+            Binary::And => a & b,
+            Binary::Div | Binary::Mod | Binary::ShiftLeft => 0,
+            Binary::Pow | Binary::Round | Binary::Rem => 0,
         };
         result << (64 - bits) >> (64 - bits)
     }

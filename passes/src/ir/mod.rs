@@ -13,7 +13,7 @@ mod stmt;
 mod types;
 mod walk;
 
-pub(crate) use affine::gcd;
+pub use affine::gcd;
 pub use affine::{Affine, Atom, Var};
 pub use arithmetic::{Binary, Comparison, Reduction, Unary};
 pub use effect::{Dependence, Effect};

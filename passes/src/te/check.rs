@@ -115,13 +115,16 @@ impl Dag {
                     element.is_float() || value.fract() == 0.0 && (least..=most).contains(&value);
                 require(fits, || format!("{value} is not an {element}"))
             }
-            Expr::Unary(..) | Expr::Binary(Binary::Pow | Binary::Round, _)
+            Expr::Unary(..) | Expr::Binary(Binary::Pow | Binary::Round | Binary::Rem, _)
                 if !element.is_float() =>
             {
                 Err(format!("math functions take floats, not {element}; cast with f32(...)"))
             }
             Expr::Binary(Binary::ShiftLeft | Binary::ShiftRight, _) if element.is_float() => {
                 Err(format!("shifts take integers, not {element}; cast with i32(...)"))
+            }
+            Expr::Binary(Binary::And, _) if element.is_float() => {
+                Err(format!("bitand takes integers, not {element}; cast with i32(...)"))
             }
             Expr::Unary(..) | Expr::Binary(..) | Expr::If(..) => same(expr.operands()),
             Expr::Select(_, all) => own(&all[..2]).and_then(|()| same(&all[2..])),

@@ -142,7 +142,7 @@ impl Expr {
     }
 
     /// The indices of all its parts.
-    pub(crate) fn indices(&self) -> impl Iterator<Item = &Affine> {
+    pub fn indices(&self) -> impl Iterator<Item = &Affine> {
         self.parts().into_iter().flat_map(|part| match part {
             Expr::Index(index) => std::slice::from_ref(index),
             Expr::Load(_, index) | Expr::Lookup { index, .. } | Expr::If(index, _) => index,
@@ -239,7 +239,7 @@ impl Expr {
             Expr::Unary(Unary::Abs | Unary::Floor | Unary::Ceil, _) => 1.0,
             Expr::Unary(Unary::Sqrt, _) | Expr::Binary(Binary::Div, _) => 8.0,
             Expr::Binary(Binary::Mod, _) => 12.0,
-            Expr::Unary(..) | Expr::Binary(Binary::Pow, _) => 20.0,
+            Expr::Unary(..) | Expr::Binary(Binary::Pow | Binary::Rem, _) => 20.0,
             Expr::Select(..) | Expr::Binary(Binary::Max | Binary::Min, _) => 2.0,
             _ => 1.0,
         };

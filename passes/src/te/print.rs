@@ -144,6 +144,8 @@ impl Printer<'_> {
             Expr::Binary(Binary::Round, _) => (3, format!("round({})", all())),
             Expr::Binary(Binary::Max, _) => (3, format!("max({})", all())),
             Expr::Binary(Binary::Min, _) => (3, format!("min({})", all())),
+            Expr::Binary(Binary::And, _) => (3, format!("bitand({})", all())),
+            Expr::Binary(Binary::Rem, _) => (3, format!("fmod({})", all())),
             Expr::Binary(Binary::Pow, _) => (3, format!("pow({})", all())),
             Expr::Select(test, all) => choice(
                 format!("{} {} {}", self.value(&all[0], 1), test.symbol(), self.value(&all[1], 1)),

@@ -44,6 +44,7 @@ pub fn define(
         Returns::Nothing => None,
         Returns::Number(element) => Some(types::scalar(element)),
         Returns::Status => Some(types::integer(32)),
+        Returns::Pointer(_) => Some(types::pointer()),
     };
     let function = (Builder::inside(module.root(), 0).op("func.func", &[]))
         .with("sym_name", attribute::string(name))
@@ -94,7 +95,7 @@ impl Entry<'_> {
     }
 
     /// The value of an expression in the parameters.
-    fn evaluate(&self, extent: &Affine) -> Value {
+    pub(super) fn evaluate(&self, extent: &Affine) -> Value {
         let mut used = Vec::new();
         extent.collect_vars(&mut used);
         let operands = Vec::from_iter(used.iter().map(|Var(number)| self.values[*number as usize]));

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::io::Cursor;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -66,7 +66,7 @@ impl Format {
         linker: &Linker,
     ) -> Result<Vec<u8>> {
         match self {
-            Format::Shared => linker.link(&parts, needs),
+            Format::Shared => linker.link(parts, needs),
             Format::Static => {
                 let member = |(at, object)| {
                     NewArchiveMember::new(object, &DEFAULT_OBJECT_READER, format!("hopt{at}.o"))
@@ -107,7 +107,9 @@ impl Needs {
                     || format == Format::Shared
                         && name.starts_with("__")
                         && !declared.contains(&symbol);
-                if name.starts_with("__kmpc_") || name == "omp_get_max_threads" {
+                if name.starts_with("__kmpc_")
+                    || ["omp_get_max_threads", "omp_set_num_threads"].contains(&&*name)
+                {
                     needs.has_threads = true;
                 } else if !is_linked && !llvm::is_in_c_library(&symbol) {
                     needs.foreign.push(name.into());
@@ -138,30 +140,34 @@ impl Linker {
     }
 
     /// Fails if the library would not load into a program that defines `needs.foreign`.
-    fn link(&self, objects: &[Vec<u8>], needs: &Needs) -> Result<Vec<u8>> {
+    fn link(&self, objects: Vec<Vec<u8>>, needs: &Needs) -> Result<Vec<u8>> {
+        let folder = temporary::folder().context("cannot make a temporary folder")?;
+        // Each is freed once it is written, since a model's weights may be large.
+        let write = |(at, object): (usize, Vec<u8>)| {
+            let path = folder.path().join(format!("{at}.o"));
+            std::fs::write(&path, object).context("cannot write a temporary file").map(|()| path)
+        };
+        let objects: Vec<PathBuf> =
+            objects.into_iter().enumerate().map(write).collect::<Result<_>>()?;
+        let library = folder.path().join("library.so");
         let stand_ins = needs.foreign.iter().map(|symbol| format!("--defsym=\"{symbol}\"=0"));
-        let checked = self.run(objects, needs, stand_ins.chain(["--no-undefined".into()]))?;
-        if needs.foreign.is_empty() { Ok(checked) } else { self.run(objects, needs, []) }
+        self.run(&objects, &library, needs, stand_ins.chain(["--no-undefined".into()]))?;
+        if !needs.foreign.is_empty() {
+            self.run(&objects, &library, needs, [])?;
+        }
+        std::fs::read(&library)
+            .with_context(|| format!("the linker '{}' wrote no library", self.program.display()))
     }
 
     fn run(
         &self,
-        objects: &[Vec<u8>],
+        objects: &[PathBuf],
+        library: &Path,
         needs: &Needs,
         flags: impl IntoIterator<Item = String>,
-    ) -> Result<Vec<u8>> {
-        let (folder, name) = (
-            temporary::folder().context("cannot make a temporary folder")?,
-            self.program.display(),
-        );
-        let (library, mut command) =
-            (folder.path().join("library.so"), Command::new(&self.program));
-        command.args(["-shared", "-Wl,--as-needed", "-o"]).arg(&library);
-        for (at, object) in objects.iter().enumerate() {
-            let path = folder.path().join(format!("{at}.o"));
-            std::fs::write(&path, object).context("cannot write a temporary file")?;
-            command.arg(path);
-        }
+    ) -> Result<()> {
+        let (name, mut command) = (self.program.display(), Command::new(&self.program));
+        command.args(["-shared", "-Wl,--as-needed", "-o"]).arg(library).args(objects);
         command.args(self.soname.iter().flat_map(|name| ["-Xlinker", "-soname", "-Xlinker", name]));
         command.args(flags.into_iter().flat_map(|flag| ["-Xlinker".into(), flag]));
         command.arg("-lm").args(needs.has_threads.then_some("-l:libomp.so.5"));
@@ -170,6 +176,6 @@ impl Linker {
         })?;
         let complaint = String::from_utf8_lossy(&outcome.stderr);
         ensure!(outcome.status.success(), "the linker '{name}' failed:\n{}", complaint.trim_end());
-        std::fs::read(&library).with_context(|| format!("the linker '{name}' wrote no library"))
+        Ok(())
     }
 }

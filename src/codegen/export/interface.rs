@@ -22,7 +22,8 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     struct switch template this thread_local throw true try typedef typeid typename typeof \
     typeof_unqual union unsigned using virtual void volatile wchar_t while xor xor_eq \
     linux unix NULL I complex errno std main assert atexit at_quick_exit EOF stdin stdout stderr \
-    signbit isfinite isnormal fpclassify offsetof va_arg NAN INFINITY M_E M_PI FILE";
+    signbit isfinite isnormal fpclassify offsetof va_arg NAN INFINITY M_E M_PI FILE \
+    hopt_tensor hopt_axis hopt_port hopt_model HOPT_MAX_RANK HOPT_MODEL_TYPES";
 
 /// A C identifier that is as close to `name` as can be.
 pub fn identifier(name: &str) -> String {
@@ -78,6 +79,12 @@ impl Function {
         (returns == Returns::Status).then_some(Status::WrongCpu as i32)
     }
 
+    pub fn runs_on_any_cpu(&self) -> bool {
+        self.signature
+            .as_ref()
+            .is_some_and(|signature| matches!(signature.returns, Returns::Pointer(_)))
+    }
+
     fn declaration(&self, macros: &[(String, i64)]) -> Option<String> {
         let Signature { parameters, returns } = self.signature.as_ref()?;
         let mut taken = BTreeSet::from_iter(macros.iter().map(|(name, _)| name.clone()));
@@ -103,7 +110,7 @@ impl Function {
         };
         let lines: Vec<String> = lines.iter().map(|line| commented(line)).collect();
         Some(format!(
-            "/* {} */\n{} {}({list});\n",
+            "/* {} */\n{}{}({list});\n",
             lines.join("\n * "),
             returns.c_type(),
             self.symbol
@@ -118,6 +125,8 @@ pub struct Interface {
     pub definitions: BTreeSet<String>,
     /// The sizes of buffers that callers provide, as macros.
     pub sizes: Vec<(String, i64)>,
+    /// What a build says of it at its end.
+    pub summary: Option<String>,
 }
 
 impl Interface {

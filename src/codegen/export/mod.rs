@@ -28,7 +28,7 @@ use interface::Interface;
 use signature::Returns;
 
 pub use format::{Format, Linker};
-pub use unit::unit;
+pub use unit::{unit, unit_of_text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
@@ -78,6 +78,7 @@ pub struct Artifact {
     pub header: String,
     /// What its user must know, such as the symbols that it needs and that libc does not have.
     pub warnings: Vec<String>,
+    pub summary: Option<String>,
 }
 
 /// Builds one file from what `compile` gives for each of `machines`.
@@ -94,7 +95,9 @@ pub fn run(
         let code = compile(*machine)?;
         code.unit.internalize();
         units.push((*machine, code.unit));
-        objects.extend(code.objects);
+        // The builds for several CPUs may have the same weights.
+        let own = Vec::from_iter(code.objects.into_iter().filter(|it| !objects.contains(it)));
+        objects.extend(own);
         let earlier = std::mem::replace(&mut interface, code.interface).sizes;
         interface
             .sizes
@@ -123,5 +126,6 @@ pub fn run(
         header: interface.header(&machines, needs.has_threads),
         bytes: format.package(objects, &needs, linker)?,
         warnings,
+        summary: interface.summary,
     })
 }

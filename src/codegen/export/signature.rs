@@ -13,6 +13,21 @@ pub enum Status {
     OutOfMemory = -1,
     WrongCpu = -2,
     SizeOutOfBounds = -3,
+    SmallWorkspace = -4,
+}
+
+impl Status {
+    pub const ALL: [Status; 4] =
+        [Self::OutOfMemory, Self::WrongCpu, Self::SizeOutOfBounds, Self::SmallWorkspace];
+
+    pub fn message(self) -> &'static str {
+        match self {
+            Status::OutOfMemory => "memory ran out",
+            Status::WrongCpu => "the CPU lacks instructions that the code needs",
+            Status::SizeOutOfBounds => "a size is out of its bounds",
+            Status::SmallWorkspace => "the workspace is too small for these shapes",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +38,8 @@ pub enum Returns {
     Number(Scalar),
     /// 0, or a [`Status`].
     Status,
+    /// To a constant of this type. Such a function only describes the others, and runs on any CPU.
+    Pointer(&'static str),
 }
 
 #[derive(Clone, Debug)]
@@ -109,11 +126,13 @@ pub fn c_type(kind: Kind) -> String {
 }
 
 impl Returns {
+    /// With a space or a star at its end.
     pub fn c_type(self) -> String {
         match self {
-            Returns::Nothing => "void".into(),
-            Returns::Number(element) => c_type(Kind::Plain(element)),
-            Returns::Status => "int".into(),
+            Returns::Nothing => "void ".into(),
+            Returns::Number(element) => c_type(Kind::Plain(element)) + " ",
+            Returns::Status => "int ".into(),
+            Returns::Pointer(target) => format!("const {target} *"),
         }
     }
 }

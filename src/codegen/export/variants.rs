@@ -101,12 +101,18 @@ pub fn join(variants: Vec<(Machine, Unit)>, interface: &Interface) -> Result<Uni
     units.iter().try_for_each(|unit| whole.absorb(&unit.bitcode()))?;
     whole.absorb(chooser(&machines).as_bytes())?;
     let stub = |symbol: &str| format!("hopt.dispatch.{symbol}");
+    let mut exported = Vec::new();
     for function in &interface.functions {
         let symbol = &function.symbol;
-        whole.dispatch(symbol, &stub(symbol), machines.len(), function.wrong_cpu_status())?;
+        if function.runs_on_any_cpu() {
+            exported.push((format!("{symbol}.0"), symbol));
+        } else {
+            whole.dispatch(symbol, &stub(symbol), machines.len(), function.wrong_cpu_status())?;
+            exported.push((stub(symbol), symbol));
+        }
     }
     whole.internalize();
-    symbols.iter().try_for_each(|(_, symbol)| whole.export(&stub(symbol), symbol))?;
+    exported.iter().try_for_each(|(function, symbol)| whole.export(function, symbol))?;
     Ok(whole)
 }
 

@@ -1,7 +1,7 @@
 //! The plan of an MLIR function. Its ports are its arguments, and then its results.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hopt_graph::plan::{Place, Port, Rows, Step, Transfer};
+use hopt_graph::plan::{Area, Place, Port, Rows, Step, Transfer};
 use hopt_passes::gpu::Gpu;
 use hopt_passes::product::Product;
 use hopt_passes::te::{Dag, Data, TensorId};
@@ -102,7 +102,8 @@ impl Function {
                 (Some(at), _) => Place::port(at),
                 (_, Some(bytes)) => {
                     let (element, shape) = (dag[id].element, dag[id].shape.clone());
-                    plan.add_weights(Data { element, shape, bytes }.into())
+                    let offset = plan.add_weights(Data { element, shape, bytes }.into(), None);
+                    Place { area: Area::Weights, offset }
                 }
                 _ => plan.reserve(bytes),
             });
@@ -144,7 +145,7 @@ impl Function {
                     from,
                     to: places[at],
                     bytes,
-                    rows: Rows::ONE,
+                    rows: Rows::one(),
                 }));
             }
         }

@@ -58,6 +58,7 @@ fn step_numbers(plan: &Plan) -> Vec<i64> {
                     all.extend([[COPY, transfer.bytes], numbers(from), numbers(to)].concat());
                 }
             }
+            Step::Branch { .. } | Step::Repeat { .. } => unreachable!("a GPU is refused those"),
             Step::Check { number, flag } => {
                 all.extend([[CHECK, number as i64 + 1], numbers(flag)].concat())
             }
@@ -96,6 +97,7 @@ fn instructions(plan: &Plan, symbol: &str) -> String {
                 let [from, to] = [from, to].map(|place| describe(plan, place));
                 format!("  copy {} bytes from {from} to {to}", transfer.bytes)
             })),
+            Step::Branch { .. } | Step::Repeat { .. } => unreachable!("a GPU is refused those"),
             Step::Check { flag, .. } => {
                 lines.push(format!("  stop unless the 8 bytes at {} are 0", describe(plan, flag)))
             }

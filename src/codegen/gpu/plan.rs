@@ -10,16 +10,11 @@ pub const BUFFER_ALIGNMENT: i64 = 256;
 
 pub type Plan = plan::Plan<Routine>;
 
-impl plan::Routine for Routine {
-    fn scratch(&self) -> &[i64] {
-        &self.scratch
-    }
-}
-
 /// Adds a call, which a profile names by the tensors that it writes.
 pub fn call(plan: &mut Plan, routine: Routine, operands: Vec<Place>) {
     let label = Vec::from_iter(routine.entries.iter().map(|it| it.result.as_str())).join(", ");
-    plan.call(routine, operands, label);
+    let scratch = routine.scratch.clone();
+    plan.call(routine, operands, &scratch, label);
 }
 
 pub fn of_expression(dag: &Dag, routine: Routine) -> Plan {

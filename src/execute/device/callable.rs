@@ -56,7 +56,7 @@ impl Callable for OnGpu {
         (self.verify)(outputs)
     }
 
-    fn operations(&self) -> Option<f64> {
+    fn operations(&mut self) -> Option<f64> {
         self.operations
     }
 

@@ -93,6 +93,7 @@ impl Session {
             Step::Copy(transfer) => transfer.each_row().try_for_each(|(from, to)| unsafe {
                 self.queue.copy(self.address(from), self.address(to), transfer.bytes as usize)
             }),
+            Step::Branch { .. } | Step::Repeat { .. } => unreachable!("a GPU is refused those"),
             Step::Check { number, flag } => {
                 let (memory, offset) = self.locate(flag);
                 if memory.read(offset, 8)? != [0; 8] {

@@ -16,7 +16,7 @@ use crate::mlir::{
 };
 
 /// Each operation's op on floats and on integers, in the order of [`Binary`].
-pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 9] = [
+pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 11] = [
     (Binary::Add, ["arith.addf", "arith.addi"]),
     (Binary::Sub, ["arith.subf", "arith.subi"]),
     (Binary::Mul, ["arith.mulf", "arith.muli"]),
@@ -26,6 +26,8 @@ pub(super) const BINARY_OPS: [(Binary, [&str; 2]); 9] = [
     (Binary::Pow, ["math.powf", "math.ipowi"]),
     (Binary::ShiftLeft, ["arith.shli"; 2]),
     (Binary::ShiftRight, ["arith.shrsi"; 2]),
+    (Binary::And, ["arith.andi"; 2]),
+    (Binary::Rem, ["arith.remf"; 2]),
 ];
 
 /// Each comparison's predicate in `arith.cmpf` and in `arith.cmpi`.

@@ -353,9 +353,10 @@ pub fn as_unary(kind: &str) -> Option<Unary> {
 }
 
 pub fn as_binary(kind: &str) -> Option<Binary> {
+    const ONLY_WRITTEN: [&str; 3] = ["math.ipowi", "arith.andi", "arith.remf"];
     BINARY_OPS
         .iter()
-        .find(|(_, names)| names.contains(&kind) && kind != "math.ipowi")
+        .find(|(_, names)| names.contains(&kind) && !ONLY_WRITTEN.contains(&kind))
         .map(|(kind, _)| *kind)
 }
 

@@ -30,3 +30,13 @@ pub fn body(function: &Function, call: &Node) -> Graph {
     let (inputs, outputs) = (ports(&function.inputs), ports(&function.outputs));
     Graph { nodes, inputs, outputs, ..Graph::default() }
 }
+
+/// Leaves out each use of the inputs that a call has left out.
+pub fn leave_out(nodes: &mut [Node], names: &[String]) {
+    for node in nodes {
+        node.inputs.iter_mut().filter(|name| names.contains(name)).for_each(String::clear);
+        for graph in node.attributes.iter_mut().flat_map(|attribute| &mut attribute.graph) {
+            leave_out(&mut graph.nodes, names);
+        }
+    }
+}

@@ -5,20 +5,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use hopt_passes::te::{Compute, Dag, Data, axes};
+use hopt_passes::te::{Dag, Data, axes};
 
-use super::{proto, tensors};
-use crate::graph::{Graph, Node, ValueId};
-use crate::{Array, Kind, check_names};
+use super::context::Context;
+use super::{function, ops, order, proto, tensors};
+use crate::known::MAX_KNOWN_CELLS;
+use crate::sizes::{Sizes, has_no_cells};
+use crate::{Array, Graph, Kind, Node, ValueId, fixed};
 
 pub const OPSETS: std::ops::RangeInclusive<i64> = 1..=29;
+/// In a file, and once its functions and the loops that have to be are written out.
+pub const MAX_NODES: usize = 100_000;
+const MAX_PORTS: usize = 100_000;
 
-/// What the user says of the inputs.
-#[derive(Clone, Copy)]
-pub struct Bindings<'a> {
-    pub arrays: &'a [(String, Array)],
-    pub shapes: &'a [(String, Vec<i64>)],
-}
+/// Each with its name.
+pub type Weights = Vec<(String, Kind, Arc<Data>)>;
 
 /// What a name of the model stands for.
 #[derive(Clone, Copy)]
@@ -30,147 +31,187 @@ pub struct Named {
 
 pub struct Importer<'a> {
     pub graph: Graph,
+    pub model: &'a proto::Model,
     pub path: &'a Path,
-    pub opset: i64,
-    pub names: HashMap<&'a str, Named>,
+    /// The names of the graphs that are being read, from the outside in.
+    scopes: Vec<HashMap<String, Named>>,
+    /// How many graphs and functions are being read.
+    depth: usize,
+    nodes_read: usize,
     /// The number of the node that computes each value.
-    producers: HashMap<ValueId, usize>,
+    pub producers: HashMap<ValueId, usize>,
     /// The values of inputs, should they turn out to decide a shape.
-    given: HashMap<ValueId, &'a Array>,
-}
-
-/// The size that each dimension's name has had in the shapes given, or `None` if it has had several.
-/// Exporters name unrelated dimensions alike, so names only fill in the shapes that are left out.
-type Symbols<'a> = HashMap<&'a str, Option<i64>>;
-
-/// The shape of an input, which has to fit the declared one.
-fn bind_shape<'a>(
-    name: &str,
-    declared: Option<&'a proto::Shape>,
-    given: Option<&[i64]>,
-    symbols: &mut Symbols<'a>,
-) -> Result<Vec<i64>> {
-    let ask = || {
-        format!(
-            "the shape of the input '{name}' is not fixed; give it with --shape {name}=AxBx... or --input"
-        )
-    };
-    let Some(declared) = declared else { return given.map(Vec::from).with_context(ask) };
-    let fixed = |dimension: &proto::Dimension| dimension.size.filter(|size| *size >= 0);
-    let Some(given) = given else {
-        let size =
-            |dimension| fixed(dimension).or_else(|| *symbols.get(dimension.symbol.as_str())?);
-        return declared.dimensions.iter().map(size).collect::<Option<_>>().with_context(ask);
-    };
-    let spell = |dimension: &proto::Dimension| match (fixed(dimension), dimension.symbol.as_str()) {
-        (Some(size), _) => size.to_string(),
-        (None, "") => "?".into(),
-        (None, symbol) => symbol.into(),
-    };
-    let pairs = || declared.dimensions.iter().zip(given.iter().copied());
-    ensure!(
-        given.len() == declared.dimensions.len()
-            && pairs().all(|(dimension, size)| fixed(dimension).is_none_or(|fixed| fixed == size)),
-        "the input '{name}' must have the shape [{}], but has {given:?}",
-        declared.dimensions.iter().map(spell).collect::<Vec<_>>().join(", ")
-    );
-    for (dimension, size) in pairs().filter(|(each, _)| !["", "?"].contains(&each.symbol.as_str()))
-    {
-        symbols.entry(&dimension.symbol).or_insert(Some(size)).take_if(|known| *known != size);
-    }
-    Ok(given.into())
+    pub given: HashMap<ValueId, &'a Array>,
+    /// The DAGs that have passed their check. Layers repeat, and symbolic ones take time.
+    pub checked: HashSet<Dag>,
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(path: &'a Path, opset: i64) -> Importer<'a> {
-        let (graph, names, producers, given) = Default::default();
-        Importer { graph, path, opset, names, producers, given }
+    pub fn new(model: &'a proto::Model, path: &'a Path, sizes: &Sizes) -> Importer<'a> {
+        let (graph, scopes) =
+            (Graph { sizes: sizes.clone(), ..Graph::default() }, vec![HashMap::new()]);
+        let (producers, given, checked) = Default::default();
+        Importer { graph, model, path, scopes, depth: 0, nodes_read: 0, producers, given, checked }
     }
 
-    pub fn declare(&mut self, source: &'a proto::Graph, bindings: Bindings<'a>) -> Result<()> {
-        let (first, last) = (OPSETS.start(), OPSETS.end());
-        ensure!(
-            OPSETS.contains(&self.opset),
-            "it has opset {}, and hopt reads opsets {first} to {last}",
-            self.opset
-        );
-        let arrays: HashMap<&str, &Array> =
-            bindings.arrays.iter().map(|(name, array)| (name.as_str(), array)).collect();
-        let shapes: HashMap<&str, &[i64]> =
-            bindings.shapes.iter().map(|(name, shape)| (name.as_str(), &shape[..])).collect();
-        let array = |name: &str| arrays.get(name).copied();
-        let shape = |name: &str| shapes.get(name).copied();
-        // An initializer that is listed as an input is its default.
-        let defaults: HashSet<&String> =
-            source.initializers.iter().map(|tensor| &tensor.name).collect();
-        let is_given = |name: &str| array(name).is_some() || shape(name).is_some();
-        let inputs: Vec<&proto::ValueInfo> = source
-            .inputs
-            .iter()
-            .filter(|input| is_given(&input.name) || !defaults.contains(&input.name))
-            .collect();
-        let given = bindings
-            .arrays
-            .iter()
-            .map(|(name, _)| name)
-            .chain(bindings.shapes.iter().map(|(name, _)| name));
-        check_names(given, &inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>())?;
+    pub fn find(&self, name: &str) -> Option<Named> {
+        self.scopes.iter().rev().find_map(|scope| scope.get(name)).copied()
+    }
 
-        // Those that are given bind the symbols for the others.
-        let mut symbols = Symbols::new();
-        let mut order = inputs.clone();
-        order.sort_by_key(|input| !is_given(&input.name));
-        for proto::ValueInfo { name, ty } in order {
-            let ty = ty
-                .as_ref()
-                .and_then(|ty| ty.tensor.as_ref())
-                .with_context(|| format!("the input '{name}' is not a tensor"))?;
-            let kind = tensors::kind(ty.element.into())
-                .with_context(|| format!("in the input '{name}'"))?;
-            let own = array(name)
-                .map(|array| array.check_kind(kind, name).map(|()| &array.data.shape[..]))
-                .transpose()?;
-            ensure!(
-                own.zip(shape(name)).is_none_or(|(own, stated)| own == stated),
-                "the array for '{name}' does not have its --shape"
-            );
-            let shape = bind_shape(name, ty.shape.as_ref(), own.or(shape(name)), &mut symbols)?;
-            tensors::cells(&shape).with_context(|| format!("in the input '{name}'"))?;
-            let value = self.graph.add(name, kind, &shape);
-            ensure!(
-                self.names.insert(name, Named { value, kind }).is_none(),
-                "there are two inputs '{name}'"
-            );
-            self.given.extend(array(name).map(|array| (value, array)));
+    pub fn define(&mut self, name: &str, named: Named) {
+        self.scopes.last_mut().expect("there is a scope").insert(name.into(), named);
+    }
+
+    /// Refuses what is wrong with a node whatever its inputs are.
+    pub fn check(&self, node: &proto::Node, opset: i64) -> Result<()> {
+        ensure!(
+            node.inputs.len().max(node.outputs.len()) <= MAX_PORTS,
+            "it has more than the limit of {MAX_PORTS} inputs or outputs"
+        );
+        if self.model.function(node).is_some() {
+            return Ok(());
         }
-        self.graph.inputs =
-            inputs.iter().map(|input| self.names[input.name.as_str()].value).collect();
+        let operator = ops::find(node).context("the operator is not supported")?;
+        // An opset that hopt does not know is the model's fault, and no node's.
+        if OPSETS.contains(&opset) { operator.check(node, opset) } else { Ok(()) }
+    }
+
+    /// Adds what a node computes, and names its outputs. It has passed [`Importer::check`].
+    pub fn read(&mut self, node: &proto::Node, opset: i64) -> Result<()> {
+        self.nodes_read += 1;
+        ensure!(
+            self.nodes_read <= MAX_NODES,
+            "with its functions and loops written out, the model has more than the limit of {MAX_NODES} nodes"
+        );
+        let given = Vec::from_iter(node.inputs.iter().map(|name| self.find(name)));
+        let results = match (self.model.function(node), ops::find(node)) {
+            (Some(function), _) => self.call(function, node, given, opset)?,
+            (_, Some(operator)) => Context::new(self, node, opset, given).run(operator.rule)?,
+            _ => bail!("the operator is not supported"),
+        };
+        for (at, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let named = results.get(at).copied().flatten();
+            self.define(name, named.with_context(|| format!("its output {at} is not supported"))?);
+        }
         Ok(())
     }
 
-    /// Reads the initializers that `nodes` or the outputs use. The others may be of any type.
-    pub fn load(&mut self, source: &'a proto::Graph, nodes: &[&proto::Node]) -> Result<()> {
-        let read = nodes.iter().flat_map(|node| &node.inputs);
-        let used: HashSet<&String> = read
-            .chain(source.outputs.iter().map(|output| &output.name))
-            .filter(|name| !self.names.contains_key(name.as_str()))
-            .collect();
-        if let Some(name) = source.sparse_names().find(|name| used.contains(name)) {
-            bail!("the initializer '{name}' is sparse, which is not supported");
+    fn call(
+        &mut self,
+        function: &proto::Function,
+        node: &proto::Node,
+        given: Vec<Option<Named>>,
+        opset: i64,
+    ) -> Result<Vec<Option<Named>>> {
+        let (mut body, opset) = (
+            function::body(function, node),
+            proto::standard_opset(&function.opsets).unwrap_or(opset),
+        );
+        ensure!(
+            OPSETS.contains(&opset),
+            "its function has opset {opset}, which hopt does not read"
+        );
+        ensure!(given.len() <= body.inputs.len(), "its function has {} inputs", body.inputs.len());
+        ensure!(
+            body.outer_names().is_empty(),
+            "its function reads '{}', which nothing defines",
+            body.outer_names()[0]
+        );
+        let left_out = body
+            .inputs
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| given.get(*at).is_none_or(Option::is_none));
+        let left_out = Vec::from_iter(left_out.map(|(_, port)| port.name.clone()));
+        function::leave_out(&mut body.nodes, &left_out);
+        // Messages name the call, since many calls have the same body.
+        for inner in &mut body.nodes {
+            inner.name = format!("{}/{}", node.label(), inner.label());
         }
-        for tensor in source.initializers.iter().filter(|tensor| used.contains(&tensor.name)) {
+        let wanted = Vec::from_iter(
+            (0..node.outputs.len().min(body.outputs.len()))
+                .filter(|at| !node.outputs[*at].is_empty()),
+        );
+        body.outputs = wanted.iter().map(|at| body.outputs[*at].clone()).collect();
+        let around = std::mem::take(&mut self.scopes);
+        let outputs = self.read_graph(&body, &given, opset);
+        self.scopes = around;
+        let mut results = vec![None; node.outputs.len()];
+        wanted.into_iter().zip(outputs?).for_each(|(at, named)| results[at] = Some(named));
+        Ok(results)
+    }
+
+    /// Adds the nodes of a graph within a node, on these inputs, and returns its outputs.
+    pub fn read_graph(
+        &mut self,
+        source: &proto::Graph,
+        inputs: &[Option<Named>],
+        opset: i64,
+    ) -> Result<Vec<Named>> {
+        ensure!(
+            self.depth < function::MAX_DEPTH,
+            "graphs and functions are nested past the limit of {}",
+            function::MAX_DEPTH
+        );
+        self.scopes.push(HashMap::new());
+        self.depth += 1;
+        let outputs = self.read_in_scope(source, inputs, opset);
+        self.depth -= 1;
+        self.scopes.pop();
+        outputs
+    }
+
+    fn read_in_scope(
+        &mut self,
+        source: &proto::Graph,
+        inputs: &[Option<Named>],
+        opset: i64,
+    ) -> Result<Vec<Named>> {
+        for tensor in &source.initializers {
             let Array { kind, data } = tensors::read(tensor, self.path)
                 .with_context(|| format!("in the initializer '{}'", tensor.name))?;
             let value = self.graph.add_constant(&tensor.name, kind, data);
-            self.names.insert(&tensor.name, Named { value, kind });
+            self.define(&tensor.name, Named { value, kind });
         }
-        Ok(())
+        for (port, named) in source.inputs.iter().zip(inputs) {
+            named.iter().for_each(|named| self.define(&port.name, *named));
+        }
+        for node in order::needed_nodes(source, true)? {
+            let outcome = match node.reads().into_iter().find(|name| self.find(name).is_none()) {
+                Some(name) => Err(anyhow::anyhow!("it reads '{name}', which nothing defines")),
+                None => self.check(node, opset).and_then(|()| self.read(node, opset)),
+            };
+            // Only the innermost node is named, and the outermost by the caller.
+            outcome.map_err(|error| match error.is::<Located>() {
+                true => error,
+                false => {
+                    error.context(Located(format!("in its {} '{}'", node.operator, node.label())))
+                }
+            })?;
+        }
+        let output = |port: &proto::ValueInfo| {
+            self.find(&port.name)
+                .with_context(|| format!("nothing defines its output '{}'", port.name))
+        };
+        source.outputs.iter().map(output).collect()
     }
 
+    /// Adds a node. If it only computes on sizes, its outputs are worked out at once.
     pub fn push(&mut self, node: Node) {
-        let at = self.graph.nodes.len();
+        let (at, graph) = (self.graph.nodes.len(), &mut self.graph);
+        let is_small = |value: &ValueId| {
+            fixed(&graph[*value].shape)
+                .is_some_and(|it| it.iter().product::<i64>() <= MAX_KNOWN_CELLS)
+        };
+        let is_known =
+            |value: &ValueId| graph[*value].constant.is_some() || graph[*value].known.is_some();
+        if node.inputs.iter().all(is_known) && node.inputs.iter().chain(&node.outputs).all(is_small)
+        {
+            let is_light = node.dag().is_none_or(|dag| dag.operations() <= 1e4);
+            _ = is_light && graph.evaluate(&node) || graph.evaluate_sizes(&node, None).is_some();
+        }
         self.producers.extend(node.outputs.iter().map(|output| (*output, at)));
-        self.graph.nodes.push(node);
+        graph.nodes.push(node);
     }
 
     /// The value, held in the type that it is named with. An output has to be.
@@ -180,42 +221,72 @@ impl<'a> Importer<'a> {
             return value;
         }
         let result = self.graph.add(name, kind, &own.shape);
-        if own.cells() > 0 {
-            let mut dag = Dag::default();
-            let rank = own.shape.len();
-            let cell = dag.input("in0", own.kind.storage(), &own.shape).at(axes(0..rank));
-            let formula = Compute::numbered(rank, None, cell.cast(kind.storage()));
-            let cast = dag.define("t0", &own.shape, formula);
-            dag.output(cast);
-            self.push(Node::computing(name, "Cast", vec![value], vec![result], dag));
+        if !has_no_cells(&own.shape) {
+            let index = axes(0..own.shape.len());
+            self.push(Node::mapping(&self.graph, "Cast", &[value], result, |given| {
+                given[0].at(index)
+            }));
         }
         result
     }
 
-    /// Works out a value that a shape depends on. An input on the way becomes a constant.
-    pub fn evaluate(&mut self, wanted: ValueId) -> Result<Arc<Data>> {
+    /// Works out a value that a shape depends on. An input on the way becomes a constant. `purpose`
+    /// ends the message of what a call then has to satisfy.
+    pub fn evaluate(&mut self, wanted: ValueId, purpose: &str) -> Result<()> {
+        let is_known =
+            |graph: &Graph, it: ValueId| graph[it].constant.is_some() || graph[it].known.is_some();
         let (mut pending, mut nodes) = (vec![wanted], BTreeSet::new());
         while let Some(value) = pending.pop() {
             match self.producers.get(&value) {
-                _ if self.graph[value].constant.is_some() => {}
+                _ if is_known(&self.graph, value) => {}
                 Some(&at) => pending.extend(
                     nodes.insert(at).then_some(&self.graph.nodes[at].inputs).into_iter().flatten(),
                 ),
-                None => {
-                    let (name, element) =
-                        (&self.graph[value].name, self.graph[value].kind.storage());
-                    let array = self.given.get(&value).with_context(|| {
-                        format!(
-                            "the input '{name}' decides a shape, so give its value with --input"
-                        )
-                    })?;
-                    self.graph[value].constant =
-                        Some(Arc::new(Data { element, ..array.data.clone() }));
-                    self.graph.fixed.push(value);
-                }
+                None => self.fix(value)?,
             }
         }
-        nodes.into_iter().for_each(|at| _ = self.graph.evaluate(&self.graph.nodes[at].clone()));
-        self.graph[wanted].constant.clone().context("a value that decides a shape is not constant")
+        for at in nodes {
+            let node = self.graph.nodes[at].clone();
+            let is_done = self.graph.evaluate(&node)
+                || self.graph.evaluate_sizes(&node, Some(purpose)).is_some();
+            ensure!(
+                is_done,
+                "a shape depends on the {} '{}', which cannot be worked out before the call{}",
+                node.operator,
+                node.name,
+                if node.graphs().is_empty() {
+                    "; fix the dimensions that it reads with --dim"
+                } else {
+                    ""
+                }
+            );
+        }
+        Ok(())
+    }
+
+    fn fix(&mut self, value: ValueId) -> Result<()> {
+        let input = &self.graph[value];
+        let (name, element) = (&input.name, input.kind.storage());
+        ensure!(
+            self.graph.inputs.contains(&value),
+            "a shape depends on '{name}', which changes in a loop"
+        );
+        let array = self.given.get(&value).filter(|_| fixed(&input.shape).is_some());
+        let array = array.with_context(|| {
+            format!("the input '{name}' decides a shape, so give its value with --input")
+        })?;
+        self.graph[value].constant = Some(Arc::new(Data { element, ..array.data.clone() }));
+        self.graph.fixed.push(value);
+        Ok(())
+    }
+}
+
+/// The context of an error that names its node.
+#[derive(Debug)]
+struct Located(String);
+
+impl std::fmt::Display for Located {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
     }
 }

@@ -1,9 +1,13 @@
 //! ONNX's files: importing one as a graph, and computing it a second way.
 
+mod broadcast;
+mod compose;
 mod context;
 mod function;
 mod import;
 mod importer;
+mod inputs;
+mod nested;
 mod ops;
 mod order;
 pub mod proto;
@@ -11,7 +15,7 @@ pub mod reference;
 mod signature;
 mod tensors;
 
-pub use import::import;
-pub use importer::Bindings;
+pub use import::{import, unsupported};
+pub use inputs::{Bindings, Bound};
 pub use ops::table;
-pub use tensors::external_files;
+pub use tensors::{MAX_RANK, external_files, kind};

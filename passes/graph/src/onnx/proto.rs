@@ -1,10 +1,13 @@
 //! The fields of ONNX's protocol buffers that inference needs.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
+use prost::bytes::Buf;
 
 /// A protocol buffer's own limit.
 const MAX_FILE_BYTES: u64 = 1 << 31;
@@ -17,9 +20,49 @@ pub fn read(path: &Path) -> Result<Model> {
         "'{name}' is not a file within the limit of {} MiB",
         MAX_FILE_BYTES >> 20
     );
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read '{name}'"))?;
-    Model::decode(&bytes[..])
-        .with_context(|| format!("'{name}' is damaged, or is not an ONNX model"))
+    let file = File::open(path).with_context(|| format!("cannot open '{name}'"))?;
+    let mut stream = Stream {
+        file: BufReader::with_capacity(1 << 18, file),
+        left: metadata.len() as usize,
+        error: None,
+    };
+    stream.advance(0);
+    let model = Model::decode(&mut stream);
+    stream.error.map_or(Ok(()), Err).with_context(|| format!("cannot read '{name}'"))?;
+    model.with_context(|| format!("'{name}' is damaged, or is not an ONNX model"))
+}
+
+/// A file as the decoder takes it, so that its weights are not in memory twice.
+struct Stream {
+    file: BufReader<File>,
+    left: usize,
+    /// The decoder cannot be told of one, so from then on it reads zeros.
+    error: Option<std::io::Error>,
+}
+
+impl Buf for Stream {
+    fn remaining(&self) -> usize {
+        self.left
+    }
+
+    fn chunk(&self) -> &[u8] {
+        let ready = if self.error.is_some() { &[0; 1 << 12] } else { self.file.buffer() };
+        &ready[..ready.len().min(self.left)]
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.left -= count;
+        if self.left > 0 && self.error.is_none() {
+            let ready = self.file.seek_relative(count as i64).and_then(|()| self.file.fill_buf());
+            let ended = || std::io::ErrorKind::UnexpectedEof.into();
+            self.error = ready.map_or_else(Some, |ready| ready.is_empty().then(ended));
+        }
+    }
+}
+
+/// Whether a file starts as a model does, with the number of its format. No text starts so.
+pub fn is_model(start: &[u8]) -> bool {
+    matches!(start, [0x08, 1..0x80, ..])
 }
 
 pub fn is_standard(domain: &str) -> bool {

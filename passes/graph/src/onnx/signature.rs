@@ -12,6 +12,7 @@ pub enum Type {
     Int = 2,
     String = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
     Strings = 8,
@@ -161,6 +162,8 @@ fn check_attribute(given: &proto::Attribute, parts: &[Part], opset: i64) -> Resu
         (Type::Int, given.integer != 0),
         (Type::String, !given.text.is_empty()),
         (Type::Tensor, given.tensor.is_some()),
+        (Type::Graph, given.graph.is_some()),
+        (Type::Strings, !given.texts.is_empty()),
         (Type::Floats, !given.floats.is_empty()),
         (Type::Ints, !given.integers.is_empty()),
     ];

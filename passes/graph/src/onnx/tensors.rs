@@ -9,10 +9,12 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Data, MAX_CELLS};
 
 use super::proto;
-use crate::{Array, Kind};
+use crate::{Array, Dim, Kind, dims};
 
 /// This leaves room for the axes that reductions and blocked layouts add.
 pub const MAX_RANK: usize = 8;
+/// In the number of cells of a symbolic shape, once that is multiplied out.
+const MAX_TERMS: usize = 1024;
 
 pub fn kind(code: i64) -> Result<Kind> {
     use Scalar::*;
@@ -36,32 +38,50 @@ pub fn kind(code: i64) -> Result<Kind> {
 }
 
 /// The number of cells, if the shape is within the limits.
-pub fn cells(shape: &[i64]) -> Result<i64> {
+pub fn cells(shape: &[Dim]) -> Result<Dim> {
     ensure!(
         shape.len() <= MAX_RANK,
         "a tensor has {} axes, past the limit of {MAX_RANK}",
         shape.len()
     );
-    ensure!(shape.iter().all(|size| *size >= 0), "the shape {shape:?} has a negative size");
-    let bound = shape.iter().map(|size| *size.max(&1)).fold(1, i64::saturating_mul);
+    ensure!(
+        shape.iter().all(|size| size.fixed().is_none_or(|size| size >= 0)),
+        "the shape {shape:?} has a negative size"
+    );
+    // A symbolic size counts for its largest factor, and each call checks the rest.
+    let bound = shape.iter().map(|size| size.magnitude().max(1)).fold(1, i64::saturating_mul);
     ensure!(
         bound <= MAX_CELLS,
         "a tensor of shape {shape:?} is past the limit of {MAX_CELLS} cells"
     );
+    let terms = shape.iter().map(|size| size.term_count().max(1)).fold(1, usize::saturating_mul);
+    ensure!(terms <= MAX_TERMS, "the shape {shape:?} is too intricate; fix a dimension with --dim");
     Ok(shape.iter().product())
 }
 
 /// `model` is the path of the file that has it.
 pub fn read(tensor: &proto::Tensor, model: &Path) -> Result<Array> {
+    decode(tensor, tensor.raw.clone(), model)
+}
+
+/// The same, and it leaves the tensor without its data.
+pub fn take(tensor: &mut proto::Tensor, model: &Path) -> Result<Array> {
+    let name = tensor.name.clone();
+    let mut tensor = std::mem::replace(tensor, proto::Tensor { name, ..Default::default() });
+    let raw = std::mem::take(&mut tensor.raw);
+    decode(&tensor, raw, model)
+}
+
+fn decode(tensor: &proto::Tensor, raw: Vec<u8>, model: &Path) -> Result<Array> {
     let kind = kind(tensor.element.into())?;
     let (element, size) = (kind.storage(), kind.storage().bytes() as usize);
-    let length = cells(&tensor.shape)? as usize * size;
+    let length = cells(&dims(&tensor.shape))?.typical() as usize * size;
     let low_bytes = |words: &mut dyn Iterator<Item = u64>| {
         words.flat_map(|word| word.to_le_bytes().into_iter().take(size)).collect()
     };
     let mut bytes: Vec<u8> = match kind {
         _ if tensor.location == 1 => external(tensor, model, length)?,
-        _ if !tensor.raw.is_empty() => tensor.raw.clone(),
+        _ if !raw.is_empty() => raw,
         Kind::Plain(Scalar::F32) => {
             low_bytes(&mut tensor.floats.iter().map(|cell| cell.to_bits().into()))
         }
@@ -141,12 +161,19 @@ fn belongs_to_model(data: &Path, folder: &Path, model: &Path) -> bool {
 
 /// The files beside a model that hold its data.
 pub fn external_files(model: &proto::Model, path: &Path) -> BTreeSet<PathBuf> {
-    let attributes =
-        model.graph.iter().flat_map(|graph| &graph.nodes).flat_map(|node| &node.attributes);
-    let initializers = model.graph.iter().flat_map(|graph| &graph.initializers);
-    let entries = initializers
-        .chain(attributes.flat_map(|each| &each.tensor))
-        .flat_map(|tensor| &tensor.external);
+    let (mut tensors, mut graphs) = (Vec::new(), Vec::from_iter(&model.graph));
+    let mut nodes = Vec::from_iter(model.functions.iter().flat_map(|function| &function.nodes));
+    while !(graphs.is_empty() && nodes.is_empty()) {
+        for graph in graphs.drain(..) {
+            tensors.extend(&graph.initializers);
+            nodes.extend(&graph.nodes);
+        }
+        for node in nodes.drain(..) {
+            tensors.extend(node.attributes.iter().flat_map(|attribute| &attribute.tensor));
+            graphs.extend(node.graphs());
+        }
+    }
+    let entries = tensors.into_iter().flat_map(|tensor| &tensor.external);
     entries
         .filter(|entry| entry.key == "location")
         .map(|entry| path.with_file_name("").join(&entry.value))

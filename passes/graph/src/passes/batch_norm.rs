@@ -1,15 +1,13 @@
 //! Folds a batch normalization's factors into the weights of the convolution before it. What is left
 //! of it is an addition. One after any other node has its factors and shifts worked out.
 
-use std::collections::HashMap;
-
 use hopt_passes::te::{self, Cells, Data, Definition, Expr, TensorId};
 
-use crate::graph::{Graph, Node, ValueId};
+use crate::{Graph, Node, ValueId, Work};
 
 /// Replaces the four parameters by the factor and the shift for each channel, if they are constants.
 fn precompute(graph: &mut Graph, node: &Node) -> Option<Node> {
-    let (mut dag, (x, parameters)) = (node.dag.clone()?, node.inputs.split_first()?);
+    let (mut dag, (x, parameters)) = (node.dag()?.clone(), node.inputs.split_first()?);
     let (result, constants) = (
         dag.tensors.len() - 1,
         parameters
@@ -32,7 +30,7 @@ fn precompute(graph: &mut Graph, node: &Node) -> Option<Node> {
         ));
     }
     let dag = dag.retain(|id| id.0 == 0 || id >= channels[0]);
-    Some(Node::computing(&node.name, &node.operator, inputs, node.outputs.clone(), dag))
+    Some(Node::new(&node.name, &node.operator, inputs, node.outputs.clone(), Work::Formulas(dag)))
 }
 
 /// A new constant, with each slice along the first axis times its factor.
@@ -44,17 +42,14 @@ fn scaled(graph: &mut Graph, value: ValueId, factors: &[f64]) -> ValueId {
         .chunks_mut(length)
         .zip(factors)
         .for_each(|(slice, factor)| slice.iter_mut().for_each(|cell| *cell *= factor));
-    graph.add_constant(
-        &format!("{}/scaled", own.name),
-        own.kind,
-        Data::new(own.kind.storage(), &own.shape, Cells::Floats(cells)),
-    )
+    let shape = crate::fixed(&own.shape).expect("it is a constant");
+    let data = Data::new(own.kind.storage(), &shape, Cells::Floats(cells));
+    graph.add_constant(&format!("{}/scaled", own.name), own.kind, data)
 }
 
 pub fn run(graph: &mut Graph) {
     let users = graph.users();
-    let producers: HashMap<ValueId, usize> =
-        graph.nodes.iter().enumerate().map(|(at, node)| (node.outputs[0], at)).collect();
+    let producers = graph.producers();
     for at in 0..graph.nodes.len() {
         // Where there is one channel, folding has written the parameters into the formulas.
         let node = Some(&graph.nodes[at])
@@ -62,18 +57,16 @@ pub fn run(graph: &mut Graph) {
             .cloned();
         let Some(mut node) = node.and_then(|node| precompute(graph, &node)) else { continue };
         let has_weights = |conv: &usize| {
-            let Node { operator, inputs, dag, .. } = &graph.nodes[*conv];
+            let conv @ Node { operator, inputs, .. } = &graph.nodes[*conv];
             let is_parameter = |value: &ValueId| {
                 graph[*value].constant.is_some() && graph[*value].kind.storage().bytes() >= 4
             };
-            let is_whole = dag.as_ref().is_some_and(|dag| {
+            let is_whole = conv.dag().is_some_and(|dag| {
                 dag.tensors[1..].first().is_some_and(|weights| weights.name == "in1")
             });
             operator == "Conv" && is_whole && inputs[1..].iter().all(is_parameter)
         };
-        if let Some(conv) = producers
-            .get(&node.inputs[0])
-            .copied()
+        if let Some(conv) = producers[node.inputs[0].0]
             .filter(|conv| users[node.inputs[0].0] == [at] && has_weights(conv))
         {
             let factors = graph[node.inputs[1]]
@@ -86,8 +79,8 @@ pub fn run(graph: &mut Graph) {
                     scaled(graph, graph.nodes[conv].inputs[slot], &factors);
             }
             let result = node
-                .dag
-                .iter_mut()
+                .dag_mut()
+                .into_iter()
                 .flat_map(|dag| dag.tensors.last_mut())
                 .flat_map(|tensor| tensor.compute_mut());
             result.for_each(|compute| {

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use hopt_passes::space::has_reuse;
 use hopt_passes::te::{Dag, Expr, TensorId};
 
-use crate::graph::{Graph, Node, ValueId};
+use crate::{Graph, Node, ValueId, Work};
 
 /// The most tensors that a group's nodes have together. A larger one is slow to schedule.
 const MAX_TENSORS: usize = 64;
@@ -20,12 +20,12 @@ pub enum Class {
     Reduction,
     /// A reduction with reuse, whose output elementwise nodes can be fused to.
     Complex,
-    /// A node that only moves bytes, or that has several results.
+    /// A node that has no formulas, or several results.
     Opaque,
 }
 
 pub fn class(node: &Node) -> Class {
-    match &node.dag {
+    match node.dag() {
         Some(dag) if node.outputs.len() == 1 && dag.tensors.iter().any(has_reuse) => Class::Complex,
         Some(dag)
             if node.outputs.len() == 1
@@ -39,7 +39,7 @@ pub fn class(node: &Node) -> Class {
 }
 
 fn size(node: &Node) -> usize {
-    node.dag.as_ref().map_or(0, |dag| dag.tensors.len())
+    node.dag().map_or(0, |dag| dag.tensors.len())
 }
 
 /// The node's DAG, and the inputs of that which stand for `value`.
@@ -50,7 +50,7 @@ fn slots(node: &Node, value: ValueId) -> impl Iterator<Item = (&Dag, TensorId)> 
             .zip(&node.inputs)
             .filter(move |(_, input)| **input == value)
     };
-    node.dag.iter().flat_map(own).map(|(slot, _)| slot)
+    node.dag().into_iter().flat_map(own).map(|(slot, _)| slot)
 }
 
 /// Whether each cell of the node takes only the cell of `value` at the same place.
@@ -68,7 +68,7 @@ fn is_elementwise(node: &Node, value: ValueId) -> bool {
 }
 
 /// A tensor that is indexed by values has to be an input of its kernel.
-fn looks_up(node: &Node, value: ValueId) -> bool {
+pub(super) fn looks_up(node: &Node, value: ValueId) -> bool {
     slots(node, value).any(|(dag, id)| {
         dag.tensors
             .iter()
@@ -78,18 +78,15 @@ fn looks_up(node: &Node, value: ValueId) -> bool {
 }
 
 /// Whether it only renames axes, so that a product can read through it.
-fn is_transposition(node: &Node) -> bool {
+pub(super) fn is_transposition(node: &Node) -> bool {
     let is_axis = |index: &hopt_passes::ir::Affine| {
         index.terms().count() <= 1
             && index
                 .terms()
                 .all(|(atom, factor)| factor == 1 && matches!(atom, hopt_passes::ir::Atom::Var(_)))
     };
-    let body = node
-        .dag
-        .as_ref()
-        .filter(|dag| dag.tensors.len() == 2)
-        .and_then(|dag| dag.tensors[1].compute());
+    let body =
+        node.dag().filter(|dag| dag.tensors.len() == 2).and_then(|dag| dag.tensors[1].compute());
     body.is_some_and(|compute| {
         compute.reduction.is_none()
             && matches!(&compute.body, Expr::Load(_, index) if index.iter().all(is_axis))
@@ -161,7 +158,7 @@ fn group(nodes: &[Node], users: &[Vec<usize>]) -> Vec<usize> {
 pub fn merge(members: &[&Node]) -> Node {
     let (last, mut merged, mut inputs) = (members[members.len() - 1], Dag::default(), Vec::new());
     let mut known: HashMap<ValueId, TensorId> = HashMap::new();
-    for (node, dag) in members.iter().filter_map(|node| Some((node, node.dag.as_ref()?))) {
+    for (node, dag) in members.iter().filter_map(|node| Some((node, node.dag()?))) {
         let (mut ids, mut read, mut written) =
             (Vec::<TensorId>::new(), node.inputs.iter(), node.outputs.iter());
         for mut tensor in dag.tensors.iter().cloned() {
@@ -189,7 +186,13 @@ pub fn merge(members: &[&Node]) -> Node {
     }
     let operators: Vec<&str> = members.iter().map(|node| node.operator.as_str()).collect();
     let main = members.iter().find(|node| class(node) == Class::Complex).unwrap_or(&last);
-    Node::computing(&main.name, &operators.join("+"), inputs, last.outputs.clone(), merged)
+    Node::new(
+        &main.name,
+        &operators.join("+"),
+        inputs,
+        last.outputs.clone(),
+        Work::Formulas(merged),
+    )
 }
 
 pub fn run(graph: &mut Graph) {

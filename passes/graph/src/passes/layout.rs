@@ -11,7 +11,8 @@ use hopt_passes::machine::Machine;
 use hopt_passes::space::has_reuse;
 use hopt_passes::te::{Compute, Dag, Definition, Expr, Tensor, axes, interval};
 
-use crate::graph::{Graph, Node, ValueId};
+use crate::sizes::Sizes;
+use crate::{Graph, Node, ValueId, Work, formulas};
 
 fn has_blocks(shape: &[i64], block: i64) -> bool {
     shape.len() > 2 && shape[1] % block == 0
@@ -91,7 +92,7 @@ fn block_stage(tensor: &Tensor, is_blocked: &[bool], block: i64) -> Option<Tenso
 }
 
 /// The DAG with all its outputs blocked, if it can be. `given` says which inputs are.
-fn block_dag(dag: &Dag, given: &[bool], block: i64) -> Option<Dag> {
+fn block_dag(dag: &Dag, given: &[bool], block: i64, sizes: &Sizes) -> Option<Dag> {
     let (mut result, mut is_blocked, mut given) = (Dag::default(), Vec::new(), given.iter());
     for tensor in &dag.tensors {
         let follows = tensor.reads().iter().any(|(read, _)| is_blocked[read.0]);
@@ -111,7 +112,7 @@ fn block_dag(dag: &Dag, given: &[bool], block: i64) -> Option<Dag> {
         is_blocked.push(own.is_some());
         result.tensors.push(own.unwrap_or(tensor.clone()));
     }
-    result.check().is_ok().then_some(result)
+    formulas::instance(&result, sizes).is_ok().then_some(result)
 }
 
 /// The node's DAG with its outputs blocked, if they can be, and which inputs it then takes blocked.
@@ -121,25 +122,25 @@ fn block_node(
     node: &Node,
     given: Vec<bool>,
     block: i64,
-) -> Option<(Option<Dag>, Vec<bool>)> {
-    let Some(dag) = &node.dag else {
-        let are_whole = node.outputs.iter().all(|output| has_blocks(&graph[*output].shape, block));
+) -> Option<(Work, Vec<bool>)> {
+    let Some(dag) = node.dag() else {
+        let are_whole = node
+            .outputs
+            .iter()
+            .all(|output| has_blocks(&formulas::extents(&graph[*output].shape), block));
         return (graph.pieces(node).is_some() && are_whole && !given.contains(&false))
-            .then_some((None, given));
+            .then_some((Work::Move, given));
     };
     let plain = vec![false; given.len()];
-    [given, plain].into_iter().find_map(|given| Some((Some(block_dag(dag, &given, block)?), given)))
+    [given, plain].into_iter().find_map(|given| {
+        Some((Work::Formulas(block_dag(dag, &given, block, &graph.sizes)?), given))
+    })
 }
 
 /// The node that copies `blocked` to `plain`.
 fn unblock(graph: &Graph, blocked: ValueId, plain: ValueId, block: i64) -> Node {
-    let (mut dag, value) = (Dag::default(), &graph[plain]);
-    let source = dag.input("in0", value.kind.storage(), &graph[blocked].shape);
-    let body =
-        source.at(blocked_index(&axes(0..value.shape.len()), block)).cast(value.kind.storage());
-    let copy = dag.define("t0", &value.shape, Compute::numbered(value.shape.len(), None, body));
-    dag.output(copy);
-    Node::computing(&value.name, "Unblock", vec![blocked], vec![plain], dag)
+    let index = blocked_index(&axes(0..graph[plain].shape.len()), block);
+    Node::mapping(graph, "Unblock", &[blocked], plain, |given| given[0].at(index))
 }
 
 /// Each blocked value also gets a node that makes its plain form. Pruning drops those that are not read.
@@ -147,7 +148,7 @@ pub fn run(graph: &mut Graph, machine: &Machine) {
     let (block, mut twins) = (machine.lanes(Scalar::F32), HashMap::<ValueId, ValueId>::new());
     for mut node in std::mem::take(&mut graph.nodes) {
         let given: Vec<bool> = node.inputs.iter().map(|input| twins.contains_key(input)).collect();
-        let Some((dag, given)) = block_node(graph, &node, given, block) else {
+        let Some((work, given)) = block_node(graph, &node, given, block) else {
             graph.nodes.push(node);
             continue;
         };
@@ -162,22 +163,20 @@ pub fn run(graph: &mut Graph, machine: &Machine) {
             node.outputs.push(*twins.entry(value).or_insert(graph.add(
                 &format!("{}/blocked", own.name),
                 own.kind,
-                &blocked_shape(&own.shape, block),
+                &graph.sizes.of_extents(&blocked_shape(&formulas::extents(&own.shape), block)),
             )));
         }
-        graph.nodes.push(Node { dag, ..node });
+        graph.nodes.push(Node { work, ..node });
         plain
             .into_iter()
             .for_each(|value| graph.nodes.push(unblock(graph, twins[&value], value, block)));
     }
     super::prune::run(graph);
     for node in &mut graph.nodes {
-        let Some(dag) = &mut node.dag else { continue };
-        let weights = dag
-            .inputs()
-            .into_iter()
-            .zip(&node.inputs)
-            .filter(|(_, value)| graph.values[value.0].constant.is_some());
+        let Work::Formulas(dag) = &mut node.work else { continue };
+        let weights = dag.inputs().into_iter().zip(&node.inputs).filter(|(_, value)| {
+            graph.values[value.0].constant.as_ref().is_some_and(|it| !it.bytes.is_empty())
+        });
         weights.for_each(|(id, _)| dag[id].definition = Definition::Constant);
     }
 }

@@ -1,6 +1,8 @@
 //! The passes over a model's graph, and their order.
 
+mod attention;
 mod batch_norm;
+mod caches;
 mod fold;
 pub(crate) mod fuse;
 mod layout;
@@ -10,6 +12,7 @@ mod prune;
 mod share;
 mod winograd;
 
+use anyhow::Result;
 use hopt_passes::machine::Machine;
 
 use crate::Graph;
@@ -23,6 +26,8 @@ pub enum Pass {
     Prune,
     Layout,
     Winograd,
+    Attention,
+    Caches,
     Fuse,
     Share,
     Memory,
@@ -30,7 +35,7 @@ pub enum Pass {
 
 impl Pass {
     /// Each with its name and what it does.
-    pub const TABLE: [(Pass, &str, &str); 9] = [
+    pub const TABLE: [(Pass, &str, &str); 11] = [
         (Pass::Import, "import", "Reading the model"),
         (Pass::Fold, "fold", "Compute what depends on constants alone"),
         (
@@ -45,6 +50,8 @@ impl Pass {
             "winograd",
             "Compute 3x3 convolutions with a quarter of the multiplications",
         ),
+        (Pass::Attention, "attention", "Join two products and the softmax between them"),
+        (Pass::Caches, "caches", "Let a decoder's caches grow in place"),
         (Pass::Fuse, "fuse", "Join nodes into kernels"),
         (Pass::Share, "share", "Give equal nodes one kernel"),
         (Pass::Memory, "memory", "Plan the buffers"),
@@ -60,34 +67,46 @@ impl Pass {
 
     /// Whether a model still compiles without it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Pass::BatchNorm | Pass::Layout | Pass::Winograd | Pass::Fuse)
+        matches!(
+            self,
+            Pass::BatchNorm
+                | Pass::Layout
+                | Pass::Winograd
+                | Pass::Attention
+                | Pass::Caches
+                | Pass::Fuse
+        )
     }
 }
 
 /// Takes an imported graph through every pass before [`memory`], which needs the kernels compiled.
 /// `cpu` is `None` for a GPU. `watch` sees the graph after each pass, whether or not that ran.
-pub fn optimize<E>(
+pub fn optimize(
     graph: &mut Graph,
     cpu: Option<&Machine>,
     without: &[Pass],
-    mut watch: impl FnMut(Pass, &Graph) -> Result<(), E>,
-) -> Result<(), E> {
+    mut watch: impl FnMut(Pass, &Graph) -> Result<()>,
+) -> Result<()> {
     for (pass, ..) in Pass::TABLE {
         match (pass, cpu) {
             (Pass::Memory, _) => break,
             (Pass::Import, _) => {}
             _ if pass.is_optional() && without.contains(&pass) => {}
-            (Pass::Fold, _) => fold::run(graph),
-            (Pass::BatchNorm, _) => batch_norm::run(graph),
-            (Pass::Prune, _) => prune::run(graph),
-            // These serve a CPU's vectors and caches.
-            (Pass::Layout | Pass::Winograd, None) => {}
-            (Pass::Layout, Some(machine)) => layout::run(graph, machine),
-            (Pass::Winograd, Some(_)) => winograd::run(graph),
-            (Pass::Fuse, _) => fuse::run(graph),
+            (Pass::Fold, _) => graph.for_each_graph(&mut fold::run),
+            (Pass::BatchNorm, _) => graph.for_each_graph(&mut batch_norm::run),
+            (Pass::Prune, _) => graph.for_each_graph(&mut prune::run),
+            // These serve a CPU's vectors, its caches and its interface.
+            (Pass::Layout | Pass::Winograd | Pass::Attention | Pass::Caches, None) => {}
+            (Pass::Layout, Some(machine)) => {
+                graph.for_each_graph(&mut |it| layout::run(it, machine))
+            }
+            (Pass::Winograd, Some(_)) => graph.for_each_graph(&mut winograd::run),
+            (Pass::Attention, Some(_)) => graph.for_each_graph(&mut attention::run),
+            (Pass::Caches, Some(_)) => caches::run(graph),
+            (Pass::Fuse, _) => graph.for_each_graph(&mut fuse::run),
             (Pass::Share, _) => {
-                pieces::run(graph, cpu.is_some());
-                share::run(graph);
+                graph.for_each_graph(&mut |it| pieces::run(it, cpu.is_some()));
+                share::run(graph)?;
             }
         }
         watch(pass, graph)?;

@@ -1,22 +1,18 @@
 //! Lays the pieces of a wide Concat or Split end to end.
 //!
 //! Along the first axis they lie so already. Along another, the whole has a row of each piece in
-//! turn, and a CPU copies those rows if they are long. Otherwise the pieces go in a buffer of their
+//! turn, and a CPU copies those rows if they are long or symbolic. Otherwise the pieces go in a buffer of their
 //! own, and one kernel moves the cells between that and the whole. Its code depends neither on the
 //! number of pieces nor on their widths.
 
-use hopt_passes::ir::{Affine, Scalar, Var};
+use hopt_passes::ir::{Affine, Scalar, Var, gcd};
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, TensorId};
 
-use crate::Kind;
-use crate::graph::{Graph, Node, Pieces, ValueId};
+use crate::graph::Pieces;
+use crate::{Graph, Kind, Node, ValueId, Work, fixed};
 
 /// A CPU copies rows of this many bytes, on average, faster than a kernel looks up their cells.
 const LONG_ROW_BYTES: i64 = 32;
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
 
 /// The whole as rows of columns. A column is the longest run of cells that no piece divides.
 struct Grid {
@@ -80,11 +76,12 @@ impl Grid {
 
 /// The two nodes that replace `node`, if its pieces need a kernel.
 fn expand(graph: &mut Graph, node: &Node, is_cpu: bool) -> Option<[Node; 2]> {
-    let Pieces { whole, pieces, rows } = graph.pieces(node).filter(|found| found.rows > 1)?;
-    if is_cpu && graph[whole].bytes() / rows >= LONG_ROW_BYTES * pieces.len() as i64 {
+    let Pieces { whole, pieces, rows, .. } = graph.pieces(node)?;
+    let rows = rows.fixed().filter(|rows| *rows > 1)?;
+    if is_cpu && graph[whole].bytes().fixed()? / rows >= LONG_ROW_BYTES * pieces.len() as i64 {
         return None;
     }
-    let cells = Vec::from_iter(pieces.iter().map(|piece| graph[*piece].cells() / rows));
+    let cells = fixed(&Vec::from_iter(pieces.iter().map(|it| graph[*it].cells().over(rows))))?;
     let run = cells.iter().copied().fold(0, gcd);
     let widths = Vec::from_iter(cells.into_iter().map(|cells| cells / run));
     let is_concat = node.inputs.len() > 1;
@@ -97,7 +94,13 @@ fn expand(graph: &mut Graph, node: &Node, is_cpu: bool) -> Option<[Node; 2]> {
         |data| graph.add_constant(&format!("{name}/table"), Kind::Plain(Scalar::I32), data);
     let tables: Vec<ValueId> = tables.into_iter().map(add_table).collect();
     let kernel = |from, to| {
-        Node::computing(name, &node.operator, [vec![from], tables].concat(), vec![to], dag)
+        Node::new(
+            name,
+            &node.operator,
+            [vec![from], tables].concat(),
+            vec![to],
+            Work::Formulas(dag),
+        )
     };
     Some(if is_concat {
         [Node { outputs: vec![laid], ..node.clone() }, kernel(laid, whole)]

@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
-use crate::graph::{Graph, ValueId};
+use crate::{Graph, ValueId, Work};
 
 /// Constants up to this size are compared, since exporters repeat them.
-const MAX_COMPARED_BYTES: i64 = 1 << 16;
+const MAX_COMPARED_BYTES: usize = 1 << 16;
 
 pub fn run(graph: &mut Graph) {
     let (mut constants, mut earlier) = (HashMap::new(), HashMap::new());
     let mut same: Vec<ValueId> = (0..graph.values.len()).map(ValueId).collect();
-    for (value, same) in
-        graph.values.iter().zip(&mut same).filter(|(value, _)| value.bytes() <= MAX_COMPARED_BYTES)
-    {
-        if let Some(data) = &value.constant {
+    for (value, same) in graph.values.iter().zip(&mut same) {
+        if let Some(data) =
+            value.constant.as_ref().filter(|it| it.bytes.len() <= MAX_COMPARED_BYTES)
+        {
             *same = *constants.entry((value.kind, &value.shape, &data.bytes)).or_insert(*same);
         }
     }
@@ -24,10 +24,12 @@ pub fn run(graph: &mut Graph) {
             .iter()
             .map(|output| (graph[*output].kind, graph[*output].shape.clone()))
             .collect();
-        let first = earlier
-            .entry((node.dag.clone(), node.inputs.clone(), types))
-            .or_insert(node.outputs.clone());
-        node.outputs.iter().zip(first).for_each(|(own, first)| same[own.0] = *first);
+        if let Work::Formulas(_) | Work::Move = node.work {
+            let first = earlier
+                .entry((node.dag().cloned(), node.inputs.clone(), types))
+                .or_insert(node.outputs.clone());
+            node.outputs.iter().zip(first).for_each(|(own, first)| same[own.0] = *first);
+        }
         graph.nodes.push(node);
     }
     graph.outputs.iter_mut().chain(&mut graph.checks).for_each(|(_, value)| *value = same[value.0]);
@@ -35,7 +37,7 @@ pub fn run(graph: &mut Graph) {
     let mut is_needed = vec![false; graph.values.len()];
     graph.results().for_each(|value| is_needed[value.0] = true);
     for mut node in std::mem::take(&mut graph.nodes).into_iter().rev() {
-        if let Some(dag) = &mut node.dag {
+        if let Work::Formulas(dag) = &mut node.work {
             dag.outputs()
                 .into_iter()
                 .zip(&node.outputs)
@@ -43,17 +45,15 @@ pub fn run(graph: &mut Graph) {
         }
         if node.outputs.iter().any(|value| is_needed[value.0]) {
             // A piece is found by the sizes of those before it.
-            node.outputs.retain(|value| is_needed[value.0] || node.dag.is_none());
+            let keeps_all = node.dag().is_none();
+            node.outputs.retain(|value| is_needed[value.0] || keeps_all);
             node.drop_unused();
             node.inputs.iter().for_each(|input| is_needed[input.0] = true);
             graph.nodes.push(node);
         }
     }
     graph.nodes.reverse();
-    let unused = graph
-        .values
-        .iter_mut()
-        .zip(is_needed)
-        .filter(|(value, is_needed)| !is_needed && value.bytes() > MAX_COMPARED_BYTES);
-    unused.for_each(|(value, _)| value.constant = None);
+    for (value, _) in graph.values.iter_mut().zip(is_needed).filter(|(_, is_needed)| !is_needed) {
+        value.constant.take_if(|data| data.bytes.len() > MAX_COMPARED_BYTES);
+    }
 }

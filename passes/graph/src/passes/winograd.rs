@@ -4,12 +4,10 @@
 //! convolution becomes a transform of the input, a batch of products, and a transform back.
 
 use hopt_passes::ir::{Affine, Reduction, Scalar, Var};
-use hopt_passes::te::{
-    self, Cells, Compute, Dag, Data, Definition, Expr, TensorId, axes, interval,
-};
+use hopt_passes::te::{self, Compute, Dag, Data, Definition, Expr, TensorId, axes, interval};
 
-use crate::Kind;
-use crate::graph::{Graph, Node};
+use crate::sizes::Sizes;
+use crate::{Dim, Graph, Kind, Node, Work};
 
 /// For tiles of 4x4 and of 2x2. The first points round less than the usual 0, 1, -1, 2 and -2.
 const SCHEMES: [Scheme; 2] = [Scheme(&[0.0, 0.75, -0.75, 1.5, -1.5]), Scheme(&[0.0, 1.0, -1.0])];
@@ -86,17 +84,18 @@ struct Convolution {
     /// With its padding.
     image: TensorId,
     weights: TensorId,
+    /// An extent.
     batch: i64,
     /// The blocks of channels of the image and of the result, and the lanes of each.
     depth: i64,
     filters: i64,
     lanes: i64,
     /// Down and across.
-    tiles: [i64; 2],
+    tiles: [Dim; 2],
 }
 
 impl Convolution {
-    fn find(dag: &Dag, scheme: Scheme) -> Option<Convolution> {
+    fn find(dag: &Dag, scheme: Scheme, sizes: &Sizes) -> Option<Convolution> {
         let (span, side) = scheme.sides();
         let sum = dag.ids().find(|id| dag[*id].reduction() == Some(Reduction::Add))?;
         let (extents, body) = (dag[sum].extents(), &dag[sum].compute()?.body);
@@ -107,12 +106,14 @@ impl Convolution {
         let [n, f, h, w, lane, c, r, s, channel] = vars();
         let plain = image.at([n.into(), c.into(), h + r, w + s, channel.into()])
             * weights.at([f * lanes + lane, c * lanes + channel, r.into(), s.into()]);
-        let tiles = [height, width].map(|size| (size + side - 1) / side);
-        let count = tiles[0] * tiles[1];
-        let pays = batch * count >= MIN_TILES
+        let tiles = [height, width].map(|size| sizes.of_extent(size).ceil_div(side));
+        let [images, height, width, depth] =
+            [batch, height, width, depth].map(|it| sizes.of_extent(it).typical());
+        let count = tiles[0].typical() * tiles[1].typical();
+        let pays = images * count >= MIN_TILES
             && depth.min(filters) * lanes >= MIN_CHANNELS
             && (9 * height * width) as f64 >= MIN_SAVING * (count * span * span) as f64;
-        let fits = (batch * count).max(depth * lanes) * span * span * depth.max(filters) * lanes
+        let fits = (images * count).max(depth * lanes) * span * span * depth.max(filters) * lanes
             <= te::MAX_CELLS;
         let is_plain = *body == plain.map_indices(|index| interval::simplify(index, &extents))
             && dag[weights].definition == Definition::Constant
@@ -130,43 +131,48 @@ impl Convolution {
         })
     }
 
-    /// The shape of the products' operand or result: by tile, and with the tiles in one row.
+    fn tile_extents(&self) -> [i64; 2] {
+        self.tiles.each_ref().map(Dim::as_extent)
+    }
+
+    /// The extents of the products' operand or result: by tile, and with the tiles in one row.
     fn shapes(&self, blocks: i64) -> [Vec<i64>; 2] {
-        let Convolution { batch, lanes, tiles: [down, across], .. } = *self;
-        let (span, _) = self.scheme.sides();
+        let (&Convolution { batch, lanes, .. }, [down, across]) = (self, self.tile_extents());
+        let ((span, _), tiles) = (self.scheme.sides(), &self.tiles[0] * &self.tiles[1]);
         [
             vec![batch, blocks, span, span, down, across, lanes],
-            vec![batch, blocks, span * span, down * across, lanes],
+            vec![batch, blocks, span * span, tiles.as_extent(), lanes],
         ]
     }
 
     fn transform_weights(&self, weights: &Data) -> Data {
         let (span, _) = self.scheme.sides();
-        let (taps, mut cells) = (weights.floats(), Vec::new());
+        let (taps, mut bytes) = (weights.floats(), Vec::new());
+        bytes.reserve_exact(taps.len() / 9 * (4 * span * span) as usize);
         for point in 0..span * span {
             let (down, across) = (self.scheme.taps(point / span), self.scheme.taps(point % span));
             let factors: [f64; 9] = std::array::from_fn(|tap| down[tap / 3] * across[tap % 3]);
-            cells.extend(taps.chunks(9).map(|filter| {
-                filter.iter().zip(factors).map(|(tap, factor)| tap * factor).sum::<f64>()
+            bytes.extend(taps.as_chunks::<9>().0.iter().flat_map(|filter| {
+                let sum: f64 = filter.iter().zip(factors).map(|(tap, factor)| tap * factor).sum();
+                (sum as f32).to_le_bytes()
             }));
         }
-        Data::new(
-            Scalar::F32,
-            &[span * span, self.filters * self.lanes, self.depth * self.lanes],
-            Cells::Floats(cells),
-        )
+        let shape = vec![span * span, self.filters * self.lanes, self.depth * self.lanes];
+        Data { element: Scalar::F32, shape, bytes }
     }
 
-    fn forward(&self, original: &Dag) -> Dag {
-        let Convolution { batch, depth, lanes, tiles: [down, across], .. } = *self;
+    fn forward(&self, original: &Dag, sizes: &Sizes) -> Dag {
+        let (&Convolution { batch, depth, lanes, .. }, [down, _]) = (self, self.tile_extents());
         let (span, side) = self.scheme.sides();
         let (mut dag, matrix) =
             (original.clone(), || (0..span).map(|at| self.scheme.polynomial(at)));
         dag.tensors.iter_mut().for_each(|tensor| tensor.is_output = false);
-        let shape = [batch, depth, down * side + 2, across * side + 2, lanes];
-        let own = &original[self.image].shape;
-        let inside = (2..4).filter(|axis| own[*axis] < shape[*axis]);
-        let inside = inside.map(|axis| Affine::from(own[axis] - 1) - Var(axis as u32)).collect();
+        let [height, width] = self.tiles.each_ref().map(|tiles| (tiles * side + 2).as_extent());
+        let (shape, own) = ([batch, depth, height, width, lanes], &original[self.image].shape);
+        let inside = (2..4).filter(|axis| own[*axis] != shape[*axis]);
+        let inside = inside
+            .map(|axis| Affine::from(sizes.of_extent(own[axis]) - 1) - Var(axis as u32))
+            .collect();
         let padded = define(
             &mut dag,
             "padded",
@@ -206,7 +212,8 @@ impl Convolution {
 
     /// Its first input is the products, and the others are the original's.
     fn backward(&self, original: &Dag) -> Dag {
-        let Convolution { batch, filters, lanes, tiles: [down, across], .. } = *self;
+        let (&Convolution { batch, filters, lanes, .. }, [down, across]) =
+            (self, self.tile_extents());
         let (span, side) = self.scheme.sides();
         let matrix = || {
             (0..side)
@@ -272,34 +279,28 @@ impl Convolution {
 
 /// The nodes that replace `node`, if it is such a convolution.
 fn expand(graph: &mut Graph, node: &Node) -> Option<Vec<Node>> {
-    let (dag, name, kind) = (node.dag.as_ref()?, &node.name, Kind::Plain(Scalar::F32));
-    let conv = SCHEMES.into_iter().find_map(|scheme| Convolution::find(dag, scheme))?;
+    let (dag, name, kind) = (node.dag()?, &node.name, Kind::Plain(Scalar::F32));
+    let conv =
+        SCHEMES.into_iter().find_map(|scheme| Convolution::find(dag, scheme, &graph.sizes))?;
     let given = node.inputs[dag.inputs().iter().position(|id| *id == conv.weights)?];
     let weights = conv.transform_weights(graph[given].constant.as_ref()?);
     let products = conv.products(&weights.shape);
     let weights = graph.add_constant(&format!("{name}/weights"), kind, weights);
     let [[tiled, left], [result, sums]] = [conv.depth, conv.filters].map(|blocks| {
-        conv.shapes(blocks).map(|shape| graph.add(&format!("{name}/tiles"), kind, &shape))
+        conv.shapes(blocks)
+            .map(|shape| graph.add(&format!("{name}/tiles"), kind, &graph.sizes.of_extents(&shape)))
     });
-    let view = |from, to| Node {
-        operator: "Reshape".into(),
-        inputs: vec![from],
-        outputs: vec![to],
-        dag: None,
-        ..node.clone()
+    let view = |from, to| Node::new(name, "Reshape", vec![from], vec![to], Work::Move);
+    let computing = |operator, inputs, outputs, dag| {
+        Node::new(name, operator, inputs, outputs, Work::Formulas(dag))
     };
+    let with_sums = [&[result], &node.inputs[..]].concat();
     Some(vec![
-        Node::computing(name, "ToWinograd", node.inputs.clone(), vec![tiled], conv.forward(dag)),
+        computing("ToWinograd", node.inputs.clone(), vec![tiled], conv.forward(dag, &graph.sizes)),
         view(tiled, left),
-        Node::computing(name, "WinogradConv", vec![left, weights], vec![sums], products),
+        computing("WinogradConv", vec![left, weights], vec![sums], products),
         view(sums, result),
-        Node::computing(
-            name,
-            "FromWinograd",
-            [&[result], &node.inputs[..]].concat(),
-            node.outputs.clone(),
-            conv.backward(dag),
-        ),
+        computing("FromWinograd", with_sums, node.outputs.clone(), conv.backward(dag)),
     ])
 }
 

@@ -40,7 +40,8 @@ pub fn code(kind: Kind) -> i32 {
 impl Net {
     pub fn new(seed: u64) -> Net {
         let opsets = vec![proto::Opset { domain: String::new(), version: 17 }];
-        let model = proto::Model { graph: Some(proto::Graph::default()), opsets, ..Default::default() };
+        let model =
+            proto::Model { graph: Some(proto::Graph::default()), opsets, ..Default::default() };
         Net { model, inputs: Vec::new(), random: fastrand::Rng::with_seed(seed), names: 0 }
     }
 

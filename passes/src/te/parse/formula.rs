@@ -16,8 +16,14 @@ const OPERATORS: [(&str, Binary); 7] = [
     (">>", Binary::ShiftRight),
 ];
 
-const FUNCTIONS: [(&str, Binary); 4] =
-    [("max", Binary::Max), ("min", Binary::Min), ("pow", Binary::Pow), ("round", Binary::Round)];
+const FUNCTIONS: [(&str, Binary); 6] = [
+    ("max", Binary::Max),
+    ("min", Binary::Min),
+    ("pow", Binary::Pow),
+    ("round", Binary::Round),
+    ("bitand", Binary::And),
+    ("fmod", Binary::Rem),
+];
 
 fn among(table: &[(&str, Binary)], wanted: &str) -> Option<Binary> {
     table.iter().find(|(name, _)| *name == wanted).map(|(_, kind)| *kind)

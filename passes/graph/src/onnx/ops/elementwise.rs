@@ -1,30 +1,73 @@
 //! The operators that compute each cell from the cells at the same place, with broadcasting.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Binary, Comparison, Scalar, Unary};
 use hopt_passes::te::{Cells, Expr};
 
 use super::MAX_OPERANDS;
 use super::numbers::{convert, exact, ordered, test};
-use crate::Kind;
-use crate::onnx::context::{Context, Operand, broadcast};
+use crate::onnx::context::{Context, Operand};
 use crate::onnx::tensors;
+use crate::{Dim, Kind};
 
 /// The shape that the operands broadcast to, and each one's cell in that.
-fn cells(operands: &[Operand]) -> Result<(Vec<i64>, Vec<Expr>)> {
-    let shape = broadcast(&operands.iter().map(|operand| &operand.shape[..]).collect::<Vec<_>>())?;
+fn cells(node: &mut Context<'_, '_>, operands: &mut [Operand]) -> Result<(Vec<Dim>, Vec<Expr>)> {
+    let shape = node.broadcast(operands, &[])?;
     let cells = operands.iter().map(|operand| operand.cell(shape.len())).collect();
     Ok((shape, cells))
 }
 
 /// Two inputs of one type.
-fn pair(node: &mut Context<'_, '_>) -> Result<(Kind, Vec<i64>, Expr, Expr)> {
+pub fn pair(node: &mut Context<'_, '_>) -> Result<(Kind, Vec<Dim>, Expr, Expr)> {
     let a = node.input(0)?;
     let (kind, b) = (a.kind, node.required_like(1, &a)?);
-    let (shape, cells) = cells(&[a, b])?;
+    let (shape, cells) = cells(node, &mut [a, b])?;
     Ok((kind, shape, cells[0].clone(), cells[1].clone()))
+}
+
+/// The remainder that has the divisor's sign, from the one that has the dividend's.
+fn with_sign_of(rest: Expr, divisor: Expr, negative_zero: f64) -> Expr {
+    let moved = rest.clone() + divisor.clone();
+    let kept = |zero: f64| match negative_zero.is_sign_negative() {
+        true => rest.clone().select(Comparison::Equal, 0.0, zero, rest.clone()),
+        false => rest.clone(),
+    };
+    let below =
+        Expr::from(0.0).select(Comparison::Less, rest.clone(), moved.clone(), kept(negative_zero));
+    let above = rest.clone().select(Comparison::Less, 0.0, moved, kept(0.0));
+    divisor.select(Comparison::Less, 0.0, below, above)
+}
+
+pub fn bitwise(node: &mut Context<'_, '_>) -> Result<()> {
+    let input = node.input(0)?;
+    let (kind, element) = (input.kind, input.kind.storage());
+    ensure!(!element.is_float() && kind != Kind::Bool, "it takes integers, not {kind}");
+    if node.operator() == "BitwiseNot" {
+        return node.output(0, kind, &input.shape, Expr::from(-1.0) - input.cell(input.rank()));
+    }
+    let (_, shape, a, b) = pair(node)?;
+    let both = a.clone().combine(Binary::And, b.clone());
+    let formula = match (node.operator(), node.text("direction", ""), kind) {
+        ("BitwiseAnd", ..) => both,
+        ("BitwiseOr", ..) => a + b - both,
+        ("BitwiseXor", ..) => a + b - both * 2.0,
+        (_, "LEFT", _) => a.combine(Binary::ShiftLeft, b),
+        // The shift keeps the sign, so what it put in the high bits is cleared.
+        (_, "RIGHT", Kind::Unsigned(_)) => {
+            let sign = Expr::from(element.limits().0).combine(Binary::ShiftRight, b.clone());
+            a.combine(Binary::ShiftRight, b.clone())
+                .combine(Binary::And, Expr::from(-1.0) - sign * 2.0)
+                * b.clone().select(
+                    Comparison::Less,
+                    0.0,
+                    0.0,
+                    b.select(Comparison::Less, (8 * element.bytes()) as f64, 1.0, 0.0),
+                )
+        }
+        (_, "RIGHT", _) => a.combine(Binary::ShiftRight, b),
+        (_, other, _) => bail!("there is no direction '{other}'"),
+    };
+    node.output(0, kind, &shape, formula)
 }
 
 pub fn arithmetic(node: &mut Context<'_, '_>) -> Result<()> {
@@ -36,20 +79,14 @@ pub fn arithmetic(node: &mut Context<'_, '_>) -> Result<()> {
         "Mul" => a * b,
         "Div" => exact(a, kind)? / exact(b, kind)?,
         "PRelu" => exact(a.clone(), kind)?.select(Comparison::Less, 0.0, a.clone() * b, a),
-        _ if kind.storage().is_float() => bail!("it is supported for integers only"),
+        _ if kind.storage().is_float() => {
+            let rest = node.map(&shape, a.combine(Binary::Rem, b.clone()))?.cell(shape.len());
+            if node.is_set("fmod") { rest } else { with_sign_of(rest, b, -0.0) }
+        }
         _ => {
             let (a, b) = (exact(a, kind)?, exact(b, kind)?);
             let rest = node.map(&shape, a.clone() - a / b.clone() * b.clone())?.cell(shape.len());
-            // Without fmod, the remainder has the divisor's sign.
-            let moved = rest.clone() + b.clone();
-            let below =
-                Expr::from(0.0).select(Comparison::Less, rest.clone(), moved.clone(), rest.clone());
-            let above = rest.clone().select(Comparison::Less, 0.0, moved, rest.clone());
-            if node.integer("fmod", 0) == 0 {
-                b.select(Comparison::Less, 0.0, below, above)
-            } else {
-                rest
-            }
+            if node.is_set("fmod") { rest } else { with_sign_of(rest, b, 0.0) }
         }
     };
     node.output(0, kind, &shape, formula)
@@ -57,10 +94,10 @@ pub fn arithmetic(node: &mut Context<'_, '_>) -> Result<()> {
 
 pub fn pow(node: &mut Context<'_, '_>) -> Result<()> {
     let (base, power) = (node.input(0)?, node.input(1)?);
-    let (kind, (shape, cells)) = (base.kind, cells(&[base, power.clone()])?);
+    let (kind, (shape, cells)) = (base.kind, cells(node, &mut [base, power.clone()])?);
     let (x, is_float) = (cells[0].clone(), kind.storage().is_float());
     let wide = Kind::Plain(if is_float { kind.storage().arithmetic() } else { Scalar::F64 });
-    let formula = match node.peek(1).map(Cells::into_floats).as_deref() {
+    let formula = match node.peek(node.named(1)?).map(Cells::into_floats).as_deref() {
         Some([1.0]) => x,
         Some([2.0]) => x.clone() * x,
         Some([3.0]) => x.clone() * x.clone() * x,
@@ -94,7 +131,7 @@ pub fn variadic(node: &mut Context<'_, '_>) -> Result<()> {
         for at in rest.by_ref().take(MAX_OPERANDS - 1) {
             operands.push(node.required_like(at, &first)?);
         }
-        let (shape, cells) = cells(&operands)?;
+        let (shape, cells) = cells(node, &mut operands)?;
         let all = cells.into_iter().map(comparable).reduce(|a, b| a.combine(combine, b));
         let formula = comparable(all.context("it has no input")?);
         if rest.is_empty() {
@@ -138,7 +175,7 @@ pub fn clip(node: &mut Context<'_, '_>) -> Result<()> {
     for (at, name, limit, sign) in [(1, "min", Binary::Max, -1.0), (2, "max", Binary::Min, 1.0)] {
         let given = node.like(at, &input)?;
         ensure!(
-            given.as_ref().is_none_or(|bound| bound.shape.iter().all(|size| *size == 1)),
+            given.as_ref().is_none_or(|bound| bound.shape.iter().all(|size| node.same(size, 1))),
             "its {name} must be one number"
         );
         let bound = given
@@ -185,7 +222,7 @@ pub fn choose(node: &mut Context<'_, '_>) -> Result<()> {
     let (condition, then) = (node.input(0)?, node.input(1)?);
     ensure!(condition.kind == Kind::Bool, "its condition must be bool, not {}", condition.kind);
     let (kind, otherwise) = (then.kind, node.required_like(2, &then)?);
-    let (shape, cells) = cells(&[condition, then, otherwise])?;
+    let (shape, cells) = cells(node, &mut [condition, then, otherwise])?;
     node.output(
         0,
         kind,
@@ -194,36 +231,15 @@ pub fn choose(node: &mut Context<'_, '_>) -> Result<()> {
     )
 }
 
-pub fn function(node: &mut Context<'_, '_>) -> Result<()> {
+pub fn is_infinite(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?.require_float()?;
-    let x = input.cell(input.rank());
-    let ramp = |slope: f64, offset: f64| (x.clone() * slope + offset).min(1.0).max(0.0);
-    let formula = match node.operator() {
-        "LeakyRelu" => {
-            x.clone().select(Comparison::Less, 0.0, x.clone() * node.float("alpha", 0.01), x)
-        }
-        "Sigmoid" => x.sigmoid(),
-        "HardSigmoid" => ramp(node.float("alpha", 0.2), node.float("beta", 0.5)),
-        "HardSwish" => ramp(1.0 / 6.0, 0.5) * x,
-        "Reciprocal" => Expr::from(1.0) / x,
-        "Gelu" => {
-            let curve = match node.text("approximate", "none") {
-                "none" => (x.clone() * FRAC_1_SQRT_2).apply(Unary::Erf),
-                "tanh" => ((x.clone() * x.clone() * 0.044715 + 1.0) * x.clone() * FRAC_2_PI.sqrt())
-                    .apply(Unary::Tanh),
-                other => bail!("there is no approximation '{other}'"),
-            };
-            // Halving first cannot overflow, and the bound keeps minus infinity from the zero.
-            (curve + 1.0) * 0.5 * x.max(f64::from(f32::MIN))
-        }
-        name => x.apply(
-            Unary::ALL
-                .into_iter()
-                .find(|function| name.eq_ignore_ascii_case(function.name()))
-                .context("it is no function")?,
-        ),
+    let is = |name: &str, infinity: f64| {
+        let wanted = if node.integer(name, 1) != 0 { infinity } else { f64::NAN };
+        test(input.cell(input.rank()), Comparison::Equal, wanted, true)
     };
-    node.output(0, input.kind, &input.shape, formula)
+    let formula =
+        is("detect_positive", f64::INFINITY).max(is("detect_negative", f64::NEG_INFINITY));
+    node.output(0, Kind::Bool, &input.shape, formula)
 }
 
 pub fn cast(node: &mut Context<'_, '_>) -> Result<()> {

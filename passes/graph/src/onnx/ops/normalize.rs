@@ -1,131 +1,14 @@
-//! Reductions along axes, and the normalizations that are made of them.
+//! The normalizations.
 
 use anyhow::{Result, ensure};
-use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Scalar, Unary, Var};
+use hopt_passes::ir::{Affine, Binary, Comparison, Reduction, Unary, Var};
 use hopt_passes::te::{Expr, axes};
 
-use super::numbers::{convert, exact, ordered};
-use crate::Kind;
-use crate::onnx::context::{Context, Operand, axis, broadcast, distinct_axes, within_limit};
+use super::along::{Along, Power};
+use super::reductions::with_channels;
+use crate::Dim;
+use crate::onnx::context::{Context, Operand, axis, distinct_axes, within_limit};
 use crate::onnx::tensors;
-
-/// Some axes of a shape. A reduction along them keeps them, with size 1.
-struct Along {
-    shape: Vec<i64>,
-    axes: Vec<usize>,
-}
-
-impl Along {
-    fn new(input: &Operand, axes: impl IntoIterator<Item = usize>) -> Along {
-        let mut axes = Vec::from_iter(axes);
-        axes.sort_unstable();
-        Along { shape: input.shape.clone(), axes }
-    }
-
-    fn kept(&self) -> Vec<i64> {
-        self.shape
-            .iter()
-            .enumerate()
-            .map(|(at, size)| if self.axes.contains(&at) { 1 } else { *size })
-            .collect()
-    }
-
-    fn count(&self) -> f64 {
-        self.axes.iter().map(|at| self.shape[*at] as f64).product()
-    }
-
-    /// `term` is a formula over the whole shape, and so is the result.
-    fn reduce(&self, node: &mut Context<'_, '_>, kind: Reduction, term: Expr) -> Result<Expr> {
-        let (rank, mut point) = (self.shape.len(), axes(0..self.shape.len()));
-        self.axes
-            .iter()
-            .zip(rank..)
-            .for_each(|(at, reduced)| point[*at] = Var(reduced as u32).into());
-        let extents: Vec<i64> = self.axes.iter().map(|at| self.shape[*at]).collect();
-        Ok(node.reduce(&self.kept(), kind, &extents, term.at(&point))?.cell(rank))
-    }
-
-    /// The mean, the cells less that, and the reciprocal of their deviation.
-    fn standardize(&self, node: &mut Context<'_, '_>, x: Expr) -> Result<[Expr; 3]> {
-        let (rank, epsilon) = (self.shape.len(), node.float("epsilon", 1e-5));
-        let sum = self.reduce(node, Reduction::Add, x.clone())?;
-        let mean = node.map(&self.kept(), sum / self.count())?.cell(rank);
-        let centred = x - mean.clone();
-        let squares = self.reduce(node, Reduction::Add, centred.clone() * centred.clone())?;
-        let scale = node.map(
-            &self.kept(),
-            Expr::from(1.0) / (squares / self.count() + epsilon).apply(Unary::Sqrt),
-        )?;
-        Ok([mean, centred, scale.cell(rank)])
-    }
-}
-
-pub fn reduce(node: &mut Context<'_, '_>) -> Result<()> {
-    let (input, name) = (node.input(0)?, &node.operator()["Reduce".len()..]);
-    let (kind, rank) = (input.kind, input.rank());
-    let given = node.list("axes", 1)?.unwrap_or_default();
-    let is_all = given.is_empty() && node.integer("noop_with_empty_axes", 0) == 0;
-    let along =
-        Along::new(&input, if is_all { (0..rank).collect() } else { distinct_axes(&given, rank)? });
-    let real = if kind.storage().is_float() { kind } else { Kind::Plain(Scalar::F64) };
-    let (x, float) = (input.cell(rank), convert(input.cell(rank), kind, real));
-    let mut sum = |term: Expr| along.reduce(node, Reduction::Add, term);
-    let formula = match name {
-        "Sum" => sum(x)?,
-        "SumSquare" => sum(x.clone() * x)?,
-        "Mean" if real == kind => sum(x)? / along.count(),
-        "Mean" => sum(exact(x, kind)?.cast(Scalar::I64))? / along.count(),
-        "L1" if real == kind => sum(x.apply(Unary::Abs))?,
-        "L1" => sum(if let Kind::Plain(_) = kind { x.clone().max(-x) } else { x })?,
-        "L2" => convert(sum(float.clone() * float)?.apply(Unary::Sqrt), real, kind),
-        "LogSum" => convert(sum(float)?.apply(Unary::Log), real, kind),
-        "Prod" => along.reduce(node, Reduction::Mul, x)?,
-        "Max" | "Min" => {
-            let extreme = along.reduce(
-                node,
-                if name == "Max" { Reduction::Max } else { Reduction::Min },
-                ordered(x, kind),
-            )?;
-            if kind == Kind::Bool { extreme.max(0.0).min(1.0) } else { ordered(extreme, kind) }
-        }
-        _ => {
-            let most = along.reduce(node, Reduction::Max, float.clone())?;
-            let shift =
-                most.clone().apply(Unary::Abs).select(Comparison::Less, f64::INFINITY, most, 0.0);
-            let sum =
-                along.reduce(node, Reduction::Add, (float - shift.clone()).apply(Unary::Exp))?;
-            convert(sum.apply(Unary::Log) + shift, real, kind)
-        }
-    };
-    if node.integer("keepdims", 1) != 0 {
-        return node.output(0, kind, &along.kept(), formula);
-    }
-    let (left, mut point): (Vec<usize>, _) =
-        ((0..rank).filter(|at| !along.axes.contains(at)).collect(), vec![0.into(); rank]);
-    left.iter().zip(0..).for_each(|(at, own)| point[*at] = Var(own).into());
-    node.output(
-        0,
-        kind,
-        &left.iter().map(|at| input.shape[*at]).collect::<Vec<_>>(),
-        formula.at(&point),
-    )
-}
-
-fn with_channels(node: &mut Context<'_, '_>) -> Result<Operand> {
-    let input = node.input(0)?.require_float()?;
-    ensure!(input.rank() >= 2, "{:?} has no axis of channels", input.shape);
-    Ok(input)
-}
-
-pub fn global_pool(node: &mut Context<'_, '_>) -> Result<()> {
-    let input = with_channels(node)?;
-    let (along, x) = (Along::new(&input, 2..input.rank()), input.cell(input.rank()));
-    let formula = match node.operator() {
-        "GlobalMaxPool" => along.reduce(node, Reduction::Max, x)?,
-        _ => along.reduce(node, Reduction::Add, x)? / along.count(),
-    };
-    node.output(0, input.kind, &along.kept(), formula)
-}
 
 /// Before opset 13, it is along all the axes from the given one on.
 pub fn softmax(node: &mut Context<'_, '_>) -> Result<()> {
@@ -148,7 +31,7 @@ pub fn layer_norm(node: &mut Context<'_, '_>) -> Result<()> {
     let (scale, bias, rank) = (node.required_like(1, &input)?, node.like(2, &input)?, input.rank());
     for operand in bias.iter().chain([&scale]) {
         ensure!(
-            broadcast(&[&operand.shape, &input.shape])? == input.shape,
+            node.stretches_to(&operand.shape, &input.shape),
             "{:?} does not broadcast to {:?}",
             operand.shape,
             input.shape
@@ -168,9 +51,84 @@ pub fn layer_norm(node: &mut Context<'_, '_>) -> Result<()> {
     node.output(2, stashed, &along.kept(), factor)
 }
 
+pub fn rms_norm(node: &mut Context<'_, '_>) -> Result<()> {
+    let (input, scale) = (node.input(0)?.require_float()?, node.input(1)?.require_float()?);
+    ensure!(
+        node.stretches_to(&scale.shape, &input.shape),
+        "{:?} does not broadcast to {:?}",
+        scale.shape,
+        input.shape
+    );
+    let (rank, x) = (input.rank(), input.cell(input.rank()));
+    let along = Along::new(&input, axis(node.integer("axis", -1), rank)?..rank);
+    let squares = along.reduce(node, Reduction::Add, x.clone() * x.clone())? / along.count();
+    let normal = x * along.factor(node, squares, node.float("epsilon", 1e-5))?;
+    let element = scale.kind.storage().arithmetic();
+    let normal = if element == along.element { normal } else { normal.cast(element) };
+    node.output(0, scale.kind, &input.shape, normal * scale.cell(rank))
+}
+
+pub fn lp_norm(node: &mut Context<'_, '_>) -> Result<()> {
+    let (input, power) = (node.input(0)?.require_float()?, Power::of(node)?);
+    let (along, x) = (
+        Along::new(&input, [axis(node.integer("axis", -1), input.rank())?]),
+        input.cell(input.rank()),
+    );
+    let sum = along.reduce(node, Reduction::Add, power.raise(x.clone()))?;
+    let norm = node.map(&along.kept(), power.root(sum))?.cell(input.rank());
+    node.output(
+        0,
+        input.kind,
+        &input.shape,
+        norm.clone().select(Comparison::Equal, 0.0, 0.0, x / norm),
+    )
+}
+
+pub fn mean_variance_norm(node: &mut Context<'_, '_>) -> Result<()> {
+    let input = node.input(0)?.require_float()?;
+    let along = Along::new(
+        &input,
+        distinct_axes(&node.integers("axes").unwrap_or(vec![0, 2, 3]), input.rank())?,
+    );
+    let [_, centred, squares] = along.moments(node, input.cell(input.rank()))?;
+    let deviation =
+        node.map(&along.kept(), squares.apply(Unary::Sqrt) + node.float("epsilon", 1e-9))?;
+    node.output(0, input.kind, &input.shape, centred / deviation.cell(input.rank()))
+}
+
+/// Before opset 21, it has a scale and a bias for each group, and not for each channel.
+pub fn group_norm(node: &mut Context<'_, '_>) -> Result<()> {
+    let (input, epsilon) = (with_channels(node)?, node.float("epsilon", 1e-5));
+    let groups = within_limit("num_groups", vec![node.integer("num_groups", 0)], 1)?[0];
+    let (channels, members) = (&input.shape[1], input.shape[1].floor_div(groups));
+    ensure!(
+        node.same(channels, &members * groups),
+        "{channels} channels do not make {groups} groups"
+    );
+    let shape =
+        [input.shape[0].clone(), groups.into(), members.clone(), input.shape[2..].iter().product()];
+    let (stated, own) =
+        if node.opset < 21 { (groups.into(), 1.into()) } else { (channels.clone(), members) };
+    let mut inputs = vec![node.reshaped(node.named(0)?, &shape)?];
+    for at in [1, 2] {
+        let given = node.named_like(at, input.kind)?;
+        ensure!(
+            node.same_shape(&node.shape(given), std::slice::from_ref(&stated)),
+            "its input {at} must have the shape [{stated}]"
+        );
+        inputs.push(node.reshaped(given, &[groups.into(), Dim::clone(&own), 1.into()])?);
+    }
+    let result = node.compute(&inputs, (input.kind, &shape), |node, given| {
+        let along = Along::new(&given[0], 2..4);
+        let [_, centred, squares] = along.moments(node, given[0].cell(4))?;
+        Ok(centred * along.factor(node, squares, epsilon)? * given[1].cell(4) + given[2].cell(4))
+    })?;
+    node.reshaped(result, &input.shape).map(|result| node.give(0, result))
+}
+
 /// A vector is a batch of cells of one channel.
-fn channels(input: &Operand) -> i64 {
-    input.shape.get(1).copied().unwrap_or(1)
+fn channels(input: &Operand) -> Dim {
+    input.shape.get(1).cloned().unwrap_or(1.into())
 }
 
 /// Input number `at`, which has a number for each channel, as a formula over those alone.
@@ -178,7 +136,7 @@ fn per_channel(node: &mut Context<'_, '_>, at: usize, input: &Operand) -> Result
     let (operand, element) = (node.input(at)?.require_float()?, input.kind.storage().arithmetic());
     let channels = channels(input);
     ensure!(
-        operand.shape == [channels],
+        node.same_shape(&operand.shape, std::slice::from_ref(&channels)),
         "its input {at} must have the shape [{channels}], not {:?}",
         operand.shape
     );
@@ -207,13 +165,13 @@ pub fn local_response(node: &mut Context<'_, '_>) -> Result<()> {
     let at_channel = |channel: Affine| [axes(0..1), vec![channel], axes(2..rank)].concat();
     let own = Var(1) - (size - 1) / 2;
     let (x, inside) =
-        (input.id.at(at_channel(own.clone())), vec![Affine::from(shape[1] - 1) - &own, own]);
-    shape[1] += size - 1;
+        (input.id.at(at_channel(own.clone())), vec![Affine::from(&shape[1] - 1) - &own, own]);
+    shape[1] = &shape[1] + (size - 1);
     let squares = node.map(&shape, (x.clone() * x).where_inside(inside, 0.0))?;
     let sum = node.reduce(
         &input.shape,
         Reduction::Add,
-        &[size],
+        &[size.into()],
         squares.at(&at_channel(Var(1) + Var(rank as u32))),
     )?;
     let base = sum.cell(rank) * (node.float("alpha", 1e-4) / size as f64) + node.float("bias", 1.0);

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use hopt_passes::ir::{Affine, Reduction};
 use hopt_passes::te::{Expr, axes};
 
-use crate::onnx::context::{Context, broadcast};
+use crate::onnx::context::Context;
 
 /// From opset 29 on, A may have any number of leading axes.
 pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
@@ -22,8 +22,8 @@ pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
     }
     let (turns_a, turns_b, last) = (node.integer("transA", 0), node.integer("transB", 0), rank - 1);
     let (mut shape, right) = (turned(a.shape.clone(), turns_a), turned(b.shape.clone(), turns_b));
-    let depth = std::mem::replace(&mut shape[last], right[1]);
-    ensure!(depth == right[0], "A has {depth} columns, but B has {} rows", right[0]);
+    let depth = std::mem::replace(&mut shape[last], right[1].clone());
+    ensure!(node.same(&depth, &right[0]), "A has {depth} columns, but B has {} rows", right[0]);
     let (rows, column, k) = (axes(0..last), axes(last..rank), axes(rank..rank + 1));
     let term = a.at(&turned([rows, k.clone()].concat(), turns_a))
         * b.at(&turned([k, column].concat(), turns_b));
@@ -33,7 +33,7 @@ pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
         (scaled(sum.cell(rank), node.float("alpha", 1.0)), node.float("beta", 1.0));
     if let Some(c) = c.filter(|_| beta != 0.0) {
         ensure!(
-            broadcast(&[&c.shape, &shape])? == shape,
+            node.stretches_to(&c.shape, &shape),
             "C of shape {:?} does not broadcast to {shape:?}",
             c.shape
         );
@@ -52,13 +52,22 @@ pub fn matmul(node: &mut Context<'_, '_>) -> Result<()> {
         b.shape.split_at(b.rank().saturating_sub(2)),
     );
     let (rows, columns) = (&left[..left.len() - 1], &right[1..]);
-    ensure!(left[rows.len()] == right[0], "{:?} cannot be multiplied by {:?}", a.shape, b.shape);
-    let batch = broadcast(&[batch_a, batch_b])?;
+    ensure!(
+        node.same(&left[rows.len()], &right[0]),
+        "{:?} cannot be multiplied by {:?}",
+        a.shape,
+        b.shape
+    );
+    let batch = node.common_shape(&[batch_a, batch_b])?;
     let shape = [&batch[..], rows, columns].concat();
     let (i, j, k) = (batch.len(), batch.len() + rows.len(), shape.len());
     let (left, right): (Vec<Affine>, Vec<Affine>) =
         ([axes(0..j), axes(k..k + 1)].concat(), [axes(0..i), axes(k..k + 1), axes(j..k)].concat());
-    let sum =
-        node.reduce(&shape, Reduction::Add, &[b.shape[batch_b.len()]], a.at(&left) * b.at(&right))?;
+    let sum = node.reduce(
+        &shape,
+        Reduction::Add,
+        &b.shape[batch_b.len()..][..1],
+        a.at(&left) * b.at(&right),
+    )?;
     node.output(0, a.kind, &shape, sum.cell(k))
 }

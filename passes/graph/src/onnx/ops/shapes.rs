@@ -1,32 +1,33 @@
 //! The operators that move no data: views, shapes and constants.
 
 use anyhow::{Context as _, Result, ensure};
-use hopt_passes::ir::Scalar;
-use hopt_passes::te::{Cells, Data, Expr, axes};
+use hopt_passes::ir::{Comparison, Scalar, Var};
+use hopt_passes::te::{Cells, Data, Expr, MAX_CELLS, axes};
 
-use crate::onnx::context::{Context, axis, distinct_axes};
+use crate::onnx::context::{Context, axis, distinct_axes, within_limit};
 use crate::onnx::tensors;
-use crate::{Array, Kind};
+use crate::{Array, Dim, Kind};
 
 pub fn reshape(node: &mut Context<'_, '_>) -> Result<()> {
-    let (input, given) = (node.input(0)?, node.required_list("shape", 1)?);
+    let (input, given) = (node.input(0)?, node.required_sizes("shape", 1)?);
     let copies = node.integer("allowzero", 0) == 0;
-    let size = |(at, size): (usize, &i64)| {
-        if *size == 0 && copies { input.shape.get(at).copied() } else { Some(*size) }
+    // A symbolic size stands for itself, even in a call in which it is 0.
+    let size = |(at, size): (usize, &Dim)| {
+        if *size == 0 && copies { input.shape.get(at).cloned() } else { Some(size.clone()) }
     };
-    let mut shape: Vec<i64> = given
+    let mut shape: Vec<Dim> = given
         .iter()
         .enumerate()
         .map(size)
         .collect::<Option<_>>()
         .context("a 0 in its shape has no size to copy")?;
     if let Some(open) = shape.iter().position(|size| *size == -1) {
-        shape[open] = 1;
+        shape[open] = 1.into();
         let rest = tensors::cells(&shape)?;
-        ensure!(rest > 0, "the -1 in {given:?} could be any size");
-        shape[open] = tensors::cells(&input.shape)? / rest;
+        ensure!(rest != 0, "the -1 in {given:?} could be any size");
+        shape[open] = tensors::cells(&input.shape)?.over(rest);
     }
-    node.view(&shape)
+    node.view(&node.as_shape(shape)?)
 }
 
 pub fn flatten(node: &mut Context<'_, '_>) -> Result<()> {
@@ -47,21 +48,29 @@ pub fn squeeze(node: &mut Context<'_, '_>) -> Result<()> {
         .map(|given| distinct_axes(&given, input.rank()))
         .transpose()?;
     ensure!(
-        given.iter().flatten().all(|at| input.shape[*at] == 1),
+        given.iter().flatten().all(|at| node.same(&input.shape[*at], 1)),
         "an axis of {:?} that it would remove does not have size 1",
         input.shape
     );
+    // The rank cannot depend on the call.
+    let is_sure = |size: &Dim| size.fixed().is_some() || node.at_most(2, size);
+    ensure!(
+        given.is_some() || input.shape.iter().all(is_sure),
+        "the rank of its result depends on the call"
+    );
     let is_kept =
         |at: &usize| given.as_ref().map_or(input.shape[*at] != 1, |given| !given.contains(at));
-    node.view(&(0..input.rank()).filter(is_kept).map(|at| input.shape[at]).collect::<Vec<_>>())
+    node.view(
+        &(0..input.rank()).filter(is_kept).map(|at| input.shape[at].clone()).collect::<Vec<_>>(),
+    )
 }
 
 pub fn unsqueeze(node: &mut Context<'_, '_>) -> Result<()> {
     let (mut shape, given) = (node.input(0)?.shape, node.required_list("axes", 1)?);
-    tensors::cells(&vec![1; shape.len() + given.len()])?;
+    tensors::cells(&vec![1.into(); shape.len() + given.len()])?;
     let mut added = distinct_axes(&given, shape.len() + given.len())?;
     added.sort_unstable();
-    added.into_iter().for_each(|at| shape.insert(at, 1));
+    added.into_iter().for_each(|at| shape.insert(at, 1.into()));
     node.view(&shape)
 }
 
@@ -86,16 +95,27 @@ pub fn shape(node: &mut Context<'_, '_>) -> Result<()> {
         "Size" => (Vec::new(), vec![shape.iter().product()]),
         _ => (vec![(end - start).max(0)], shape[start as usize..end.max(start) as usize].to_vec()),
     };
-    node.output_constant(Array::plain(Data::new(Scalar::I64, &own, Cells::Integers(sizes))))
+    node.output_sizes(&own, sizes)
 }
 
-pub fn range(node: &mut Context<'_, '_>) -> Result<()> {
-    let start = node.input(0)?;
-    let (_, step) = (node.required_like(1, &start)?, node.required_like(2, &start)?);
-    let mut numbers = Vec::new();
+/// How many steps a Range takes.
+fn count_of_range(node: &mut Context<'_, '_>) -> Result<Dim> {
+    let (mut sizes, mut numbers) = (Vec::new(), Vec::new());
     for at in 0..3 {
-        let cells = node.constant(at)?.filter(|cells| cells.clone().into_floats().len() == 1);
-        numbers.push(cells.with_context(|| format!("its input {at} must be one number"))?);
+        let given = node.named(at)?;
+        let own = node.sizes_in(given)?;
+        ensure!(own.len() == 1, "its input {at} must be one number");
+        sizes.extend(own);
+        numbers.extend(node.peek(given));
+    }
+    if numbers.len() < 3 {
+        let are_whole = (0..3).all(|at| node.given(at).is_some_and(|it| node.is_whole(it)));
+        let step = sizes[2].fixed().filter(|step| *step != 0 && are_whole);
+        let step = step.context(
+            "with a symbolic bound, it takes whole numbers and a fixed step other than 0",
+        )?;
+        within_limit("bounds", sizes.clone(), -MAX_CELLS / 2)?;
+        return Ok(((&sizes[1] - &sizes[0]) * step.signum()).ceil_div(step.abs()).max(0));
     }
     let float = |at: usize| numbers[at].clone().into_floats()[0];
     let distance = match &numbers[..] {
@@ -106,13 +126,25 @@ pub fn range(node: &mut Context<'_, '_>) -> Result<()> {
     };
     let count = (distance / float(2)).ceil();
     ensure!(count.is_finite(), "its step is 0, or a bound is not finite");
+    Ok((count.max(0.0) as i64).into())
+}
+
+pub fn range(node: &mut Context<'_, '_>) -> Result<()> {
+    let start = node.input(0)?;
+    let (_, step) = (node.required_like(1, &start)?, node.required_like(2, &start)?);
+    let count = count_of_range(node)?;
     let steps = Expr::Index(axes(0..1).remove(0)).cast(start.kind.storage().arithmetic());
-    node.output(
-        0,
-        start.kind,
-        &[count.max(0.0) as i64],
-        start.cell(start.rank()) + steps * step.cell(step.rank()),
-    )
+    let [first, step] = [&start, &step].map(|number| number.cell(number.rank()));
+    node.output(0, start.kind, &[count], first + steps * step)
+}
+
+pub fn eye_like(node: &mut Context<'_, '_>) -> Result<()> {
+    let input = node.input(0)?;
+    ensure!(input.rank() == 2, "it takes a matrix, not {:?}", input.shape);
+    let kind = node.attribute("dtype").map_or(Ok(input.kind), |it| tensors::kind(it.integer))?;
+    let diagonal = node.integer("k", 0).clamp(-MAX_CELLS, MAX_CELLS) as f64;
+    let formula = Expr::Index(Var(1) - Var(0)).select(Comparison::Equal, diagonal, 1.0, 0.0);
+    node.output(0, kind, &input.shape, formula)
 }
 
 pub fn constant(node: &mut Context<'_, '_>) -> Result<()> {
@@ -141,7 +173,7 @@ pub fn constant(node: &mut Context<'_, '_>) -> Result<()> {
 }
 
 pub fn constant_of_shape(node: &mut Context<'_, '_>) -> Result<()> {
-    let shape = node.required_list("shape", 0)?;
+    let shape = node.required_sizes("shape", 0).and_then(|given| node.as_shape(given))?;
     let Array { kind, data } = node.tensor("value")?.unwrap_or(Array::plain(Data::new(
         Scalar::F32,
         &[1],

@@ -2,30 +2,54 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::ir::{Affine, Comparison, Reduction, Scalar, Var};
-use hopt_passes::te::{Cells, Data, Expr, axes};
+use hopt_passes::te::{Expr, axes};
 
+use super::along::Power;
 use super::numbers::ordered;
-use crate::Kind;
-use crate::onnx::context::{Context, Operand, within_limit};
+use crate::onnx::context::{Context, Operand, number_of, within_limit};
 use crate::onnx::tensors;
+use crate::{Dim, Kind};
 
 /// One spatial axis.
-#[derive(Clone, Copy)]
 struct Slide {
-    size: i64,
+    size: Dim,
     taps: i64,
     stride: i64,
     dilation: i64,
     /// Before the cells, and after them.
-    pads: [i64; 2],
-    places: i64,
+    pads: [Dim; 2],
+    places: Dim,
 }
 
 impl Slide {
     /// The cells from the first window's start to the last one's end.
-    fn reach(&self) -> i64 {
-        (self.places - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    fn reach(&self) -> Dim {
+        (&self.places - 1) * self.stride + (self.taps - 1) * self.dilation + 1
     }
+
+    /// The cells that count for an average, as a range of the padded input's.
+    fn counted(&self, counts_pads: bool) -> [Dim; 2] {
+        let end = &self.pads[0] + &self.size;
+        if counts_pads { [0.into(), end + &self.pads[1]] } else { [self.pads[0].clone(), end] }
+    }
+}
+
+/// An attribute with so many numbers, none below `least`, which is also their default.
+pub fn listed(node: &Context<'_, '_>, name: &str, length: usize, least: i64) -> Result<Vec<i64>> {
+    let given =
+        node.integers(name).filter(|given| !given.is_empty()).unwrap_or(vec![least; length]);
+    ensure!(given.len() == length, "its {name} must have {length} numbers");
+    within_limit(name, given, least)
+}
+
+/// The window of some weights.
+pub fn taps_of(node: &Context<'_, '_>, weights: &[Dim]) -> Result<Vec<i64>> {
+    let stated = node.integers("kernel_shape");
+    ensure!(
+        stated.is_none_or(|stated| node.same_shape(&crate::dims(&stated), &weights[2..])),
+        "its kernel_shape is not that of its weights"
+    );
+    weights[2..].iter().map(|size| number_of("window", size)).collect()
 }
 
 struct Window(Vec<Slide>);
@@ -38,34 +62,38 @@ impl Window {
             "a window of {count} axes does not fit {:?}",
             input.shape
         );
-        let list = |name: &str, length: usize, least: i64| {
-            let given = node
-                .integers(name)
-                .filter(|given| !given.is_empty())
-                .unwrap_or(vec![least; length]);
-            ensure!(given.len() == length, "its {name} must have {length} numbers");
-            within_limit(name, given, least)
-        };
+        let list = |name, length, least| listed(node, name, length, least);
         let (strides, dilations, pads) =
             (list("strides", count, 1)?, list("dilations", count, 1)?, list("pads", 2 * count, 0)?);
         let slide = |(at, taps): (usize, i64)| {
-            let (size, stride, dilation) = (input.shape[2 + at], strides[at], dilations[at]);
-            let span = (taps - 1) * dilation + 1;
-            let total = ((size - 1).div_euclid(stride) * stride + span - size).max(0);
+            let (size, stride, dilation) =
+                (input.shape[2 + at].clone(), strides[at], dilations[at]);
+            let span = within_limit("window", vec![(taps - 1) * dilation + 1], 1)?[0];
+            let halves = || {
+                let total = ((&size - 1).floor_div(stride) * stride + span - &size).max(0);
+                [total.floor_div(2), &total - total.floor_div(2)]
+            };
             let (pads, is_explicit) = match node.text("auto_pad", "NOTSET") {
-                "NOTSET" | "" => ([pads[at], pads[count + at]], true),
-                "VALID" => ([0, 0], false),
-                "SAME_UPPER" => ([total / 2, total - total / 2], false),
-                "SAME_LOWER" => ([total - total / 2, total / 2], false),
+                "NOTSET" | "" => ([pads[at], pads[count + at]].map(Dim::from), true),
+                "VALID" => (Default::default(), false),
+                "SAME_UPPER" => (halves(), false),
+                "SAME_LOWER" => ([1, 0].map(|side| halves()[side].clone()), false),
                 other => bail!("there is no auto_pad '{other}'"),
             };
-            let room = size + pads[0] + pads[1] - span;
-            let rounds_up = is_explicit && node.integer("ceil_mode", 0) != 0;
-            // A window that only rounding up adds must start before the padding at the end.
-            let has_extra = rounds_up && room.rem_euclid(stride) != 0;
-            let mut places = room.div_euclid(stride) + 1 + i64::from(has_extra);
-            places -= i64::from(rounds_up && (places - 1) * stride >= size + pads[0]);
-            ensure!(places > 0, "its window of {span} cells is larger than the padded input");
+            let room = &size + &pads[0] + &pads[1] - span;
+            let places = match node.text("auto_pad", "") {
+                "SAME_UPPER" | "SAME_LOWER" => size.ceil_div(stride),
+                // The last window must start before the padding at the end.
+                _ if is_explicit && node.is_set("ceil_mode") => {
+                    let last = room.ceil_div(stride);
+                    (&last * stride - &size - &pads[0]).choose(0, 1) + last
+                }
+                _ => room.floor_div(stride) + 1,
+            };
+            ensure!(
+                node.at_most(1, &places),
+                "its window of {span} cells is larger than the padded input"
+            );
             Ok(Slide { size, taps, stride, dilation, pads, places })
         };
         within_limit("kernel_shape", taps, 1)?
@@ -76,7 +104,7 @@ impl Window {
             .map(Window)
     }
 
-    fn list(&self, number: impl Fn(&Slide) -> i64) -> Vec<i64> {
+    fn list(&self, number: impl Fn(&Slide) -> Dim) -> Vec<Dim> {
         self.0.iter().map(number).collect()
     }
 
@@ -84,12 +112,10 @@ impl Window {
     fn unpadded(&self, index: &[Affine]) -> (Vec<Affine>, Vec<Affine>) {
         let (mut conditions, mut own) = (Vec::new(), index.to_vec());
         for (slide, own) in self.0.iter().zip(&mut own[2..]) {
-            *own = &*own - slide.pads[0];
-            conditions.extend((slide.pads[0] > 0).then(|| own.clone()));
-            conditions.extend(
-                (slide.reach() - slide.pads[0] > slide.size)
-                    .then(|| Affine::from(slide.size - 1) - &*own),
-            );
+            *own = &*own - &slide.pads[0];
+            conditions.extend((slide.pads[0] != 0).then(|| own.clone()));
+            let ends_inside = slide.size.is_at_least(slide.reach() - &slide.pads[0]);
+            conditions.extend((!ends_inside).then(|| Affine::from(&slide.size - 1) - &*own));
         }
         (conditions, own)
     }
@@ -113,8 +139,8 @@ impl Window {
         [Var(0).into(), channel].into_iter().chain(self.0.iter().enumerate().map(spatial)).collect()
     }
 
-    fn shape(&self, batch: i64, channels: i64) -> Vec<i64> {
-        [vec![batch, channels], self.list(|slide| slide.places)].concat()
+    fn shape(&self, batch: &Dim, channels: &Dim) -> Vec<Dim> {
+        [vec![batch.clone(), channels.clone()], self.list(|slide| slide.places.clone())].concat()
     }
 }
 
@@ -128,38 +154,39 @@ pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
         weights.shape,
         input.shape
     );
-    let (groups, filters, depth, taps) =
-        (node.integer("group", 1), weights.shape[0], weights.shape[1], weights.shape[2..].to_vec());
-    let divides =
-        groups > 0 && filters > 0 && filters % groups == 0 && depth * groups == input.shape[1];
+    let (groups, filters) = (node.integer("group", 1), &weights.shape[0]);
+    let each = filters.floor_div(groups);
+    let divides = (1..=crate::sizes::MAX_SIZE).contains(&groups)
+        && node.at_most(1, filters)
+        && node.same(filters, &each * groups)
+        && node.same(&weights.shape[1] * groups, &input.shape[1]);
     ensure!(
         divides,
         "weights of shape {:?} in {groups} groups do not fit {:?}",
         weights.shape,
         input.shape
     );
+    let window = Window::read(node, &input, taps_of(node, &weights.shape)?)?;
+    let pads = [0, 1].map(|side| window.list(|slide| slide.pads[side].clone())).concat();
     ensure!(
-        node.integers("kernel_shape").is_none_or(|stated| stated == taps),
-        "its kernel_shape is not that of its weights"
-    );
-    let window = Window::read(node, &input, taps)?;
-    let pads = [0, 1].map(|side| window.list(|slide| slide.pads[side])).concat();
-    ensure!(
-        node.integers("pads").is_none_or(|stated| stated.is_empty() || stated == pads),
+        node.integers("pads")
+            .is_none_or(|it| it.is_empty() || node.same_shape(&crate::dims(&it), &pads)),
         "its pads are not the {pads:?} that its auto_pad gives"
     );
-    let (padded, shape) = (window.pad(node, &input, 0.0)?, window.shape(input.shape[0], filters));
-    let group = if groups == 1 {
-        Affine::default()
-    } else {
-        Affine::from(Var(1)).floor_div(filters / groups)
+    let (padded, shape) = (window.pad(node, &input, 0.0)?, window.shape(&input.shape[0], filters));
+    let first_channel = match groups {
+        1 => Affine::default(),
+        _ => {
+            Affine::from(Var(1)).floor_div(number_of("filters", &each)?)
+                * number_of("channels", &weights.shape[1])?
+        }
     };
-    let cell = padded.at(&window.index(group * depth + Var(rank as u32), rank + 1));
+    let cell = padded.at(&window.index(first_channel + Var(rank as u32), rank + 1));
     let term = cell * weights.at(&[axes(1..2), axes(rank..2 * rank - 1)].concat());
     let mut formula = node.reduce(&shape, Reduction::Add, &weights.shape[1..], term)?.cell(rank);
     if let Some(bias) = bias {
         ensure!(
-            bias.shape == [filters],
+            node.same_shape(&bias.shape, &weights.shape[..1]),
             "its bias must have the shape [{filters}], not {:?}",
             bias.shape
         );
@@ -168,20 +195,20 @@ pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
     node.output(0, input.kind, &shape, formula)
 }
 
-fn pool(node: &mut Context<'_, '_>) -> Result<(Operand, Window, Vec<i64>)> {
+fn pool(node: &mut Context<'_, '_>) -> Result<(Operand, Window, Vec<Dim>)> {
     let input = node.input(0)?;
     let window = Window::read(
         node,
         &input,
         node.integers("kernel_shape").context("its kernel_shape is missing")?,
     )?;
-    let shape = window.shape(input.shape[0], input.shape[1]);
+    let shape = window.shape(&input.shape[0], &input.shape[1]);
     tensors::cells(&shape).map(|_| (input, window, shape))
 }
 
 pub fn max_pool(node: &mut Context<'_, '_>) -> Result<()> {
     let (input, window, shape) = pool(node)?;
-    let (kind, rank, taps) = (input.kind, input.rank(), window.list(|slide| slide.taps));
+    let (kind, rank, taps) = (input.kind, input.rank(), window.list(|slide| slide.taps.into()));
     let least = if let Kind::Plain(element) = kind { element.limits().0 } else { 0.0 };
     let index = window.index(Var(1).into(), rank);
     let cell = ordered(window.pad(node, &input, least)?.at(&index), kind);
@@ -192,57 +219,71 @@ pub fn max_pool(node: &mut Context<'_, '_>) -> Result<()> {
     }
 
     // The first cell of the window that has the maximum, counted in the flattened input.
-    let ((conditions, own), none) = (window.unpadded(&index), tensors::cells(&input.shape)? as f64);
-    let flat = own
-        .iter()
-        .zip(&input.shape)
-        .fold(Affine::default(), |offset, (index, size)| offset * *size + index);
-    let candidate = cell.select(Comparison::Less, most.cell(rank), none, Expr::Index(flat));
+    let (conditions, own) = window.unpadded(&index);
+    let count = |sizes: &[Dim]| sizes.iter().product::<Dim>().number(Scalar::I64);
+    let none = count(&input.shape);
+    let flat = match crate::fixed(&input.shape[1..]) {
+        Some(sizes) => Expr::Index(
+            own[1..].iter().zip(sizes).fold(own[0].clone(), |at, (index, size)| at * size + index),
+        ),
+        None => super::indexing::flat(own.into_iter().map(Expr::Index), &input.shape),
+    };
+    let candidate = cell.select(Comparison::Less, most.cell(rank), none.clone(), flat);
     let mut first = node
         .reduce(&shape, Reduction::Min, &taps, candidate.where_inside(conditions, none))?
         .cell(rank);
-    if node.integer("storage_order", 0) != 0 {
+    if node.is_set("storage_order") {
         let sizes = &input.shape[2..];
-        let quotient = |from: usize| first.clone() / sizes[from..].iter().product::<i64>() as f64;
-        let digit = |at: usize| quotient(at + 1) - quotient(at) * sizes[at] as f64;
+        let quotient = |from: usize| first.clone() / count(&sizes[from..]);
+        let digit = |at: usize| quotient(at + 1) - quotient(at) * count(&sizes[at..=at]);
         first = (0..sizes.len())
             .rev()
-            .fold(quotient(0), |offset, at| offset * sizes[at] as f64 + digit(at));
+            .fold(quotient(0), |offset, at| offset * count(&sizes[at..=at]) + digit(at));
     }
     node.output(1, Kind::Plain(Scalar::I64), &shape, first)
 }
 
-pub fn average_pool(node: &mut Context<'_, '_>) -> Result<()> {
-    let (input, window, shape) = pool(node)?;
-    let (input, rank, counts_pads) =
-        (input.require_float()?, shape.len(), node.integer("count_include_pad", 0) != 0);
-    let term = window.pad(node, &input, 0.0)?.at(&window.index(Var(1).into(), rank));
-    let sum = node.reduce(&shape, Reduction::Add, &window.list(|slide| slide.taps), term)?;
-    let mut counts = vec![1.0];
-    for slide in &window.0 {
-        let [first, end] = if counts_pads {
-            [0, slide.pads[0] + slide.size + slide.pads[1]]
-        } else {
-            [slide.pads[0], slide.pads[0] + slide.size]
-        };
-        let taps_before = |place: i64, edge: i64| {
-            (edge - place * slide.stride + slide.dilation - 1)
-                .div_euclid(slide.dilation)
-                .clamp(0, slide.taps)
-        };
-        let own =
-            |count: &f64| {
-                Vec::from_iter((0..slide.places).map(|place| {
-                    count * (taps_before(place, end) - taps_before(place, first)) as f64
-                }))
-            };
-        counts = counts.iter().flat_map(own).collect();
-    }
-    let count = match counts.iter().all(|count| *count == counts[0]) {
-        true => counts[0].into(),
-        false => {
-            node.table(Data::new(sum.kind.storage(), &shape[2..], Cells::Floats(counts))).cell(rank)
-        }
+/// How many cells each window of an average counts.
+fn counts(
+    node: &mut Context<'_, '_>,
+    window: &Window,
+    element: Scalar,
+    rank: usize,
+) -> Result<Expr> {
+    let counts_pads = node.is_set("count_include_pad");
+    let is_full = |slide: &Slide| {
+        let [first, end] = slide.counted(counts_pads);
+        first == 0 && end.is_at_least(slide.reach())
     };
-    node.output(0, input.kind, &shape, sum.cell(rank) / count)
+    if window.0.iter().all(is_full) {
+        return Ok(window.0.iter().map(|slide| slide.taps as f64).product::<f64>().into());
+    }
+    let along = |(slide, axis): (&Slide, u32)| {
+        let [first, end] = slide.counted(counts_pads).map(|edge| {
+            let taps = (Affine::from(edge) - Var(axis) * slide.stride).ceil_div(slide.dilation);
+            Expr::Index(taps).max(0.0).min(slide.taps as f64)
+        });
+        (end - first).cast(element)
+    };
+    let formula =
+        window.0.iter().zip(0..).map(along).reduce(|a, b| a * b).context("it has no axis")?;
+    let places = window.list(|slide| slide.places.clone());
+    let table = node.compute(&[], (Kind::Plain(element), &places), |_, _| Ok(formula))?;
+    Ok(node.operand(table).cell(rank))
+}
+
+/// AveragePool and LpPool.
+pub fn summing_pool(node: &mut Context<'_, '_>) -> Result<()> {
+    let (input, window, shape) = pool(node)?;
+    let (input, rank, taps) =
+        (input.require_float()?, shape.len(), window.list(|slide| slide.taps.into()));
+    let term = window.pad(node, &input, 0.0)?.at(&window.index(Var(1).into(), rank));
+    let formula = if node.operator() == "LpPool" {
+        let power = Power::of(node)?;
+        power.root(node.reduce(&shape, Reduction::Add, &taps, power.raise(term))?.cell(rank))
+    } else {
+        let sum = node.reduce(&shape, Reduction::Add, &taps, term)?;
+        sum.cell(rank) / counts(node, &window, sum.kind.storage(), rank)?
+    };
+    node.output(0, input.kind, &shape, formula)
 }

@@ -6,6 +6,7 @@ use std::f64::consts::{PI, SQRT_2};
 use anyhow::Result;
 use hopt_passes::ir::{Scalar, Unary};
 
+use super::functions::{acosh, asinh, atanh, elu, gated, sigmoid, softplus, softsign};
 use super::tensor::{ADD, MAX, MIN, MUL, Operation, Tensor, number, zip};
 use super::{Call, Outcome};
 use crate::onnx::tensors;
@@ -24,6 +25,9 @@ pub fn run(call: &Call<'_>) -> Outcome {
         true => float(&of_float),
         false => Tensor::of_integers(x.kind, x.integers().mapv(of_integer)),
     };
+    let bitwise = |combine: fn(i128, i128) -> i128| -> Result<Tensor> {
+        Ok(Tensor::of_integers(x.kind, zip(&x.integers(), &call.input(1)?.integers(), combine)?))
+    };
     let result = match call.node.operator.as_str() {
         "Add" | "Sum" => fold(ADD)?,
         "Sub" => fold(Operation(|a, b| a - b, |a, b| a - b))?,
@@ -35,10 +39,9 @@ pub fn run(call: &Call<'_>) -> Outcome {
         "Mod" if call.is_set("fmod") => {
             fold(Operation(|a, b| a % b, |a, b| a.checked_rem(b).unwrap_or(a)))?
         }
-        "Mod" => fold(Operation(
-            |a, b| (a % b + b) % b,
-            |a, b| if b == 0 { a } else { (a % b + b) % b },
-        ))?,
+        "Mod" => {
+            fold(Operation(floored_remainder, |a, b| if b == 0 { a } else { (a % b + b) % b }))?
+        }
         "PRelu" => fold(Operation(
             |x, slope| if x < 0.0 { x * slope } else { x },
             |x, slope| if x < 0 { x * slope } else { x },
@@ -50,6 +53,12 @@ pub fn run(call: &Call<'_>) -> Outcome {
         "Sign" => signed(|x| if x == 0.0 { x } else { x.signum() }, i128::signum),
         "Relu" => MAX.apply(x, &number(x.kind, 0.0))?,
 
+        "BitwiseAnd" => bitwise(|a, b| a & b)?,
+        "BitwiseOr" => bitwise(|a, b| a | b)?,
+        "BitwiseXor" => bitwise(|a, b| a ^ b)?,
+        "BitwiseNot" => Tensor::of_integers(x.kind, !x.integers()),
+        "BitShift" => shift(call, x)?,
+
         "Equal" => compare(call, Ordering::is_eq)?,
         "Xor" => compare(call, Ordering::is_ne)?,
         "Less" => compare(call, Ordering::is_lt)?,
@@ -58,6 +67,10 @@ pub fn run(call: &Call<'_>) -> Outcome {
         "GreaterOrEqual" => compare(call, Ordering::is_ge)?,
         "Not" => Tensor::of_truths(x.bits.mapv(|cell| cell == 0)),
         "IsNaN" => Tensor::of_truths(x.floats().mapv(f64::is_nan)),
+        "IsInf" => Tensor::of_truths(x.floats().mapv(|cell| {
+            let flag = if cell < 0.0 { "detect_negative" } else { "detect_positive" };
+            cell.is_infinite() && call.integer(flag) != Some(0)
+        })),
         "Where" => {
             let (then, otherwise) = (call.input(1)?, call.input(2)?);
             let chosen = zip(&x.integers(), &then.bits.to_owned(), |holds, cell| {
@@ -72,16 +85,47 @@ pub fn run(call: &Call<'_>) -> Outcome {
             let alpha = call.float("alpha", 0.01);
             float(&|x| if x < 0.0 { alpha * x } else { x })
         }
+        "Elu" => {
+            let alpha = call.float("alpha", 1.0);
+            float(&|x| elu(x, alpha))
+        }
+        "Selu" => {
+            let (alpha, gamma) = (call.float("alpha", 1.673_263_2), call.float("gamma", 1.050_701));
+            float(&|x| gamma * elu(x, alpha))
+        }
+        "Celu" => {
+            let alpha = call.float("alpha", 1.0);
+            float(&|x| if x < 0.0 { alpha * (x / alpha).exp_m1() } else { x })
+        }
+        "ThresholdedRelu" => {
+            let alpha = call.float("alpha", 1.0);
+            float(&|x| if x > alpha { x } else { 0.0 })
+        }
+        "Shrink" => {
+            let (bias, bound) = (call.float("bias", 0.0), call.float("lambd", 0.5));
+            float(&|x| match x {
+                _ if x < -bound => x + bias,
+                _ if x > bound => x - bias,
+                _ => 0.0,
+            })
+        }
+        "Swish" | "SwiGLU" => {
+            let alpha = call.float("alpha", 1.0);
+            float(&|x| gated(x, sigmoid(gated(x, alpha))))
+        }
+        "Mish" => float(&|x| gated(x, softplus(x).tanh())),
+        "Softplus" => float(&softplus),
+        "Softsign" => float(&softsign),
         "HardSigmoid" => {
             let (alpha, beta) = (call.float("alpha", 0.2), call.float("beta", 0.5));
             float(&|x| (alpha * x + beta).clamp(0.0, 1.0))
         }
         "HardSwish" => float(&|x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)),
-        "Gelu" if call.text("approximate") == b"tanh" => float(&|x| {
+        "Gelu" | "GeGLU" if call.text("approximate") == b"tanh" => float(&|x| {
             gated(x, 0.5 + 0.5 * ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }),
-        "Gelu" => float(&|x| gated(x, 0.5 + 0.5 * Unary::Erf.apply(x / SQRT_2))),
-        "Sigmoid" => float(&|x| 1.0 / (1.0 + (-x).exp())),
+        "Gelu" | "GeGLU" => float(&|x| gated(x, 0.5 + 0.5 * Unary::Erf.apply(x / SQRT_2))),
+        "Sigmoid" => float(&sigmoid),
         "Erf" => float(&|x| Unary::Erf.apply(x)),
         "Tanh" => float(&f64::tanh),
         "Exp" => float(&f64::exp),
@@ -90,16 +134,40 @@ pub fn run(call: &Call<'_>) -> Outcome {
         "Reciprocal" => float(&f64::recip),
         "Floor" => float(&f64::floor),
         "Ceil" => float(&f64::ceil),
+        "Round" => float(&f64::round_ties_even),
         "Sin" => float(&f64::sin),
         "Cos" => float(&f64::cos),
+        "Tan" => float(&f64::tan),
+        "Asin" => float(&f64::asin),
+        "Acos" => float(&f64::acos),
+        "Atan" => float(&f64::atan),
+        "Expm1" => float(&f64::exp_m1),
+        "Log1p" => float(&f64::ln_1p),
+        "Sinh" => float(&f64::sinh),
+        "Cosh" => float(&f64::cosh),
+        "Asinh" => float(&asinh),
+        "Acosh" => float(&acosh),
+        "Atanh" => float(&atanh),
         _ => return Ok(None),
     };
-    Ok(Some(vec![result]))
+    let is_gate = call.node.operator.ends_with("GLU");
+    Ok(Some(vec![if is_gate { MUL.apply(&result, call.input(1)?)? } else { result }]))
 }
 
-/// A gate that is shut gives zero, which is also the limit at minus infinity.
-fn gated(x: f64, gate: f64) -> f64 {
-    if gate == 0.0 { 0.0 } else { x * gate }
+/// The remainder that has the sign of `b`, even if it is zero.
+fn floored_remainder(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest.copysign(b) }
+}
+
+/// A count that is negative or past the width shifts every bit out.
+fn shift(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
+    let is_left = call.text("direction") == b"LEFT";
+    let shifted = zip(&x.integers(), &call.input(1)?.integers(), |cell, count| {
+        let count = if (0..64).contains(&count) { count } else { 64 };
+        if is_left { cell << count } else { cell >> count }
+    })?;
+    Ok(Tensor::of_integers(x.kind, shifted))
 }
 
 fn compare(call: &Call<'_>, holds: fn(Ordering) -> bool) -> Result<Tensor> {

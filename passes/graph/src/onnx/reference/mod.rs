@@ -7,28 +7,40 @@
 //! A node computes in `f64` or `i128`, and rounds or wraps its results once.
 
 mod arithmetic;
+mod attention;
+mod control;
+mod einsum;
+mod functions;
+mod indexing;
+mod lanes;
 mod movement;
 mod products;
+mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
+mod scope;
 mod tensor;
 mod windows;
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use hopt_passes::te::Data;
 
-use super::{order, proto, tensors};
+use super::proto;
 use crate::Array;
+use scope::{Scope, Values};
 use tensor::Tensor;
 
 /// A node with the values of its inputs.
 struct Call<'a> {
     node: &'a proto::Node,
     inputs: Vec<Option<Tensor>>,
+    /// What its graphs read from around it.
+    outer: Values,
     opset: i64,
-    path: &'a Path,
+    scope: &'a Scope<'a>,
 }
 
 impl Call<'_> {
@@ -75,8 +87,21 @@ impl Call<'_> {
     }
 
     fn results(&self) -> Result<Vec<Tensor>> {
-        let families =
-            [arithmetic::run, movement::run, products::run, reductions::run, windows::run];
+        // A function of the model comes first, since it may have the name of a standard operator.
+        let families = [
+            control::run,
+            arithmetic::run,
+            attention::run,
+            indexing::run,
+            lanes::run,
+            movement::run,
+            products::run,
+            recurrent::run,
+            reductions::run,
+            resize::run,
+            sampling::run,
+            windows::run,
+        ];
         let found = families.into_iter().find_map(|run| run(self).transpose());
         found.context("the operator has no reference")?
     }
@@ -102,40 +127,8 @@ pub fn evaluate(
     inputs: Vec<(String, Array)>,
     outputs: &[&str],
 ) -> Result<Vec<Data>> {
-    let graph = model.graph.as_ref().context("the model has no graph")?;
-    let nodes = order::needed_nodes(graph, false)?;
-    let initializers: HashMap<&str, &proto::Tensor> =
-        graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
-    let value = |known: &HashMap<String, Tensor>, name: &str| match known.get(name) {
-        Some(tensor) => Ok(tensor.clone()),
-        None => {
-            let stored =
-                initializers.get(name).with_context(|| format!("'{name}' has no value"))?;
-            Tensor::of_array(&tensors::read(stored, path)?)
-        }
-    };
-    let mut last_reader = HashMap::new();
-    for (at, node) in nodes.iter().enumerate() {
-        last_reader.extend(node.inputs.iter().map(|name| (name.as_str(), at)));
-    }
-    last_reader.extend(outputs.iter().map(|name| (*name, nodes.len())));
-
-    let mut known = HashMap::new();
-    for (name, array) in inputs {
-        known.insert(name, Tensor::of_array(&array)?);
-    }
-    for (at, node) in nodes.into_iter().enumerate() {
-        let given = |name: &String| (!name.is_empty()).then(|| value(&known, name)).transpose();
-        let inputs = node.inputs.iter().map(given).collect::<Result<_>>()?;
-        let results = Call { node, inputs, opset: model.opset(), path }
-            .results()
-            .with_context(|| format!("the reference fails in the node '{}'", node.label()))?;
-        known.extend(node.outputs.iter().cloned().zip(results));
-        for name in &node.inputs {
-            if last_reader[name.as_str()] == at {
-                known.remove(name);
-            }
-        }
-    }
-    outputs.iter().map(|name| Ok(value(&known, name)?.data())).collect()
+    let given = |(name, array): (String, Array)| Ok((name, Some(Tensor::of_array(&array)?)));
+    let known = inputs.into_iter().map(given).collect::<Result<_>>()?;
+    let results = Scope::of_model(model, path)?.evaluate(known, outputs)?;
+    Ok(results.iter().map(Tensor::data).collect())
 }

@@ -4,13 +4,12 @@ use anyhow::{Result, ensure};
 use hopt_passes::ir::Scalar;
 use ndarray::{ArrayD, Axis, arr0, arr1};
 
-use super::tensor::{ADD, MUL, Tensor, common_shape, number, stretched};
+use super::tensor::{ADD, INDEX, MUL, Tensor, common_shape, number, stretched};
 use super::{Call, Outcome, from_end};
 use crate::Kind;
 use crate::onnx::tensors;
 
 const FLOAT: Kind = Kind::Plain(Scalar::F32);
-const INDEX: Kind = Kind::Plain(Scalar::I64);
 
 pub fn run(call: &Call<'_>) -> Outcome {
     let Some(x) = call.optional(0) else { return Ok(constant(call)?.map(|value| vec![value])) };
@@ -50,6 +49,8 @@ pub fn run(call: &Call<'_>) -> Outcome {
             order if order.is_empty() => x.with(x.bits.clone().reversed_axes()),
             order => x.with(x.bits.clone().permuted_axes(order)),
         },
+        "DepthToSpace" => depth_to_space(call, x)?,
+        "SpaceToDepth" => space_to_depth(call, x)?,
         "Concat" => {
             let parts = Vec::from_iter(call.inputs.iter().flatten().map(|part| part.bits.view()));
             x.with(ndarray::concatenate(Axis(call.axis(0)?), &parts)?)
@@ -104,7 +105,7 @@ fn constant(call: &Call<'_>) -> Result<Option<Tensor>> {
             Tensor::of_integers(INDEX, arr1(&value.integers).mapv(i128::from).into_dyn())
         }
         _ => match &value.tensor {
-            Some(stored) => Tensor::of_array(&tensors::read(stored, call.path)?)?,
+            Some(stored) => Tensor::of_array(&tensors::read(stored, call.scope.path)?)?,
             None => return Ok(None),
         },
     }))
@@ -120,6 +121,27 @@ fn reshape(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
     let shape: Vec<Option<usize>> = given.iter().enumerate().map(size).collect();
     let open = x.bits.len() / shape.iter().flatten().product::<usize>().max(1);
     x.reshaped(&Vec::from_iter(shape.into_iter().map(|size| size.unwrap_or(open))))
+}
+
+fn depth_to_space(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
+    let block = call.integer("blocksize").unwrap_or(1) as usize;
+    let [batch, channels, height, width] = x.shape().try_into()?;
+    let depth = channels / (block * block);
+    let (split, order) = match call.text("mode") {
+        b"CRD" => ([batch, depth, block, block, height, width], [0, 1, 4, 2, 5, 3]),
+        _ => ([batch, block, block, depth, height, width], [0, 3, 4, 1, 5, 2]),
+    };
+    let moved = x.with(x.reshaped(&split)?.bits.permuted_axes(&order[..]));
+    moved.reshaped(&[batch, depth, height * block, width * block])
+}
+
+fn space_to_depth(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
+    let block = call.integer("blocksize").unwrap_or(1) as usize;
+    let [batch, depth, height, width] = x.shape().try_into()?;
+    let split = [batch, depth, height / block, block, width / block, block];
+    let order = if call.text("mode") == b"CRD" { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    let moved = x.with(x.reshaped(&split)?.bits.permuted_axes(&order[..]));
+    moved.reshaped(&[batch, depth * block * block, height / block, width / block])
 }
 
 fn split(call: &Call<'_>, x: &Tensor) -> Result<Vec<Tensor>> {
@@ -154,7 +176,7 @@ fn slice(call: &Call<'_>, x: &Tensor) -> Tensor {
     })
 }
 
-fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Result<Tensor> {
+pub fn gather(x: &Tensor, indices: &Tensor, axis: usize) -> Result<Tensor> {
     let size = x.shape()[axis];
     let places = axes(&indices.list(), size);
     ensure!(places.iter().all(|place| *place < size), "an index is out of range");

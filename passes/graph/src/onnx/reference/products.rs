@@ -5,6 +5,7 @@ use std::num::Wrapping;
 use anyhow::Result;
 use ndarray::{Array3, ArrayD, Axis, LinalgScalar};
 
+use super::einsum::einsum;
 use super::tensor::{ADD, MUL, Tensor, common_shape, number, stretched};
 use super::{Call, Outcome};
 
@@ -12,6 +13,7 @@ pub fn run(call: &Call<'_>) -> Outcome {
     Ok(Some(vec![match call.node.operator.as_str() {
         "MatMul" => product(call.input(0)?, call.input(1)?)?,
         "Gemm" => gemm(call)?,
+        "Einsum" => einsum(call)?,
         _ => return Ok(None),
     }]))
 }
@@ -41,7 +43,7 @@ fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 /// NumPy's.
-fn matmul<T: LinalgScalar>(a: ArrayD<T>, b: ArrayD<T>) -> Result<ArrayD<T>> {
+pub fn matmul<T: LinalgScalar>(a: ArrayD<T>, b: ArrayD<T>) -> Result<ArrayD<T>> {
     if b.ndim() == 1 {
         let column = matmul(a, b.insert_axis(Axis(1)))?;
         let last = Axis(column.ndim() - 1);

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use ndarray::{ArrayD, Axis, Slice};
 
-use super::tensor::{ADD, MAX, MIN, MUL, Operation, Tensor};
+use super::tensor::{ADD, MAX, MIN, MUL, Operation, Tensor, zip};
 use super::{Call, Outcome, from_end};
-use crate::Kind;
 use crate::onnx::tensors;
 
 type Floats = ArrayD<f64>;
@@ -34,6 +33,12 @@ fn greatest(cells: Floats, axes: &[usize]) -> Floats {
     fold(cells, axes, f64::NEG_INFINITY, MAX.0)
 }
 
+/// The Lp norm, by the attribute `p`.
+fn norm(call: &Call<'_>, cells: Floats, axes: &[usize]) -> Floats {
+    let p = call.integer("p").unwrap_or(2) as f64;
+    sum(cells.abs().powf(p), axes).powf(p.recip())
+}
+
 pub fn run(call: &Call<'_>) -> Outcome {
     let Some(x) = call.optional(0) else { return Ok(None) };
     let from = |first: usize| Vec::from_iter(first..x.rank());
@@ -52,6 +57,7 @@ pub fn run(call: &Call<'_>) -> Outcome {
     let result = match call.node.operator.as_str() {
         "GlobalAveragePool" => mean(x.floats(), &from(2)),
         "GlobalMaxPool" => greatest(x.floats(), &from(2)),
+        "GlobalLpPool" => norm(call, x.floats(), &from(2)),
         name @ ("Softmax" | "LogSoftmax") => {
             let axes = if call.opset < 13 { from(call.axis(1)?) } else { vec![call.axis(-1)?] };
             let shifted = x.floats() - greatest(x.floats(), &axes);
@@ -74,6 +80,24 @@ pub fn run(call: &Call<'_>) -> Outcome {
             let results = [(x.kind, y), (stashed, centre), (stashed, factor)];
             return Ok(Some(results.map(|(kind, cells)| Tensor::of_floats(kind, cells)).into()));
         }
+        "GroupNormalization" => normalize_groups(call, x, epsilon)?,
+        "RMSNormalization" => {
+            let squares = mean(x.floats().pow2(), &from(call.axis(-1)?));
+            let scale = call.input(1)?;
+            let y = x.floats() / (squares + epsilon).sqrt() * scale.floats();
+            return Ok(Some(vec![Tensor::of_floats(scale.kind, y)]));
+        }
+        "LpNormalization" => {
+            let norms = norm(call, x.floats(), &[call.axis(-1)?]);
+            zip(&x.floats(), &norms, |cell, norm| if norm == 0.0 { 0.0 } else { cell / norm })?
+        }
+        "MeanVarianceNormalization" => {
+            let given = call.attribute("axes").map_or(&[0, 2, 3][..], |axes| &axes.integers);
+            let axes = Vec::from_iter(given.iter().map(|at| from_end(*at, x.rank())));
+            let axes = if axes.is_empty() { from(0) } else { axes };
+            let centred = x.floats() - mean(x.floats(), &axes);
+            &centred / (mean(centred.pow2(), &axes).sqrt() + call.float("epsilon", 1e-9))
+        }
         "LRN" => local_response(call, x.floats()),
         name => {
             let reduced = name.strip_prefix("Reduce").map(|name| reduce(call, name, x));
@@ -81,6 +105,18 @@ pub fn run(call: &Call<'_>) -> Outcome {
         }
     };
     Ok(Some(vec![Tensor::of_floats(x.kind, result)]))
+}
+
+fn normalize_groups(call: &Call<'_>, x: &Tensor, epsilon: f64) -> Result<Floats> {
+    let groups = call.integer("num_groups").unwrap_or(1) as usize;
+    let (depth, places) = (x.shape()[1] / groups, x.shape()[2..].iter().product());
+    let cells = x.reshaped(&[x.shape()[0], groups, depth, places])?.floats();
+    let centred = &cells - mean(cells.clone(), &[2, 3]);
+    let normal = &centred / (mean(centred.pow2(), &[2, 3]) + epsilon).sqrt();
+    // Before opset 21, the channels of a group share their scale and bias.
+    let shape = [groups, if call.opset < 21 { 1 } else { depth }, 1];
+    let (scale, bias) = (call.input(1)?.reshaped(&shape)?, call.input(2)?.reshaped(&shape)?);
+    Ok((normal * scale.floats() + bias.floats()).to_shape(x.shape())?.into_owned())
 }
 
 fn local_response(call: &Call<'_>, x: Floats) -> Floats {
@@ -106,12 +142,7 @@ fn reduce(call: &Call<'_>, name: &str, x: &Tensor) -> Result<Tensor> {
         true => real(fold(x.floats(), &axes, float, operation.0)),
         false => whole(fold(x.integers(), &axes, integer, operation.1)),
     };
-    let half: i128 = 1 << (8 * x.kind.storage().bytes() - 1);
-    let (least, most) = match x.kind {
-        Kind::Plain(_) => (-half, half - 1),
-        Kind::Unsigned(_) => (0, 2 * half - 1),
-        Kind::Bool => (0, 1),
-    };
+    let (least, most) = x.limits();
     let result = match name {
         "Sum" => plain(ADD, 0.0, 0),
         "Prod" => plain(MUL, 1.0, 1),

@@ -1,11 +1,13 @@
 //! The reference's values, and broadcasting.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data};
 use ndarray::{ArcArray, ArrayD, ArrayViewD, IxDyn, Zip};
 
 use crate::{Array, Kind};
+
+pub const INDEX: Kind = Kind::Plain(Scalar::I64);
 
 #[derive(Clone)]
 pub struct Tensor {
@@ -89,6 +91,22 @@ impl Tensor {
 
     pub fn list(&self) -> Vec<i64> {
         self.bits.iter().map(|bits| *bits as i64).collect()
+    }
+
+    /// The integer or truth of a tensor of one cell.
+    pub fn single(&self) -> Result<i64> {
+        ensure!(self.bits.len() == 1, "a tensor of shape {:?} is not one value", self.shape());
+        Ok(self.list()[0])
+    }
+
+    /// The least and the greatest value of a type that is not a float.
+    pub fn limits(&self) -> (i128, i128) {
+        let half: i128 = 1 << (8 * self.kind.storage().bytes() - 1);
+        match self.kind {
+            Kind::Plain(_) => (-half, half - 1),
+            Kind::Unsigned(_) => (0, 2 * half - 1),
+            Kind::Bool => (0, 1),
+        }
     }
 
     /// The cells, rounded to their own type.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Buffer {
-    pub bytes: i64,
+pub struct Buffer<S = i64> {
+    pub bytes: S,
     /// The first and the last node at which it is live.
     pub first: usize,
     pub last: usize,
