@@ -41,6 +41,11 @@ struct Part {
     trips: i64,
 }
 
+/// Symbolic loops count at their bounds, whose product may pass any integer.
+fn iterations<'a>(parts: impl Iterator<Item = &'a Part>) -> i64 {
+    parts.map(|part| part.trips).fold(1, i64::saturating_mul)
+}
+
 /// The parts of a group of axes. `counts` are the iterations that each band but the outermost should
 /// have in all, from the inside out.
 fn cut(axes: &[usize], extents: &[i64], bands: &[Band], counts: &[i64]) -> Vec<Part> {
@@ -136,7 +141,7 @@ fn best_to_share<'a>(
 ) -> Option<&'a Named> {
     let share = |Named { part, .. }: &Named| {
         let inside = parts.iter().filter(|other| other.axis == part.axis && other.band > part.band);
-        let step: i64 = inside.map(|other| other.trips).product();
+        let step = iterations(inside);
         let cells = shape[part.axis].min(step.saturating_mul(part.trips));
         (ceil_div(ceil_div(cells, step), team) * step).min(cells) as f64 / cells as f64
     };
@@ -248,8 +253,7 @@ impl Planned {
         steps: &mut Vec<Step>,
     ) -> Vec<Named> {
         let cells = |axis: usize| {
-            let trips =
-                rest.iter().filter(|part| part.axis == axis).map(|part| part.trips).product();
+            let trips = iterations(rest.iter().filter(|part| part.axis == axis));
             (trips > 1).then_some(Part { axis, band: Band::Register, trips })
         };
         let mut own = Vec::from_iter((0..state.dag[reader].shape.len()).filter_map(cells));
@@ -260,8 +264,7 @@ impl Planned {
         let mut loops = arrange_loops(state, reader, &[shared, &own].concat(), steps);
         if let Some((vector, others)) = loops[shared.len()..].split_last() {
             let is_light = state.compute(reader).body.work() <= MAX_UNROLLED_WORK;
-            let cells: i64 = own.iter().map(|part| part.trips).product();
-            if is_tile && is_light && cells <= MAX_UNROLLED_CELLS {
+            if is_tile && is_light && iterations(own.iter()) <= MAX_UNROLLED_CELLS {
                 steps.extend(others.iter().chain([vector]).map(|each| each.unroll(None)));
             }
             steps.push(vector.vectorize());
