@@ -32,7 +32,9 @@ pub mod schedule {
 /// Spaces of schedules for [`tune`](crate::tune) to search: templates, and the rules that derive them.
 pub mod space {
     pub use hopt_passes::space::{Config, Knob, NONE, Template};
-    pub use hopt_passes::space::{Outcome, RULES, Rule, Sketch, default_schedules, sketches};
+    pub use hopt_passes::space::{
+        Outcome, RULES, RowBlocks, Rule, Sketch, default_schedules, sketches,
+    };
 
     #[doc(hidden)]
     pub use hopt_passes::space::{Estimate, descend, estimate, has_reuse};

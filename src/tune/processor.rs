@@ -44,7 +44,8 @@ impl Processor {
     pub fn templates(&self, workload: &Workload) -> Result<Vec<Template>> {
         Ok(match self {
             Processor::Cpu(machine, threads) => {
-                workload.templates(machine, *threads, &space::RULES)
+                let rules = [&[&space::RowBlocks as _], &space::RULES[..]].concat();
+                workload.templates(machine, *threads, &rules)
             }
             Processor::Gpu(gpu, _) => gpu::sketches(expression(workload)?, gpu),
         })

@@ -7,8 +7,10 @@ use super::bounds::{Constraints, everywhere, outside, repeat, somewhere};
 use super::formula::Writer;
 use super::nests::Detail;
 use super::state::Sweep;
-use super::{Level, Nest, Nests, State, diagonal};
-use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Marks, Op, Param, Reduction};
+use super::{Level, Nest, Nests, State, diagonal, rescale};
+use crate::ir::{
+    Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Param, Reduction,
+};
 use crate::ir::{Binary, Role, Scalar, Stmt, Value, Var, rename_values, visit, visit_mut};
 use crate::machine::Machine;
 use crate::primitives::remove_dead_values;
@@ -54,11 +56,20 @@ pub fn run(state: &State, nests: &Nests, machine: &Machine) -> Emitted {
         let shape = nest.storage.iter().map(|axis| sizes[*axis].clone()).collect();
         buffers[id.0] = Some(add_local(&mut kernel, &dag[*id].name, dag[*id].element, shape));
     }
+    let mut factors = HashMap::new();
+    for id in &state.order {
+        if let Some((maximum, _)) = state.runs_with(*id).next() {
+            let shape = kernel.buffer(buffers[maximum.0].expect("it is a stage")).shape.clone();
+            let name = format!("{}_factor", dag[maximum].name);
+            factors.insert(maximum, add_local(&mut kernel, &name, dag[maximum].element, shape));
+        }
+    }
     // A scalar is read as any tensor is, until `pass_by_value` replaces those loads.
     for (id, _) in &scalars {
         buffers[id.0] = Some(kernel.add_local(&dag[*id].name, dag[*id].element, &[]));
     }
-    let emitter = Emitter { kernel: &kernel, state, nests, machine, buffers: &buffers, running };
+    let emitter =
+        Emitter { kernel: &kernel, state, nests, machine, buffers: &buffers, running, factors };
     kernel.body = emitter.stages_in(None);
     scalars.into_iter().for_each(|(id, value)| pass_by_value(&mut kernel, buffers[id.0], value));
     Emitted { kernel, buffers }
@@ -120,6 +131,8 @@ struct Emitter<'a> {
     buffers: &'a [Option<BufferId>],
     /// For each loop that starts a partial sum or runs a scan, the cell that holds it.
     running: HashMap<Var, Access>,
+    /// For each running maximum, what the sums that follow it are multiplied by after a block.
+    factors: HashMap<TensorId, BufferId>,
 }
 
 impl Emitter<'_> {
@@ -137,7 +150,7 @@ impl Emitter<'_> {
             (nest.around.last().map(|level| level.var) == host.map(|level| level.var)).then(|| {
                 let bounds = if host.is_none() { self.bounds() } else { Vec::new() };
                 let guards = [bounds, outside(&nest.constraints, &nest.loops)].concat();
-                Branch::guarded(guards, Stage::new(self, *id, nest).block())
+                Branch::guarded(guards, Stage::new(self, *id, nest).with_running_maximum())
             })
         };
         self.state.order.iter().filter_map(here).flatten().collect()
@@ -194,10 +207,12 @@ impl<'a> Stage<'a> {
         let is_cut = |level: &Level| level.starts_partial_sum;
         // Inside a loop of the sum, a cell is cleared with its first term, so it must have that one.
         let before_all = first.filter(|_| !detail.late.is_empty());
+        let before_all = emitter.state.runs_with(id).next().map(|_| 0).or(before_all);
         let start =
             [loops.iter().position(is_cut), before_all].into_iter().flatten().fold(run, usize::min);
-        let is_cleared =
-            tensor.reduction().is_some() && !emitter.state.overlay.passing(id).accumulates;
+        let is_cleared = tensor.reduction().is_some()
+            && !emitter.state.overlay.passing(id).accumulates
+            && !emitter.state.is_running(id);
         Stage {
             emitter,
             id,
@@ -209,6 +224,59 @@ impl<'a> Stage<'a> {
             run: run.max(loops.iter().rposition(is_cut).unwrap_or(run)),
             start: is_cleared.then_some(start),
         }
+    }
+
+    /// Its block, with what a running maximum adds: a start before its host, and after each of its
+    /// own blocks the rescaling of the sums that follow it.
+    fn with_running_maximum(&self) -> Block {
+        let Emitter { kernel, state, nests, .. } = self.emitter;
+        let stage = |id| Stage::new(self.emitter, id, nests.get(id).expect("it is a stage"));
+        let starts = state.runs_with(self.id).flat_map(|(id, _)| stage(id).clear_region());
+        let Some(&buffer) = self.emitter.factors.get(&self.id) else {
+            return starts.chain(self.block()).collect();
+        };
+        let running = state.stages[self.id.0].running.as_ref().expect("it has factors");
+        let own = Access::new(buffer, self.target.index.clone());
+        let rescaled = |id: TensorId, axes: Option<&[Option<usize>]>| {
+            let sum = stage(id);
+            let in_sum = |axis: usize| {
+                axes.map_or(Some(axis), |all| all.iter().position(|it| *it == Some(axis)))
+            };
+            let place =
+                |axis: &Option<usize>| axis.and_then(in_sum).map(|at| sum.nest.point[at].clone());
+            let row = Vec::from_iter(running.axes.iter().map(|it| place(it).unwrap_or_default()));
+            let factor = Access::new(buffer, nests.local_index(self.id, &row));
+            let first = self.nest.around.len() - sum.nest.around.len();
+            sum.for_each_cell(first, rescale::apply(kernel, &sum.target, &factor), |at| {
+                sum.marks(at)
+            })
+        };
+        let sums = state.runs_with(running.host).skip(1).map(|(id, it)| (id, Some(&it.axes[..])));
+        let for_each_row = |block| self.for_each_cell(0, block, |at| self.marks(at));
+        let blocks = [
+            for_each_row(rescale::remember(kernel, &self.target, &own)),
+            self.block(),
+            for_each_row(rescale::find_factor(kernel, &self.target, &own)),
+        ];
+        let sums = sums.chain([(running.host, None)]).map(|(id, axes)| rescaled(id, axes));
+        blocks.into_iter().chain(sums).flatten().collect()
+    }
+
+    /// Gives each cell of its buffer the identity.
+    fn clear_region(&self) -> Block {
+        let (kernel, element) = (self.emitter.kernel, self.tensor.element);
+        let shape = &kernel.buffer(self.target.buffer).shape;
+        let vars = Vec::from_iter(
+            shape.iter().map(|size| (*size != 1.into()).then(|| kernel.fresh_var())),
+        );
+        let index = vars.iter().map(|var| var.map(Affine::from).unwrap_or_default()).collect();
+        let identity = self.tensor.reduction().expect("it runs").identity(element);
+        let store = |value| Stmt::Store(Access::new(self.target.buffer, Vec::clone(&index)), value);
+        let cell = self.with_value(element, Op::Constant(identity), store);
+        let loops = vars.iter().zip(shape).rev().filter_map(|(var, size)| Some(((*var)?, size)));
+        loops.fold(cell, |body, (var, size)| {
+            vec![Stmt::For(Loop::new(var, vec![size.clone()], Role::Tile.into(), body))]
+        })
     }
 
     fn block(&self) -> Block {
@@ -313,7 +381,8 @@ impl<'a> Stage<'a> {
         let applies = |it: &&Affine| Some(at) >= self.start || !self.detail.late.contains(it);
         let edges =
             Vec::from_iter(constraints.iter().chain(domain.iter().filter(applies)).cloned());
-        let conditions = Vec::from_iter(conditions.iter().filter(applies).cloned());
+        let needed = self.detail.needed.iter().filter(|_| at < self.tile);
+        let conditions = Vec::from_iter(conditions.iter().filter(applies).chain(needed).cloned());
         let constraints = Constraints { edges: &edges, conditions: &conditions };
         repeat(&loops[at], &loops[at + 1..], constraints, self.marks(at), body)
     }

@@ -5,7 +5,7 @@
 //!
 //! A symbolic extent is taken at its upper bound, and a constraint ends its loops where the size does.
 
-use super::state::{Relation, Stage, Sweep, read_too_soon};
+use super::state::{Relation, Running, Stage, Sweep, read_too_soon};
 use super::{Cache, Location, State};
 use crate::ir::{Affine, Var};
 use crate::te::{Expr, Size, TensorId, interval};
@@ -115,6 +115,8 @@ pub(super) struct Detail {
     pub late: Vec<Affine>,
     /// The reduction is empty unless these are at least zero.
     pub has_terms: Vec<Affine>,
+    /// A register tile may be left out unless these are at least zero somewhere in it.
+    pub needed: Vec<Affine>,
 }
 
 pub struct Nests {
@@ -124,6 +126,7 @@ pub struct Nests {
 }
 
 /// The part of one axis that a region covers.
+#[derive(Clone)]
 struct Span {
     corner: Affine,
     length: Length,
@@ -210,7 +213,7 @@ impl Nests {
             Span { corner: Affine::default(), length }
         };
         let mut spans: Vec<Span> = tensor.extents().into_iter().zip(&sizes).map(whole).collect();
-        let mut around = Vec::new();
+        let (mut around, mut kept) = (Vec::new(), None);
         if let Location::At(host, _) = stage.location {
             let Some(nest) = self.get(host) else {
                 return Err(read_too_soon(
@@ -220,7 +223,10 @@ impl Nests {
                 ));
             };
             around.extend(nest.chain().take(nest.depth_of(stage.location).unwrap_or(0)).cloned());
-            self.narrow(state, id, &around, &mut spans[..rank])?;
+            match &stage.running {
+                Some(running) => kept = Some(self.follow(state, id, running, &around, &mut spans)?),
+                None => self.narrow(state, id, &around, &mut spans[..rank])?,
+            }
         }
 
         let lengths = lengths(stage, &spans)?;
@@ -245,7 +251,15 @@ impl Nests {
         let before_end = |axis: usize| &sizes[axis] - &point[axis] - 1;
         constraints.extend((0..rank).flat_map(|axis| [point[axis].clone(), before_end(axis)]));
         let symbolic_terms = (rank..sizes.len()).filter(|axis| spans[*axis].length.is_symbolic());
+        let symbolic_terms = Vec::from_iter(symbolic_terms).into_iter();
         domain.extend(symbolic_terms.clone().map(before_end));
+        if let Some(kept) = kept {
+            domain.push(before_end(rank));
+            let room =
+                |(span, point): (&Span, &Affine)| &span.corner + &span.length.size - point - 1;
+            constraints.extend(kept.iter().zip(&point).map(room));
+            spans.splice(..rank, kept);
+        }
         let at_point = |index: &Affine| {
             let value = |var: Var| match Size::named_by(var) {
                 Some(number) => Some(Var(number as u32).into()),
@@ -258,7 +272,8 @@ impl Nests {
         let given = stage.domain.iter().chain(&stage.guard.conditions);
         let mut late =
             Vec::from_iter(given.filter(|it| !holds_at_first(state, id, it)).map(at_point));
-        for list in [&mut constraints, &mut domain, &mut conditions, &mut late] {
+        let mut needed = Vec::from_iter(stage.guard.needed.iter().map(at_point));
+        for list in [&mut constraints, &mut domain, &mut conditions, &mut late, &mut needed] {
             list.retain(|constraint| interval::range(constraint, &self.extents).0 < 0);
             list.sort();
             list.dedup();
@@ -281,7 +296,7 @@ impl Nests {
         let body = state.compute(id).body.map_indices(at_point);
         let nest =
             Nest { around, loops, point, body, constraints, domain, corner, extents, storage };
-        Ok((nest, Detail { sizes, conditions, late, has_terms }))
+        Ok((nest, Detail { sizes, conditions, late, has_terms, needed }))
     }
 
     /// Gives one of a stage's loops its variable.
@@ -303,6 +318,44 @@ impl Nests {
             unroll: unroll.unwrap_or(1).min(extent),
             starts_partial_sum: axis.starts_partial_sum,
         }
+    }
+
+    /// Cuts each of `spans` down to the host's block. Returns the region that is kept from block to
+    /// block, which is the host's.
+    fn follow(
+        &self,
+        state: &State,
+        id: TensorId,
+        running: &Running,
+        around: &[Level],
+        spans: &mut [Span],
+    ) -> Result<Vec<Span>, Refusal> {
+        let (host, detail) = self.nests[running.host.0].as_ref().expect("it comes later");
+        let mut kept = spans[..state.dag[id].shape.len()].to_vec();
+        if !host.around.is_empty() {
+            // That refuses the readers outside the loop in which the host stands.
+            self.narrow(state, id, &host.around, &mut [])?;
+        }
+        let (outside, inside) = host.loops.split_at(around.len() - host.around.len());
+        for (own, axis) in running.axes.iter().enumerate() {
+            let Some(axis) = *axis else { continue };
+            if let Some(span) = kept.get_mut(own) {
+                let (most, size) = (host.extents[axis], detail.sizes[axis].clone());
+                let mean = span.length.mean.min(most as f64);
+                *span =
+                    Span { corner: host.corner[axis].clone(), length: Length { most, size, mean } };
+                spans[own] = span.clone();
+            }
+            let point = &host.point[axis];
+            let steps = outside.iter().filter_map(|level| point.coefficient(level.var));
+            if let Some(block) = steps.filter(|step| *step > 0).min() {
+                let corner = inside.iter().fold(point.clone(), |it, level| it.with(level.var, 0));
+                let mean = spans[own].length.mean;
+                let length = Length::fixed(block, mean / (mean / block as f64).ceil().max(1.0));
+                spans[own] = Span { corner, length };
+            }
+        }
+        Ok(kept)
     }
 
     /// Cuts each of `spans` down to what one iteration of the loops `around` reads.

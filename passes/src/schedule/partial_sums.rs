@@ -48,9 +48,22 @@ impl State {
                 && !is_short_product
                 && stage.routine.is_none()
             {
-                let loops = &nests.get(id).expect("it is a stage").loops;
+                let nest = nests.get(id).expect("it is a stage");
+                // A partial sum would miss the rescaling, so none outlasts a block of a running maximum.
+                let block = self.runs_with(id).next().and_then(|(maximum, _)| nests.get(maximum));
+                let loops =
+                    &nest.loops[block.map_or(0, |it| it.around.len() - nest.around.len())..];
                 let first = if is_product { TILE_CHAIN } else { CHAIN };
+                let follows_maximum = block.is_some() || stage.running.is_some();
                 self.cut(id, loops, machine.lanes(tensor.element), first);
+                if follows_maximum && terms > MAX_PLAIN_DEPTH as f64 {
+                    let stage = &mut self.stages[id.0];
+                    let inner = &stage.order[nest.loops.len() - loops.len()..];
+                    let outermost = inner.iter().find(|number| stage.axes[**number].is_reduction);
+                    outermost
+                        .copied()
+                        .inspect(|number| stage.axes[*number].starts_partial_sum = true);
+                }
             }
         }
         self.stages.iter().flat_map(|stage| &stage.axes).any(|axis| axis.starts_partial_sum)

@@ -30,6 +30,10 @@ fn stages(Start { function, sketch, planned }: Start) -> Vec<String> {
     let (dag, machine, threads) = (function.typical(), &sketch.machine, sketch.threads);
     let mut paragraphs =
         Vec::from_iter(planned.iter().rev().map(|planned| contraction(&sketch, planned)));
+    paragraphs.extend(sketch.chains.iter().map(|chain| {
+        let [first, second] = [chain.first, chain.second].map(|id| sketch.name(id));
+        format!("{first} to {second}: fused by blocks of rows")
+    }));
     if !sketch.pending.is_empty() {
         let names = Vec::from_iter(sketch.pending.iter().map(|id| sketch.name(*id)));
         let best = complete(dag, sketch.clone()).remove(0);

@@ -5,6 +5,7 @@
 //! or a tile takes the innermost axes of its group whole, and a part of the next.
 
 use super::Sketch;
+use super::row_blocks;
 use super::rules::{fusable_reader, inline_all};
 use crate::ceil_div;
 use crate::ir::Packing;
@@ -328,6 +329,12 @@ pub fn start(
 ) -> (Sketch, Vec<Planned>) {
     let (mut sketch, mut all) = (Sketch::new(function.typical(), machine, threads), Vec::new());
     inline_all(&mut sketch);
+    for stage in sketch.pending.clone().into_iter().rev() {
+        if let Some((fused, chain)) = row_blocks::fuse(&sketch, stage, false) {
+            sketch = fused;
+            sketch.chains.push(chain);
+        }
+    }
     for stage in sketch.pending.clone().into_iter().rev() {
         let general = general.iter().find(|planned| planned.stage == stage).map(|it| &it.plan);
         if Scan::of(&sketch.state.dag, stage).is_some() {

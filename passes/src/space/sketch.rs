@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::row_blocks::Chain;
 use super::{Template, annotate};
 use crate::Refusal;
 use crate::machine::Machine;
@@ -26,6 +27,8 @@ pub struct Sketch {
     pub arranged: HashMap<TensorId, Vec<String>>,
     /// Each tiled stage, its vectorized axis, where it could pack, and which of those to start from.
     pub(super) operands: Vec<(TensorId, usize, Vec<String>, [usize; 2])>,
+    /// The pairs of products that the default schedule fuses.
+    pub(super) chains: Vec<Chain>,
 }
 
 impl Sketch {
@@ -39,6 +42,7 @@ impl Sketch {
             threads,
             arranged: HashMap::new(),
             operands: Vec::new(),
+            chains: Vec::new(),
         }
     }
 

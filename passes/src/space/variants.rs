@@ -6,6 +6,7 @@
 use super::Sketch;
 use super::descent::complete;
 use super::planned::{self, Planned};
+use super::row_blocks::FEW_ROWS;
 use crate::ir::{Affine, Var};
 use crate::machine::Machine;
 use crate::plan;
@@ -127,6 +128,24 @@ fn near_typical(typical: &Start) -> Option<Function> {
     of_kind(function, busiest, [Some(2 * rows), None, None])
 }
 
+/// If fused products may have few rows or many: the function for a decoder's steps, and for any call.
+fn by_rows(Start { function, sketch, .. }: &Start) -> Option<[Function; 2]> {
+    let chain = sketch.chains.first()?;
+    let rows = &function.extents(chain.first)[chain.row_axis()?];
+    let number = (0..function.sizes().len()).find(|number| *rows == Var(*number as u32).into())?;
+    (function.sizes()[number].most > FEW_ROWS).then_some(())?;
+    let with = |own: &dyn Fn(&Size) -> (i64, i64)| {
+        narrowed(
+            function,
+            |at, size| if at == number { own(size) } else { (size.most, size.typical) },
+        )
+    };
+    Some([
+        with(&|size| (FEW_ROWS, size.least.max(1)))?,
+        with(&|size| (size.most, size.typical.max(SHORT)))?,
+    ])
+}
+
 fn is_small(size: &Size) -> bool {
     size.typical < MEDIUM && size.most > NEAR * size.typical
 }
@@ -138,6 +157,10 @@ pub(super) fn starts(function: &Function, machine: &Machine, threads: i64) -> Ve
     };
     // From the last to the first.
     let mut chosen = vec![start(function.clone(), &[])];
+    if let Some([few, many]) = by_rows(&chosen[0]) {
+        let general = start(many, &[]);
+        return vec![start(few, &general.planned), general];
+    }
     // A tensor of several such sizes may be past the limit of cells.
     let grown = |least: i64| narrowed(function, |_, size| (size.most, size.typical.max(least)));
     if let Some(near) = near_typical(&chosen[0])

@@ -3,6 +3,7 @@
 mod caches;
 mod conditions;
 mod restructure;
+mod running;
 mod scans;
 mod symbols;
 
@@ -14,6 +15,7 @@ use crate::te::{Compute, Dag, Overlay, TensorId};
 
 pub(super) use caches::without_offsets;
 pub(super) use conditions::Guard;
+pub(super) use running::Running;
 pub(super) use scans::Sweep;
 
 /// The most loops that one stage may have.
@@ -81,6 +83,7 @@ pub(super) struct Stage {
     pub domain: Vec<Affine>,
     pub guard: Guard,
     pub sweep: Option<Sweep>,
+    pub running: Option<Running>,
     pub location: Location,
     pub caches: Vec<Cache>,
     /// For each of those, the one read of its tensor that it packs, if it does not pack them all.
@@ -134,6 +137,7 @@ impl Stage {
             domain: Vec::new(),
             guard: Guard::default(),
             sweep: None,
+            running: None,
             location,
             caches: Vec::new(),
             cached_reads: Vec::new(),
@@ -192,7 +196,7 @@ impl State {
         State::new(dag).taking(steps)
     }
 
-    pub(super) fn taking(mut self, steps: &[Step]) -> Result<State, Refused> {
+    pub(crate) fn taking(mut self, steps: &[Step]) -> Result<State, Refused> {
         for (step, each) in steps.iter().enumerate() {
             self.apply(each).map_err(|refusal| Refused {
                 step,
@@ -200,6 +204,7 @@ impl State {
                 refusal,
             })?;
         }
+        self.find_running();
         Ok(self)
     }
 
