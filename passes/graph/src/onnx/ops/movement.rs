@@ -134,7 +134,7 @@ pub fn slice(node: &mut Context<'_, '_>) -> Result<()> {
             false => [start?.max(0).min(&size - 1), end?.max(-1).min(&size - 1)],
         };
         shape[axis] = ((end - &start) * step.signum()).max(0).ceil_div(step.abs());
-        index[axis] = Var(axis as u32) * if shape[axis].range()[1] > 1 { step } else { 0 } + start;
+        index[axis] = Var(axis as u32) * if shape[axis].range()[1] > 1 { step } else { 1 } + start;
     }
     if shape == input.shape && steps.iter().all(|step| *step > 0) {
         return node.view(&shape);
