@@ -1,5 +1,7 @@
 //! Records what calls have to satisfy, and draws from it what makes sizes simpler.
 
+use std::collections::HashSet;
+
 use hopt_passes::ir::{Affine, Var, gcd};
 
 use super::bounds::{combined, interval};
@@ -55,6 +57,7 @@ impl Table {
         // A sum of sizes says more than a difference, and a newer symbol less than an older.
         let solved = terms(&gap).filter(|(_, factor)| factor.abs() == 1);
         let solved = solved.map(|(var, factor)| (var, gap.with(var, 0) * -factor));
+        let solved = solved.filter(|(var, alias)| !self.is_multiplied_in(*var, alias));
         let is_sum = |alias: &Affine| terms(alias).all(|(_, factor)| factor > 0);
         if let Some((var, alias)) = solved.max_by_key(|(var, alias)| (is_sum(alias), *var)) {
             let [least, most] = self.entry(var).range;
@@ -64,6 +67,24 @@ impl Table {
             self.entry_mut(var).alias = Some(alias);
         }
         self.refresh()
+    }
+
+    /// Whether a product in `sum` depends on `wanted`. As its alias, that sum would grow without end.
+    fn is_multiplied_in(&self, wanted: Var, sum: &Affine) -> bool {
+        let mut pending = Vec::from_iter(terms(sum).map(|(var, _)| (var, false)));
+        let mut seen = HashSet::new();
+        while let Some((var, is_in_product)) = pending.pop() {
+            if var > wanted && seen.insert((var, is_in_product)) {
+                let symbol = &self.entry(var).symbol;
+                let is_in_product = is_in_product || matches!(symbol, Symbol::Product(_));
+                for operand in symbol.operands() {
+                    pending.extend(terms(&operand).map(|(var, _)| (var, is_in_product)));
+                }
+            } else if var == wanted && is_in_product {
+                return true;
+            }
+        }
+        false
     }
 
     /// Takes what has been learned to every symbol. False if one is left without a value.
