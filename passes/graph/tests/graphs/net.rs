@@ -32,6 +32,7 @@ pub fn code(kind: Kind) -> i32 {
         Kind::Unsigned(Scalar::I8) => 2,
         Kind::Plain(Scalar::I8) => 3,
         Kind::Plain(Scalar::I64) => 7,
+        Kind::Bool => 9,
         Kind::Plain(Scalar::F16) => 10,
         _ => unimplemented!("no test has {kind}"),
     }
@@ -56,21 +57,57 @@ impl Net {
 
     fn data(&mut self, kind: Kind, shape: &[i64]) -> Data {
         let cells = 0..shape.iter().product::<i64>();
-        let cells = match kind.storage().is_float() {
-            true => Cells::Floats(cells.map(|_| self.random.f64() - 0.5).collect()),
-            false => Cells::Integers(cells.map(|_| self.random.i64(..)).collect()),
+        let cells = match kind {
+            Kind::Bool => Cells::Integers(cells.map(|_| self.random.i64(0..2)).collect()),
+            _ if kind.storage().is_float() => {
+                Cells::Floats(cells.map(|_| self.random.f64() - 0.5).collect())
+            }
+            _ => Cells::Integers(cells.map(|_| self.random.i64(..)).collect()),
         };
         Data::new(kind.storage(), shape, cells)
     }
 
-    pub fn given(&mut self, kind: Kind, data: Data) -> Name {
+    fn declare(&mut self, kind: Kind, data: Data, dimensions: Vec<Dimension>) -> Name {
         let name = self.name();
-        let dimension = |size: &i64| Dimension { size: Some(*size), symbol: String::new() };
-        let shape = Some(Shape { dimensions: data.shape.iter().map(dimension).collect() });
+        let shape = Some(Shape { dimensions });
         let ty = Some(Type { tensor: Some(TensorType { element: code(kind), shape }) });
         self.graph().inputs.push(ValueInfo { name: name.clone(), ty });
         self.inputs.push((name.clone(), Array { kind, data }));
         name
+    }
+
+    pub fn given(&mut self, kind: Kind, data: Data) -> Name {
+        let dimension = |size: &i64| Dimension { size: Some(*size), symbol: String::new() };
+        let dimensions = data.shape.iter().map(dimension).collect();
+        self.declare(kind, data, dimensions)
+    }
+
+    /// Each axis is a number or a name. The input has no cells until [`Net::resize`].
+    pub fn open_input(&mut self, axes: &[&str]) -> Name {
+        let dimension = |axis: &&str| match axis.parse() {
+            Ok(size) => Dimension { size: Some(size), symbol: String::new() },
+            Err(_) => Dimension { size: None, symbol: (*axis).into() },
+        };
+        let data = self.data(FLOAT, &[0]);
+        self.declare(FLOAT, data, axes.iter().map(dimension).collect())
+    }
+
+    /// Draws the inputs anew, with these sizes for the names.
+    pub fn resize(&mut self, sizes: &[(&str, i64)]) {
+        let size = |axis: &Dimension| {
+            axis.size.or(sizes.iter().find(|(name, _)| *name == axis.symbol).map(|it| it.1))
+        };
+        let shape = |port: &ValueInfo| -> Option<Vec<i64>> {
+            port.ty.as_ref()?.tensor.as_ref()?.shape.as_ref()?.dimensions.iter().map(size).collect()
+        };
+        let shapes = Vec::from_iter(self.graph().inputs.iter().map(|port| shape(port).unwrap()));
+        self.set_shapes(&shapes);
+    }
+
+    pub fn set_shapes(&mut self, shapes: &[Vec<i64>]) {
+        for (at, shape) in shapes.iter().enumerate() {
+            self.inputs[at].1.data = self.data(self.inputs[at].1.kind, shape);
+        }
     }
 
     pub fn typed_input(&mut self, kind: Kind, shape: &[i64]) -> Name {
@@ -157,6 +194,22 @@ impl Net {
     pub fn reshape(&mut self, x: &Name, shape: &[i64]) -> Name {
         let shape = self.list(shape);
         self.apply("Reshape", [x, &shape])
+    }
+
+    /// An If, each side of which applies its operators in turn to `x`.
+    pub fn choose(&mut self, condition: &Name, sides: [&[&str]; 2], x: &Name) -> Name {
+        let side = |(name, operators): (&str, &[&str])| {
+            let start = self.graph().nodes.len();
+            let result = operators.iter().fold(x.clone(), |x, operator| self.apply(operator, [&x]));
+            let graph = proto::Graph {
+                nodes: self.graph().nodes.split_off(start),
+                outputs: vec![ValueInfo { name: result, ty: None }],
+                ..Default::default()
+            };
+            Attribute { name: name.into(), graph: Some(graph), ty: 5, ..Attribute::default() }
+        };
+        let attributes = ["then_branch", "else_branch"].into_iter().zip(sides).map(side).collect();
+        self.with("If", [condition], attributes)
     }
 
     /// It keeps the size of the image.

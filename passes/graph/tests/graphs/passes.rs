@@ -6,7 +6,8 @@ use hopt_passes::ir::Scalar;
 use hopt_passes::te::{Cells, Data, Definition};
 
 use crate::net::{FLOAT, Name, Net, code, integer, integers};
-use crate::run::{Compiled, verified};
+use crate::run::{Caches, Compiled, Evaluated, verified};
+use crate::symbolic::decoder_net;
 
 /// A convolution, a normalized one with a shortcut around it, and a dense layer.
 fn residual_net() -> Net {
@@ -34,11 +35,19 @@ fn a_convolution_takes_the_nodes_after_it() {
 
 #[test]
 fn each_optional_pass_changes_the_graph_and_not_the_result() {
-    let net = residual_net();
-    let whole = verified(&net, &[]).graph.text();
     for (pass, name, _) in Pass::TABLE.into_iter().filter(|(pass, ..)| pass.is_optional()) {
-        assert_ne!(verified(&net, &[pass]).graph.text(), whole, "{name}");
+        let net = match pass {
+            Pass::Attention | Pass::Caches => decoder_net(),
+            _ => residual_net(),
+        };
+        let [with, without] = [&[][..], &[pass]].map(|it| verified(&net, it).graph.text());
+        assert_ne!(with, without, "{name}");
     }
+}
+
+#[test]
+fn two_products_and_the_softmax_between_them_are_one_kernel() {
+    assert_eq!(verified(&decoder_net(), &[]).calls(), ["MatMul", "MatMul", "Attention"]);
 }
 
 #[test]
@@ -101,7 +110,8 @@ fn a_constant_is_transposed_at_compile_time() {
 #[test]
 fn a_product_may_have_its_transposed_weights_packed() {
     let compiled = Compiled::new(&residual_net(), &[]);
-    let (_, gemm, _) = compiled.graph.calls().last().unwrap();
+    let Evaluated(last) = compiled.plan.routines.last().unwrap();
+    let gemm = last.typical();
     let definitions = Vec::from_iter(gemm.inputs().into_iter().map(|id| &gemm[id].definition));
     assert_eq!(definitions, [&Definition::Input, &Definition::Constant]);
 }
@@ -118,5 +128,6 @@ fn an_index_out_of_range_ends_the_run() {
         net
     };
     let compiled = verified(&gathering(-6), &[]);
-    assert!(compiled.run(&gathering(6)).unwrap_err().ends_with("it must be from -6 to 5"));
+    let message = compiled.run(&gathering(6), Caches::Apart).unwrap_err();
+    assert!(message.ends_with("it must be from -6 to 5"), "{message}");
 }
