@@ -5,7 +5,7 @@ use super::vect::short_width;
 use super::{has_vectors, is_innermost, loops_around, new_loops};
 use crate::Refusal;
 use crate::analysis::Facts;
-use crate::ir::{Access, Kernel, Loop, Role, Stmt, Var, loops};
+use crate::ir::{Access, Kernel, Loop, Role, Stmt, Var, loops, substitute};
 use crate::machine::Machine;
 use crate::primitives::{Copies, Region, Tail, interleave, peel, simplify, trip_counts};
 use crate::primitives::{unroll_fully, vectorize, version_by_trips};
@@ -33,6 +33,7 @@ pub fn vectorize_all(kernel: &mut Kernel, machine: &Machine) {
 }
 
 fn vectorize_row(kernel: &mut Kernel, row: Var, machine: &Machine) -> Result<(), Refusal> {
+    drop_idle_loops_around(kernel, row);
     let accesses: Vec<Access> =
         kernel.get(row).body.iter().filter_map(Stmt::access).cloned().collect();
     let (Some(source), Some(target)) = (accesses.first(), accesses.last()) else { return Ok(()) };
@@ -49,6 +50,16 @@ fn vectorize_row(kernel: &mut Kernel, row: Var, machine: &Machine) -> Result<(),
         _ if runs_along(source, row) => copy_along(kernel, row, lanes, machine),
         Some(outer) if runs_along(source, outer) => transpose(kernel, outer, row, lanes),
         _ => Ok(()),
+    }
+}
+
+/// An axis along which the block is one cell thick would part the two loops of a transposition.
+fn drop_idle_loops_around(kernel: &mut Kernel, row: Var) {
+    let is_idle = |each: &&&Loop| each.is(Role::Copy) && each.constant_trips() == Some(1);
+    while let Some(idle) = loops_around(kernel, row).last().filter(is_idle) {
+        let (var, first, mut body) = (idle.var, idle.lower[0].clone(), idle.body.clone());
+        substitute(&mut body, &|other| (other == var).then(|| first.clone()));
+        kernel.replace(var, body);
     }
 }
 

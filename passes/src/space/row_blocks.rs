@@ -387,6 +387,11 @@ impl Chain {
                 best.map(|tile| (rows.map_or(1, |axis| tile[axis]), tile[columns])),
             ));
         }
+        // Without a register to spare, the packed operand is loaded again for each row.
+        let has_room = |(rows, vectors): &(i64, i64)| {
+            rows * vectors + rows.min(vectors) + 2 <= machine.isa.registers()
+        };
+        tiles.iter_mut().for_each(|all| all.retain(has_room));
         let (rows, vectors) = *tiles[1].first()?;
         let fitting = (machine.isa.registers() - 1) / (rows + 1);
         let others =

@@ -19,7 +19,7 @@ fn lowered(text: &str, schedule: &str) -> (Function, Lowered) {
 }
 
 /// How often a call runs the operations that pass `test`, each counted once for each of its lanes.
-fn executed(block: &[Stmt], known: &[(Var, i64)], test: fn(&Op) -> bool) -> i64 {
+pub fn executed(block: &[Stmt], known: &[(Var, i64)], test: fn(&Op) -> bool) -> i64 {
     let value = |var| known.iter().find(|(other, _)| *other == var).unwrap().1;
     let all = |exprs: &[Affine]| Vec::from_iter(exprs.iter().map(|expr| expr.evaluate(&value)));
     let each = |stmt: &Stmt| match stmt {

@@ -1,5 +1,6 @@
 //! Lowered functions against their meaning, in the interpreter.
 
+mod attention;
 mod contractions;
 mod loops;
 mod steps;

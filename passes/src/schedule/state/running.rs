@@ -7,7 +7,7 @@
 
 use super::{Location, Relation, State};
 use crate::ir::{Affine, Binary, Reduction, Unary, Var};
-use crate::te::{Expr, Guarded, Size, TensorId};
+use crate::te::{Dag, Expr, Guarded, Size, TensorId};
 
 /// A reduction that takes the terms of its host's block, and keeps its result from block to block.
 #[derive(Clone, Debug)]
@@ -23,6 +23,17 @@ fn opened(state: &State, id: TensorId) -> (Vec<Affine>, Expr) {
         Some(Guarded { conditions, term }) => (conditions, term),
         None => (Vec::new(), state.compute(id).body.clone()),
     }
+}
+
+/// The formula without the casts that only keep a product from being fused with a sum.
+fn without_idle_casts(mut formula: Expr, dag: &Dag) -> Expr {
+    formula.rewrite(&mut |part| match part {
+        Expr::Cast(element, inner) if inner.element(dag) == Some(*element) => {
+            *part = *inner.clone()
+        }
+        _ => {}
+    });
+    formula
 }
 
 fn factors(term: &Expr) -> Vec<&Expr> {
@@ -76,7 +87,7 @@ impl Group<'_> {
             && !overlay.passing(sum).accumulates
             && !overlay.passing(sum).is_scaled;
         let (mut conditions, term) = is_plain.then(|| opened(self.state, sum))?;
-        let term = self.expanded(term)?;
+        let term = without_idle_casts(self.expanded(term)?, dag);
         let moved = Vec::from_iter(factors(&term).into_iter().filter(|it| self.mentions(it)));
         let [Expr::Unary(Unary::Exp, shifted)] = moved[..] else { return None };
         let Expr::Binary(Binary::Sub, pair) = &**shifted else { return None };
@@ -98,7 +109,8 @@ impl Group<'_> {
         let mut its_conditions =
             Vec::from_iter(its_conditions.iter().map(|it| it.substitute(&at_point)));
         [&mut conditions, &mut its_conditions].into_iter().for_each(|list| list.sort());
-        (conditions == its_conditions && *x == its_term.at(&point)).then_some(axes)
+        (conditions == its_conditions && *x == without_idle_casts(its_term, dag).at(&point))
+            .then_some(axes)
     }
 
     /// The maximum and the sums beside it, if all of them can run with `host`.
