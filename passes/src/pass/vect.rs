@@ -6,14 +6,17 @@
 use super::{Remarks, copy_loops, edges, has_vectors, loops_around, sums};
 use crate::Refusal;
 use crate::analysis::{Facts, Reordering, find_dependence};
-use crate::ir::{Kernel, Loop, Op, Role, Scalar, Stmt, Var, count, visit};
+use crate::ir::{Access, Kernel, Loop, Op, Role, Scalar, Stmt, Unary, Var, count, visit};
 use crate::machine::{Isa, Machine};
 use crate::primitives::{
-    Home, Region, Tail, demote, partition, simplify, vectorize, version_by_lower_bound,
+    Home, Region, Tail, demote, partition, peel, simplify, vectorize, version_by_lower_bound,
 };
 
 /// The most pieces that the conditions of one nest cut its vector loops into.
 const MAX_CUTS: usize = 512;
+
+/// The most registers in one vector.
+const SIDE_BY_SIDE: i64 = 4;
 
 const TOO_LATE: &str =
     "its tile is unrolled already; run -hopt-vect before -hopt-unroll and -hopt-scalrep";
@@ -140,6 +143,46 @@ fn vectorize_loop(kernel: &mut Kernel, var: Var, machine: &Machine) -> Result<()
     if !(2..i64::MAX).contains(&width) {
         return Ok(());
     }
+    if let Some(rests) = vectorize_side_by_side(kernel, var, width) {
+        let rest = |var: Var| vectorize_plainly(kernel, var, width);
+        return rests.into_iter().try_for_each(rest);
+    }
+    vectorize_plainly(kernel, var, width)
+}
+
+/// A function such as `exp` is one long chain of operations, of which a CPU overlaps too few. The
+/// chains of a vector of several registers come out interleaved. Returns the loops for what is left.
+fn vectorize_side_by_side(kernel: &mut Kernel, var: Var, width: i64) -> Option<Vec<Var>> {
+    let target = kernel.get(var);
+    let is_chain = |stmt: &Stmt| {
+        let is_long = |op: &Op| matches!(op, Op::Unary(Unary::Exp | Unary::Erf | Unary::Tanh, _));
+        matches!(stmt, Stmt::Let(value, op) if is_long(op) && value.ty.element == Scalar::F32)
+    };
+    let is_plain = |stmt: &Stmt| {
+        let is_in_line = |access: &Access| {
+            let axis = access.axis_stepped_by(var);
+            !access.uses(var)
+                || axis.is_some_and(|it| kernel.buffer(access.buffer).is_contiguous_along(it))
+        };
+        matches!(stmt, Stmt::Let(..) | Stmt::Store(..)) && stmt.access().is_none_or(is_in_line)
+    };
+    let is_due = count(&target.body, is_chain) == 1
+        && target.body.iter().all(is_plain)
+        && !kernel.is_adopted;
+    let most = is_due.then(|| Facts::around(kernel, var).max_trips(target).unwrap_or(i64::MAX))?;
+    let fits = |wide: &i64| match target.constant_trips() {
+        _ if !target.is(Role::Register) => most >= 2 * wide,
+        trips => trips.is_some_and(|trips| trips % wide == 0),
+    };
+    let wide = [SIDE_BY_SIDE * width, 2 * width].into_iter().find(fits)?;
+    let mut trial = kernel.clone();
+    let rests = peel(&mut trial, var, wide).ok()?;
+    vectorize(&mut trial, var, wide, Tail::Peel).ok()?;
+    *kernel = trial;
+    Some(rests)
+}
+
+fn vectorize_plainly(kernel: &mut Kernel, var: Var, width: i64) -> Result<(), Refusal> {
     // Loads that go lane by lane cannot be masked.
     if kernel.get(var).is(Role::Register) && vectorize(kernel, var, width, Tail::Mask).is_ok() {
         return Ok(());

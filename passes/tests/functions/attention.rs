@@ -72,7 +72,12 @@ impl Form {
 
 /// Scores lie far enough apart that a sum which missed a rescaling is far off. The mask hides the
 /// first keys of each row, and all of some rows.
-fn check(function: &Function, lowered: &Lowered, sizes: &[i64], random: &mut Rng) -> Result<(), String> {
+fn check(
+    function: &Function,
+    lowered: &Lowered,
+    sizes: &[i64],
+    random: &mut Rng,
+) -> Result<(), String> {
     let dag = function.at(sizes);
     let inputs = Vec::from_iter(dag.inputs().into_iter().map(|id| {
         let (tensor, mut hidden) = (&dag[id], 0);
@@ -82,7 +87,11 @@ fn check(function: &Function, lowered: &Lowered, sizes: &[i64], random: &mut Rng
             let is_hidden = tensor.name == "mask" && at % width < hidden;
             if is_hidden { f64::NEG_INFINITY } else { f64::from(random.i8(-8..=8)) / 4.0 }
         };
-        Data::new(tensor.element, &tensor.shape, Cells::Floats((0..tensor.cells()).map(cell).collect()))
+        Data::new(
+            tensor.element,
+            &tensor.shape,
+            Cells::Floats((0..tensor.cells()).map(cell).collect()),
+        )
     }));
     let expected = te::evaluate(&dag, &Vec::from_iter(&inputs)).remove(0);
     let buffer = |data: &Data, cells| Argument::Buffer(Array { shape: data.shape.clone(), cells });
@@ -106,8 +115,20 @@ fn check_seed(seed: u64) -> Result<(), String> {
         keys: pick(random, &["L", "L", "5", "48", "77"]),
         depth: pick(random, &[4, 13, 16]),
         group: pick(random, &[1, 1, 2]),
-        seen: pick(random, &[None, None, Some("j <= i + 20"), Some("j <= i - 2"), Some("j >= 2 * i and j < 2 * i + 30")]),
-        score: pick(random, &[PLAIN, "S[h, i, j] * 0.5", masked, masked, "tanh(S[h, i, j] / 9) * 9"]),
+        seen: pick(
+            random,
+            &[
+                None,
+                None,
+                Some("j <= i + 20"),
+                Some("j <= i - 2"),
+                Some("j >= 2 * i and j < 2 * i + 30"),
+            ],
+        ),
+        score: pick(
+            random,
+            &[PLAIN, "S[h, i, j] * 0.5", masked, masked, "tanh(S[h, i, j] / 9) * 9"],
+        ),
         has_transposed_keys: random.bool(),
         divides_first: random.u8(..5) == 0,
     };
@@ -118,13 +139,18 @@ fn check_seed(seed: u64) -> Result<(), String> {
     let fused = templates.into_iter().find(|it| it.title.contains(RowBlocks.name()));
     let mut template = fused.ok_or(format!("{form:?} is not fused"))?;
     // Small blocks, so that there are several.
-    template.knobs.iter_mut().for_each(|knob| knob.choices[0] = vec![random.i64(1..=2).to_string()]);
+    template
+        .knobs
+        .iter_mut()
+        .for_each(|knob| knob.choices[0] = vec![random.i64(1..=2).to_string()]);
     let small: Schedule = template.fill(&vec![0; template.knobs.len()]).parse().unwrap();
     let defaults = space::variants(&function, &machine, target.threads).into_iter();
     let defaults = defaults.map(|mut variant| (variant.function, variant.schedules.remove(0)));
     for (function, schedule) in defaults.chain([(function.clone(), small)]) {
-        let case = format!("for {} on {} threads\n{function}\n{schedule}", machine.name, target.threads);
-        let lowered = lower_function(&function, &schedule, &target).map_err(|refused| format!("{case}{refused}"))?;
+        let case =
+            format!("for {} on {} threads\n{function}\n{schedule}", machine.name, target.threads);
+        let lowered = lower_function(&function, &schedule, &target)
+            .map_err(|refused| format!("{case}{refused}"))?;
         let is_running = lowered.kernel.buffers.iter().any(|buffer| buffer.name == "M_factor");
         if is_running == form.divides_first {
             return Err(format!("{case}the maximum runs: {is_running}"));
@@ -132,7 +158,8 @@ fn check_seed(seed: u64) -> Result<(), String> {
         for _ in 0..=function.sizes().len() {
             let size = |size: &te::Size| pick(random, &[0, 1, 3, 17, 32, 45]).min(size.most);
             let sizes = Vec::from_iter(function.sizes().iter().map(size));
-            check(&function, &lowered, &sizes, random).map_err(|fault| format!("{case}at {sizes:?}: {fault}"))?;
+            check(&function, &lowered, &sizes, random)
+                .map_err(|fault| format!("{case}at {sizes:?}: {fault}"))?;
         }
     }
     Ok(())
@@ -144,7 +171,15 @@ fn fused_products_are_right_with_any_mask_and_size() {
 }
 
 fn by_default(length: &'static str, seen: Option<&'static str>) -> Lowered {
-    let form = Form { rows: length, keys: length, depth: 61, group: 1, seen, score: PLAIN, ..Form::default() };
+    let form = Form {
+        rows: length,
+        keys: length,
+        depth: 61,
+        group: 1,
+        seen,
+        score: PLAIN,
+        ..Form::default()
+    };
     let (function, machine) = (form.function(), MACHINES[0]);
     let schedule = space::default_schedules(function.typical(), &machine, 1).remove(0);
     lower_function(&function, &schedule, &Target::new(machine, 1)).unwrap()
@@ -163,9 +198,11 @@ fn the_scratch_memory_does_not_grow_with_the_length() {
 #[test]
 fn nothing_is_computed_above_a_causal_diagonal() {
     let [whole, causal] = [None, Some("j <= i")].map(|seen| by_default("384", seen).kernel);
-    let tests: [fn(&Op) -> bool; 2] = [|op| matches!(op, Op::FusableMul(..)), |op| matches!(op, Op::Unary(..))];
+    let tests: [fn(&Op) -> bool; 2] =
+        [|op| matches!(op, Op::FusableMul(..)), |op| matches!(op, Op::Unary(..))];
     for test in tests {
-        let share = executed(&causal.body, &[], test) as f64 / executed(&whole.body, &[], test) as f64;
+        let share =
+            executed(&causal.body, &[], test) as f64 / executed(&whole.body, &[], test) as f64;
         assert!((0.5..0.56).contains(&share), "{share}");
     }
 }
@@ -183,16 +220,24 @@ fn a_maximum_runs_only_with_sums_that_can_follow_it() {
             output O[i: 4, e: 5] = P[i, e] / Z[i]"
         );
         let function: Function = text.parse().unwrap();
-        let lowered = lower_function(&function, &steps.parse().unwrap(), &Target::new(MACHINES[0], 1));
+        let lowered =
+            lower_function(&function, &steps.parse().unwrap(), &Target::new(MACHINES[0], 1));
         lowered.ok().map(|lowered| check(&function, &lowered, &[], &mut Rng::with_seed(1)))
     };
     let power = "exp(X[i, j] - M[i])";
     assert_eq!(outcome(power, "E[i, j]", steps), Some(Ok(())));
     assert_eq!(outcome(power, "2 * E[i, j] * X[i, j]", steps), Some(Ok(())));
-    for total in ["E[i, j] * E[i, j]", "E[i, j] + 1", "E[i, j] * M[i]", "E[i, 23 - j]", "if j <= i then E[i, j] else 0"] {
+    for total in [
+        "E[i, j] * E[i, j]",
+        "E[i, j] + 1",
+        "E[i, j] * M[i]",
+        "E[i, 23 - j]",
+        "if j <= i then E[i, j] else 0",
+    ] {
         assert_eq!(outcome(power, total, steps), None, "{total}");
     }
-    for power in ["exp(2 * (X[i, j] - M[i]))", "exp(X[i, j] - M[3 - i])", "exp(X[i, j] * 2 - M[i])"] {
+    for power in ["exp(2 * (X[i, j] - M[i]))", "exp(X[i, j] - M[3 - i])", "exp(X[i, j] * 2 - M[i])"]
+    {
         assert_eq!(outcome(power, "E[i, j]", steps), None, "{power}");
     }
     // Each block of Z would be summed once for each column.
