@@ -10,6 +10,7 @@ mod inputs;
 mod nested;
 mod ops;
 mod order;
+mod outputs;
 pub mod proto;
 pub mod reference;
 mod signature;
