@@ -36,15 +36,23 @@ impl Context<'_, '_> {
     }
 
     fn combine(&self, shapes: &[&[Dim]], may_stretch: bool) -> Result<Vec<Dim>> {
-        let mut result =
-            vec![Dim::from(1); shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
+        let rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
+        let mut result = vec![Dim::from(1); rank];
+        // For each axis, the sizes that it has combined so far.
+        let mut sources = vec![Vec::new(); rank];
         for shape in shapes {
-            for (all, own) in result.iter_mut().rev().zip(shape.iter().rev()) {
+            let axes = result.iter_mut().zip(&mut sources).rev();
+            for ((all, sources), own) in axes.zip(shape.iter().rev()) {
                 let (a, b) = (all.resolved(), own.resolved());
+                let is_free = may_stretch
+                    && a.fixed().and(b.fixed()).is_none()
+                    && sources.iter().any(|source| may_differ(source, &b));
+                let is_repeated = sources.contains(&b);
+                sources.extend((b != 1).then(|| b.clone()));
                 *all = match () {
                     () if a == 1 => b,
-                    () if b == 1 || a == b => a,
-                    () if may_stretch && may_differ(&a, &b) => self.either(&a, &b),
+                    () if b == 1 || a == b || is_repeated => a,
+                    () if is_free => self.either(&a, &b),
                     () if self.same(&a, &b) => a.resolved(),
                     () if b.fixed().is_none() && self.same(&b, 1) => a,
                     () => {
