@@ -104,6 +104,16 @@ impl Importer<'_> {
 /// What one iteration gives: the next of each carried value, and a slice of each that is stacked.
 pub type Iteration = (Vec<Named>, Vec<Named>);
 
+/// Which sizes a call is required to make equal, where a value has one shape on several paths.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Likeness {
+    /// Those that the model calls alike.
+    Named,
+    /// Also two axes of inputs, and sizes that are typically equal. To equate others, such as `n`
+    /// and `2 n`, would leave a library that takes almost no shape.
+    Typical,
+}
+
 /// A loop, but for its body.
 pub struct Loop<'a> {
     /// `None` if only its condition ends it, in which case it stacks nothing.
@@ -113,6 +123,8 @@ pub struct Loop<'a> {
     pub carried: &'a [Named],
     /// Each iteration takes one slice along the first axis of each.
     pub sliced: &'a [Named],
+    /// Of what it carries into an iteration and out of it.
+    pub likeness: Likeness,
 }
 
 impl Context<'_, '_> {
@@ -128,6 +140,18 @@ impl Context<'_, '_> {
             self.importer.graph.fixed.truncate(fixed);
             self.importer.graph.sizes.restore(sizes);
         })
+    }
+
+    /// Whether two values have one type and shape, as each call then checks.
+    pub fn are_alike(&self, first: Named, second: Named, likeness: Likeness) -> bool {
+        let [ours, theirs] = [first, second].map(|named| self.shape(named));
+        let is_alike = |(a, b): (&Dim, &Dim)| {
+            let is_likely = a.axis().and(b.axis()).is_some() || a.typical() == b.typical();
+            a.to_string() == b.to_string() || likeness == Likeness::Typical && is_likely
+        };
+        first.kind == second.kind
+            && ours.iter().zip(&theirs).all(is_alike)
+            && self.same_shape(&ours, &theirs)
     }
 
     /// Its value in the form that it has between the graphs: a narrow float is not rounded there.
@@ -160,7 +184,7 @@ impl Context<'_, '_> {
     /// the carried values and the slices.
     pub fn repeat(
         &mut self,
-        Loop { count, has_condition, carried, sliced }: Loop<'_>,
+        Loop { count, has_condition, carried, sliced, likeness }: Loop<'_>,
         body: impl FnOnce(&mut Self, &[Named], &[Named]) -> Result<Iteration>,
     ) -> Result<Iteration> {
         let (mut operands, mut inner) = (Vec::new(), Vec::new());
@@ -177,7 +201,7 @@ impl Context<'_, '_> {
             let mut shape = self.shape(*named);
             match carried.get(at) {
                 Some(first) => anyhow::ensure!(
-                    first.kind == named.kind && self.shape(*first) == shape,
+                    self.are_alike(*first, *named, likeness),
                     "a value that it carries changes from {}{:?} to {}{shape:?}",
                     first.kind,
                     self.shape(*first),

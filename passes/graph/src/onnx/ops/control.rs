@@ -11,7 +11,7 @@ use super::recurrent::reversed;
 use crate::onnx::compose::INDEX;
 use crate::onnx::context::{Context, axis, number_of};
 use crate::onnx::importer::Named;
-use crate::onnx::nested::Loop;
+use crate::onnx::nested::{Likeness, Loop};
 use crate::onnx::proto;
 use crate::{Dim, Kind, Work};
 
@@ -49,8 +49,9 @@ fn give_all(node: &mut Context<'_, '_>, results: impl IntoIterator<Item = Named>
 
 const SIDES: [&str; 2] = ["then_branch", "else_branch"];
 
-/// If it `may_require`, each call checks that the two sides give the same shapes.
-fn branch(node: &mut Context<'_, '_>, condition: Named, may_require: bool) -> Result<Vec<Named>> {
+fn branch(node: &mut Context<'_, '_>, condition: Named, likeness: Likeness) -> Result<Vec<Named>> {
+    let truth = node.importer.graph.ratios(condition.value).map(|mut cells| cells.remove(0).top);
+    let typical = truth.as_ref().map(Dim::typical);
     let mut side = |name: &str| {
         let mark = node.importer.mark();
         let results = read(node, name, &[], node.output_count())?;
@@ -61,11 +62,17 @@ fn branch(node: &mut Context<'_, '_>, condition: Named, may_require: bool) -> Re
     let mut outputs = Vec::new();
     for ((ours, theirs), held) in ours.into_iter().zip(theirs).zip(held) {
         let [a, b] = [ours, theirs].map(|named| node.shape(named));
-        let is_same =
-            ours.kind == theirs.kind && (a == b || may_require && node.same_shape(&a, &b));
-        ensure!(is_same, "its branches give {}{a:?} and {}{b:?}", ours.kind, theirs.kind);
-        outputs.push(Named { value: node.fresh_like(held, &a)?, ..ours });
+        ensure!(
+            node.are_alike(ours, theirs, likeness),
+            "its branches give {}{a:?} and {}{b:?}",
+            ours.kind,
+            theirs.kind
+        );
+        outputs.push(Named { value: node.fresh_like(held, &node.shape(ours))?, ..ours });
     }
+    // What a side needs of the sizes is asked of every call, and must leave the typical ones.
+    let forced = truth.and_then(|truth| truth.resolved().fixed());
+    ensure!(forced.is_none() || forced == typical, "its branches are for different sizes");
     let around = &node.importer.graph;
     let mut inputs = then.captures(around, &[]);
     inputs.extend(otherwise.captures(around, &inputs));
@@ -88,16 +95,27 @@ pub fn choose(node: &mut Context<'_, '_>) -> Result<()> {
     let condition = scalar(node, node.named(0)?, Kind::Bool, "condition")?;
     let results = match node.peek(condition) {
         Some(_) => chosen_side(node, condition)?,
-        None => node.attempt(|node| branch(node, condition, false)).or_else(|first| {
-            let chosen = node.attempt(|node| chosen_side(node, condition));
-            chosen.or_else(|second| {
-                node.attempt(|node| branch(node, condition, true))
-                    .map_err(|_| both(&first, &second))
-            })
-        })?,
+        None => decide(
+            node,
+            |node, likeness| branch(node, condition, likeness),
+            |node| chosen_side(node, condition),
+        )?,
     };
     give_all(node, results);
     Ok(())
+}
+
+/// Takes the first way that works, from the one that asks least of a call's sizes.
+fn decide<'i, 'a>(
+    node: &mut Context<'i, 'a>,
+    in_call: impl Fn(&mut Context<'i, 'a>, Likeness) -> Result<Vec<Named>>,
+    now: impl FnOnce(&mut Context<'i, 'a>) -> Result<Vec<Named>>,
+) -> Result<Vec<Named>> {
+    node.attempt(|node| in_call(node, Likeness::Named)).or_else(|first| {
+        node.attempt(now).or_else(|second| {
+            node.attempt(|node| in_call(node, Likeness::Typical)).map_err(|_| both(&first, &second))
+        })
+    })
 }
 
 /// Why neither the call nor the compiler can decide what a node does.
@@ -150,7 +168,7 @@ impl Until {
         })
     }
 
-    fn in_call(&self, node: &mut Context<'_, '_>) -> Result<Vec<Named>> {
+    fn in_call(&self, node: &mut Context<'_, '_>, likeness: Likeness) -> Result<Vec<Named>> {
         let mut count = None;
         if node.output_count() > self.carried.len() {
             let most = node
@@ -167,7 +185,7 @@ impl Until {
         let first =
             [&[self.goes_on(node, zero, self.condition.unwrap_or(zero))?, zero], &self.carried[..]]
                 .concat();
-        let each = Loop { count, has_condition: !stacks, carried: &first, sliced: &[] };
+        let each = Loop { count, has_condition: !stacks, carried: &first, sliced: &[], likeness };
         let (last, stacked) = node.repeat(each, |node, carried, _| {
             let (condition, next, stacked) = self.iterate(node, carried[1], &carried[2..])?;
             let is_true = node.peek(condition).is_some_and(|cells| cells.into_integers() == [1]);
@@ -218,9 +236,11 @@ pub fn repeat(node: &mut Context<'_, '_>) -> Result<()> {
         "it must have an output for each value that it carries"
     );
     let until = Until { count, condition, carried };
-    let results = node.attempt(|node| until.in_call(node)).or_else(|first| {
-        node.attempt(|node| until.written_out(node)).map_err(|second| both(&first, &second))
-    })?;
+    let results = decide(
+        node,
+        |node, likeness| until.in_call(node, likeness),
+        |node| until.written_out(node),
+    )?;
     give_all(node, results);
     Ok(())
 }
@@ -249,8 +269,13 @@ pub fn scan(node: &mut Context<'_, '_>) -> Result<()> {
         sliced.iter().all(|it| node.same(&node.shape(*it)[0], &count)),
         "what it scans differs in length"
     );
-    let each =
-        Loop { count: Some(count), has_condition: false, carried: &carried, sliced: &sliced };
+    let each = Loop {
+        count: Some(count),
+        has_condition: false,
+        carried: &carried,
+        sliced: &sliced,
+        likeness: Likeness::Typical,
+    };
     let (last, mut stacked) = node.repeat(each, |node, carried, slices| {
         let mut next = read(node, "body", &[carried, slices].concat(), node.output_count())?;
         let stacked = next.split_off(carried.len());

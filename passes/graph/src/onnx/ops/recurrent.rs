@@ -14,7 +14,7 @@ use super::movement::moved;
 use crate::onnx::compose::INDEX;
 use crate::onnx::context::{Context, Operand};
 use crate::onnx::importer::Named;
-use crate::onnx::nested::Loop;
+use crate::onnx::nested::{Likeness, Loop};
 use crate::{Dim, Kind};
 
 /// Each with how many of alpha and beta it takes.
@@ -283,8 +283,13 @@ impl Layer<'_> {
         if is_reversed {
             sliced = sliced.into_iter().map(|each| reversed(node, each)).collect::<Result<_>>()?;
         }
-        let each =
-            Loop { count: Some(steps), has_condition: false, carried: first, sliced: &sliced };
+        let each = Loop {
+            count: Some(steps),
+            has_condition: false,
+            carried: first,
+            sliced: &sliced,
+            likeness: Likeness::Named,
+        };
         let (mut last, all) = node.repeat(each, |node, states, slices| {
             let next = self.step(node, slices[0], states)?;
             let Some(&is_going) = slices.get(1) else { return Ok((next.clone(), vec![next[0]])) };
