@@ -41,9 +41,8 @@ class Files(unittest.TestCase):
         inputs = [net.input(name, net.floats(2), ["n"]) for name in "abc"]
         onnx.save(net.model(net.Concat(*inputs, axis=0)), "net.onnx")
         command = ["build", "net.onnx", "-o", "net.ll", "--shape=a=2"]
-        hopt(*command, "--shape=b=2")
-        with self.assertRaisesRegex(Refused, "the input 'c' is not fixed"):
-            hopt(*command, "--shape=b=5")
+        self.assertIn("of fixed shapes", hopt(*command, "--shape=b=2").stderr)
+        self.assertIn("for any n,", hopt(*command, "--shape=b=5").stderr)
 
     def test_two_shapes_for_one_input(self):
         x = self.net.input("x", self.net.floats(2, 8), [2, "n"])

@@ -27,7 +27,10 @@ class Models(unittest.TestCase):
 
     def graphs(self, model, feed):
         hopt("run", *self.saved(model, feed), "--dump-graphs=graphs")
-        return {path.name[2:]: path.read_text() for path in Path("graphs").iterdir()}
+        return {
+            path.name.split("-", 1)[1]: path.read_text()
+            for path in Path("graphs").iterdir()
+        }
 
     def test_every_choice_of_passes_agrees(self):
         for network in (cnn(1), cnn(3), transformer(11), transformer(17)):
@@ -38,7 +41,7 @@ class Models(unittest.TestCase):
 
     def test_passes_on_a_cnn(self):
         graphs = self.graphs(*cnn())
-        self.assertEqual(len(graphs), 18)
+        self.assertEqual(len(graphs), 22)
         self.assertEqual(graphs["fold.txt"].count("= BatchNormalization("), 5)
         self.assertEqual(graphs["batch-norm.txt"].count("= BatchNormalization("), 0)
         self.assertRegex(
@@ -88,8 +91,7 @@ class Models(unittest.TestCase):
     def test_the_cache_is_used_and_its_damage_is_harmless(self):
         def stamps():
             return {
-                path: path.stat().st_mtime_ns
-                for path in Path("cache").rglob("*.kernel")
+                path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.entry")
             }
 
         agree(*cnn())
@@ -201,7 +203,7 @@ class Models(unittest.TestCase):
     def test_corners_of_operators(self):
         net = Builder()
         x = net.input("x", np.float32([-np.inf, 4, np.inf]))
-        net.Acos(x)
+        net.Det(x)
         low, root = net.Clip(x, "", 3.0), net.Pow(x, 0.5)
         count = net.Range(2**60, 2**60 + 5, 1)
         found = run(net.model(low, root, count), net.feed)

@@ -1,12 +1,14 @@
-"""Runs those of ONNX's own tests whose operators hopt lists, and counts the verdicts.
+"""Runs ONNX's own tests, and counts the verdicts.
 
     node_tests.py FOLDER...    the tests that are installed there
     node_tests.py              those that the onnx package generates, for its own opset
 
 Each runs with --verify, so they test its reference too. It fails if one is wrong, or if those that
-are refused are not exactly the ones listed here.
+are refused are not exactly the ones listed here. HOPT_ONLY, a pattern, chooses tests by name.
 """
 
+import os
+import re
 import sys
 import warnings
 from collections import Counter
@@ -18,19 +20,23 @@ import onnx
 from harness import Refused, listed_operators, peer, run, storable
 from onnx import TensorProto, numpy_helper
 
-# Here ONNX counts cells past the padding. onnxruntime does not, and hopt goes with that.
+# hopt goes with onnxruntime on these.
 DISPUTED = {
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    # ONNX counts cells past the padding.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # ONNX aligns the corners of a result whose size is not yet rounded down.
+    "test_resize_downsample_scales_linear_align_corners",
+    "test_resize_downsample_scales_cubic_align_corners",
 }
-FLOATS = ("float16", "float32", "float64")
+# Of the installed tests that count, with or without an operator that hopt lacks.
+LEAST_SHARE = 0.85
+NOT_INFERENCE = re.compile(
+    "Adagrad|Adam|Momentum|Gradient|.*Loss|Bernoulli|Multinomial|Random.*"
+)
 # What hopt's manual lists as not supported, by the reason that it gives.
 UNSUPPORTED = {
-    "it is supported for integers only": {
-        *(f"test_mod_mixed_sign_{each}" for each in FLOATS),
-        *(f"test_mod_{each}_mixed_sign_fmod_0" for each in FLOATS),
-        *(f"test_mod_float_edge_cases_fmod_0_{each}" for each in FLOATS),
-    },
     "it is not supported for u64": {"test_div_uint64", "test_mod_uint64"},
+    "it is supported from opset 9 on": {"test_scan_sum"},
 }
 # Among the installed tests, these feed an array that does not have the declared shape.
 MALFORMED = {
@@ -42,18 +48,30 @@ MALFORMED = {
 }
 
 
+def nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+
+
 def counts(name, model):
-    """Tests of strings, sequences and training do not, nor those of types that .npy lacks."""
+    """Tests of strings, sequences, training, losses and random numbers do not, nor those of
+    types that .npy lacks."""
     ports = [*model.graph.input, *model.graph.output]
     elements = {port.type.tensor_type.elem_type for port in ports}
     return (
-        all(
-            node.op_type in listed_operators() and not node.domain
-            for node in model.graph.node
-        )
+        not any(NOT_INFERENCE.fullmatch(node.op_type) for node in nodes(model.graph))
         and not elements & {TensorProto.UNDEFINED, TensorProto.STRING}
         and max(elements) <= TensorProto.BFLOAT16
-        and "training" not in name
+        and not re.search("training|^test_(sce|nllloss)_", name)
+    )
+
+
+def is_listed(model):
+    return all(
+        node.op_type in listed_operators() and not node.domain
+        for node in nodes(model.graph)
     )
 
 
@@ -116,6 +134,8 @@ def compare(found, expected, element):
 
 def verdict(case, refusals):
     name, model, inputs, outputs = case
+    if not is_listed(model):
+        return "unlisted", ""
     reason = next((each for each in refusals if name in refusals[each]), None)
     try:
         feed = dict(zip(fed(model), map(array, inputs)))
@@ -132,20 +152,28 @@ def verdict(case, refusals):
     return ("wrong", f"{name} is listed as refused") if reason else ("right", "")
 
 
+def all_cases(folders):
+    cases = [case for folder in folders for case in installed(folder)] or generated()
+    assert len(cases) >= 700, f"only {len(cases)} tests are found"
+    return [c for c in cases if re.search(os.environ.get("HOPT_ONLY", ""), c[0])]
+
+
 def main(folders):
-    cases = (
-        [case for folder in folders for case in installed(folder)]
-        if folders
-        else generated()
-    )
-    assert len(cases) >= 400, f"only {len(cases)} tests are found"
+    cases = all_cases(folders)
     refusals = {**UNSUPPORTED, **MALFORMED} if folders else UNSUPPORTED
+    tally = Counter()
     with ThreadPoolExecutor(2) as pool:
-        verdicts = list(pool.map(lambda case: verdict(case, refusals), cases))
-    print(*(f"{kind} {reason}" for kind, reason in verdicts if reason), sep="\n")
-    tally = Counter(kind for kind, _ in verdicts)
-    print(f"{tally['right']} right, {tally['refused']} refused, {tally['wrong']} wrong")
-    return bool(tally["wrong"])
+        for kind, reason in pool.map(lambda case: verdict(case, refusals), cases):
+            tally[kind] += 1
+            if reason:
+                print(kind, reason, flush=True)
+    share = tally["right"] / len(cases)
+    print(
+        f"of {len(cases)}: {tally['right']} right ({share:.1%}), {tally['wrong']} wrong,",
+        f"{tally['refused']} refused, {tally['unlisted']} of operators that hopt lacks",
+    )
+    return bool(tally["wrong"] or folders and share < LEAST_SHARE)
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -24,10 +24,10 @@ class Refusals(unittest.TestCase):
     def test_all_that_is_unsupported_is_listed(self):
         net = self.net
         y = net.Sum(
-            net.Einsum(net.Acos(self.x)), net.Acos(self.x), net.Mod(self.x, self.x)
+            net.Unique(net.Det(self.x)), net.Det(self.x), net.Squeeze(self.x, [0])
         )
         self.refuses(
-            r"(?s)Acos: .*'Acos0.0', 'Acos2.0'.*Einsum: .*Mod: .*integers", net.model(y)
+            r"(?s)Det: .*'Det0.0', 'Det2.0'.*Squeeze: .*size 1.*Unique: ", net.model(y)
         )
 
     def test_a_cycle(self):
@@ -41,7 +41,8 @@ class Refusals(unittest.TestCase):
         self.refuses(
             r"must have the shape \[2, 3\], but has \[3, 2\]", model, {"x": x.T}
         )
-        self.refuses("'x' has no value", model, {})
+        onnx.save(model, "net.onnx")
+        self.assertIn("no --input for 'x' [2, 3]", hopt("run", "net.onnx").stderr)
         model, feed = transformer()
         self.refuses(r"\[batch, length\]", model, {**feed, "mask": feed["mask"][0]})
 
@@ -152,8 +153,8 @@ class Refusals(unittest.TestCase):
     def test_a_failure_leaves_the_output(self):
         onnx.save(cnn()[0], "net.onnx")
         Path("libnet.so").write_text("old")
-        with self.assertRaisesRegex(Refused, "--shape image="):
-            hopt("build", "net.onnx", "-o", "libnet.so")
+        with self.assertRaisesRegex(Refused, "no dimension 'side'"):
+            hopt("build", "net.onnx", "--dim=side=9", "-o", "libnet.so")
         self.assertEqual(Path("libnet.so").read_text(), "old")
 
 

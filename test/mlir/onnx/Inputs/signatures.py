@@ -17,6 +17,7 @@ for each in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_ve
     if each.name in listed_operators() and not each.domain:
         HISTORY[each.name].append(each)
 
+LENIENT = {("Loop", 2), ("Resize", 3)}
 TOO_EARLY = r"it is supported from opset \d+ on"
 UNDECLARED = r"it has no (attribute|input|output) |is required at|attribute '\w+' must"
 
@@ -24,7 +25,7 @@ UNDECLARED = r"it has no (attribute|input|output) |is required at|attribute '\w+
 def valid_nodes(schema):
     """With the fewest inputs and attributes, and with the most."""
     required = [each for each in schema.attributes.values() if each.required]
-    yield schema.min_input, schema.min_output, required
+    yield schema.min_input, max(schema.min_output, 1), required
     yield (
         min(schema.max_input, 9),
         min(schema.max_output, 9),
@@ -41,7 +42,8 @@ def cases(operator, schema):
         yield inputs + 1, outputs, types, f"it has no input {inputs} "
     if schema.max_output < 9:
         yield inputs, outputs + 1, types, f"it has no output {outputs} "
-    if schema.min_input > 0:
+    # An input that can be left empty may as well be missing.
+    if schema.min_input > 0 and (operator, schema.min_input) not in LENIENT:
         yield schema.min_input - 1, outputs, types, "its input .* is required"
     ever = {name for old in HISTORY[operator] for name in old.attributes}
     for name in sorted({"made_up", *ever} - {*types}):
@@ -75,6 +77,8 @@ def check(opset):
         known = [each for each in history if each.since_version <= opset]
         # onnxruntime has this one at every opset.
         is_early = not known and operator != "LayerNormalization"
+        # Its first form had a batch, and is refused.
+        is_early |= operator == "Scan" and opset == 8
         for inputs, outputs, types, pattern in cases(
             operator, (known or history[:1])[-1]
         ):
@@ -89,11 +93,10 @@ def check(opset):
         reason = said.get(node.name, "")
         if opset < 7 and re.search(TOO_EARLY, reason):
             continue
-        if pattern:
-            assert re.search(pattern, reason), (opset, node, pattern, reason)
-        else:
-            assert not re.search(f"{UNDECLARED}|{TOO_EARLY}", reason), (opset, reason)
-    return len(nodes)
+        found = re.search(pattern or f"{UNDECLARED}|{TOO_EARLY}", reason)
+        if bool(found) != bool(pattern):
+            yield f"{node.op_type} at opset {opset}: '{reason}', not {pattern}"
 
 
-print(sum(map(check, range(1, LAST_OPSET + 1))), "nodes")
+faults = [fault for opset in range(1, LAST_OPSET + 1) for fault in check(opset)]
+assert not faults, "\n".join(faults)
