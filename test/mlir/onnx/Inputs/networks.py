@@ -11,6 +11,7 @@ class Builder:
         self.dtype = np.dtype(dtype)
         self.opset, self.random = opset, np.random.default_rng(seed)
         self.nodes, self.inputs, self.weights, self.feed = [], [], [], {}
+        self.node_count = 0
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -35,10 +36,27 @@ class Builder:
 
     def append(self, node):
         self.nodes.append(node)
+        self.node_count += 1
+
+    def graph(self, body, *examples):
+        """What `body` adds, as a node's graph. Each example is an input's type and rank."""
+        start = len(self.nodes)
+        names = [f"in{self.node_count}.{at}" for at in range(len(examples))]
+        self.node_count += 1
+        results = [self.Identity(result) for result in body(*names)]
+        nodes, self.nodes = self.nodes[start:], self.nodes[:start]
+        inputs = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), [None] * rank
+            )
+            for name, (dtype, rank) in zip(names, examples)
+        ]
+        outputs = map(helper.make_empty_tensor_value_info, results)
+        return helper.make_graph(nodes, "inner", inputs, list(outputs))
 
     def __getattr__(self, operator):
         def add(*operands, outputs=1, **attributes):
-            names = [f"{operator}{len(self.nodes)}.{at}" for at in range(outputs)]
+            names = [f"{operator}{self.node_count}.{at}" for at in range(outputs)]
             inputs = [self.name(operand) for operand in operands]
             self.append(helper.make_node(operator, inputs, names, **attributes))
             return names[0] if outputs == 1 else names
@@ -151,3 +169,33 @@ def transformer(opset=17):
         y = net.Mul(net.Mul(y, net.Add(net.Erf(net.Div(y, 2**0.5)), 1.0)), 0.5)
         x = norm(net.Add(x, net.dense(y, 80, width)))
     return net.model(x), net.feed
+
+
+def decoder(opset):
+    """Two layers of causal attention, which take and return their keys and values."""
+    net = Builder(opset)
+    x, presents = net.input("x", net.floats(2, 3, 16), ["batch", "length", 16]), []
+    for layer in range(2):
+        pasts = [
+            net.input(f"{it}{layer}", net.floats(2, 2, 4, 8), ["batch", 2, "past", 8])
+            for it in ("keys", "values")
+        ]
+        q, k, v = (
+            net.Transpose(
+                net.Reshape(net.dense(x, 16, 16), [0, 0, 2, 8]), perm=[0, 2, 1, 3]
+            )
+            for _ in "qkv"
+        )
+        if opset >= 23:
+            y, k, v = net.Attention(q, k, v, "", *pasts, is_causal=1, outputs=3)
+        else:
+            k, v = (net.Concat(*pair, axis=2) for pair in zip(pasts, (k, v)))
+            first, end = (net.Gather(net.Shape(it), 2) for it in (pasts[0], k))
+            is_seen = net.LessOrEqual(
+                net.Range(0, end, 1), net.Unsqueeze(net.Range(first, end, 1), [1])
+            )
+            scores = net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2]))
+            y = net.MatMul(net.Softmax(net.Where(is_seen, scores, -3e38)), v)
+        x = net.Add(x, net.Reshape(net.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, 16]))
+        presents += [k, v]
+    return net.model(x, *presents), net.feed
