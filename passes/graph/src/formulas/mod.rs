@@ -153,6 +153,14 @@ impl Builder<'_> {
 pub fn instance(dag: &Dag, table: &Sizes) -> Result<Instance> {
     if is_static(dag) {
         dag.check().map_err(|fault| anyhow!(fault))?;
+    }
+    instance_of_valid(dag, table)
+}
+
+/// For a DAG that is made of checked ones. Its simplified indices may no longer show that a read is
+/// never reached.
+pub fn instance_of_valid(dag: &Dag, table: &Sizes) -> Result<Instance> {
+    if is_static(dag) {
         let function = dag.clone().into();
         return Ok(Instance { function, sizes: Vec::new(), unless_zero: Vec::new() });
     }

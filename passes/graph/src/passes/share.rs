@@ -119,7 +119,8 @@ impl Numbering {
         let Work::Formulas(dag) = &mut node.work else { return Ok(None) };
         *dag = with_symbolic_axes_joined(squeezed(dag), &graph.sizes);
         if !self.calls.contains_key(dag) {
-            let Instance { function, sizes, unless_zero } = formulas::instance(dag, &graph.sizes)?;
+            let Instance { function, sizes, unless_zero } =
+                formulas::instance_of_valid(dag, &graph.sizes)?;
             let kernel = self.number(Kernel::Expression(function), &node.operator);
             self.calls.insert(dag.clone(), Call { kernel, sizes, unless_zero });
         }
