@@ -10,6 +10,9 @@ use super::table::{Symbol, Table, terms};
 /// A condition that is made of more symbols than this bounds none of them.
 const MAX_PARTS: usize = 64;
 
+/// An end of a range that lies further out says nothing, and a sum with it might overflow.
+const MAX_END: i64 = 1 << 62;
+
 impl Table {
     pub fn record(&mut self, conditions: Vec<Affine>, message: String) {
         if self.recorded.insert(conditions.clone()) {
@@ -61,7 +64,9 @@ impl Table {
         let is_sum = |alias: &Affine| terms(alias).all(|(_, factor)| factor > 0);
         if let Some((var, alias)) = solved.max_by_key(|(var, alias)| (is_sum(alias), *var)) {
             let [least, most] = self.entry(var).range;
-            if !(self.narrow(&(&alias - least)) && self.narrow(&(-alias.clone() + most))) {
+            let ends = [(alias.clone(), least.saturating_neg()), (-alias.clone(), most)];
+            let mut near = ends.into_iter().filter(|(_, end)| end.abs() <= MAX_END);
+            if !near.all(|(side, end)| self.narrow(&(side + end))) {
                 return false;
             }
             self.entry_mut(var).alias = Some(alias);

@@ -193,8 +193,12 @@ impl Table {
         };
         let (mut rest, b, mut quotient) = (self.resolve(a), self.resolve(b), Affine::default());
         let (divisors, divisor) = leading(self, &b)?;
+        let mut previous = (usize::MAX, Vec::new());
         for _ in 0..MAX_STEPS {
             let Some((mut factors, factor)) = leading(self, &rest) else { return Some(quotient) };
+            // A product that has an alias may not cancel, and the rest would then only grow.
+            let order = (factors.len(), factors.clone());
+            previous = (order < previous).then_some(order)?;
             for wanted in &divisors {
                 factors.remove(factors.iter().position(|each| each == wanted)?);
             }

@@ -227,3 +227,12 @@ fn a_size_may_be_required_to_equal_a_product_of_itself() {
     let power = (0..6).fold(b.clone(), |product, _| (product * &b).resolved());
     assert_eq!(value(&power, &[0, 2, 0]), 128);
 }
+
+#[test]
+fn a_product_without_a_bound_may_be_required_to_equal_a_size() {
+    let sizes = Sizes::default();
+    let [a, b, c] = [0, 1, 2].map(|port| axis(&sizes, port, [0, MAX_SIZE]));
+    let (square, cube) = (&a * &a * &b * &b, &a * &b * &c);
+    assert!(sizes.require_equal(&cube, &(&square - 5), "for a test"));
+    assert_eq!((cube - square).resolved(), -5);
+}
