@@ -11,6 +11,7 @@ use super::rules::inline_all;
 use super::{Outcome, Rule, Sketch, moves, register_tiles};
 use crate::ceil_div;
 use crate::ir::{Affine, Reduction, Var};
+use crate::plan::prices::MIN_SHARE;
 use crate::schedule::{Schedule, State, Step};
 use crate::te::TensorId;
 
@@ -181,6 +182,13 @@ impl Writer<'_> {
             .is_some_and(|it| self.sketch.state.dag[self.chain.last].shape[it] > FEW_ROWS)
     }
 
+    fn is_shared(&self) -> bool {
+        let (sketch, id) = (self.sketch, self.chain.second);
+        // With few rows, each multiplication waits for its operand.
+        let cost = if self.has_many_rows() { 1.0 } else { 8.0 } / sketch.lanes(id) as f64;
+        sketch.threads > 1 && sketch.state.dag[id].points() * cost >= MIN_SHARE
+    }
+
     fn name(&self, id: TensorId, axis: usize) -> String {
         self.sketch.state.compute(id).axes[axis].clone()
     }
@@ -222,13 +230,13 @@ impl Writer<'_> {
         let mut outer = self.reorder(id, &inner).into_iter().chain(blocks);
         let mut place = outer.next()?;
         for next in outer {
-            if self.sketch.threads > 1 {
+            if self.is_shared() {
                 self.step("fuse", id, format!("{place} {next}"));
             }
-            place = if self.sketch.threads > 1 { format!("{place}+{next}") } else { next };
+            place = if self.is_shared() { format!("{place}+{next}") } else { next };
         }
         self.step("vectorize", id, vector);
-        if self.sketch.threads > 1 {
+        if self.is_shared() {
             self.step("parallel", id, &place);
         }
         Some(format!("{} {place}", self.sketch.name(id)))
@@ -331,14 +339,11 @@ impl Writer<'_> {
             (&self.sketch.state.dag[id], self.chain.within_row(&self.sketch.state, id));
         let along = within.iter().rfind(|axis| tensor.extents()[**axis] > 1).or(within.last());
         let (rows, along) = (self.rows(id), along.map(|axis| self.name(id, *axis)));
-        // The rows of a tile give a reduction as many chains, which hide its latency.
-        let is_jammed = tensor.reduction().is_some() && self.is_running && self.has_many_rows();
-        let mut order = Vec::from_iter(rows.iter().chain(&along).cloned());
+        let order = Vec::from_iter(rows.iter().chain(&along).cloned());
         let Some(vector) = order.last().cloned() else { return };
-        order.dedup();
         self.reorder(id, &order);
         self.step("vectorize", id, &vector);
-        if tensor.reduction().is_some() || is_jammed {
+        if tensor.reduction().is_some() {
             self.step("unroll", id, format!("{vector} 4"));
         }
     }

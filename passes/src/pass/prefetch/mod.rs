@@ -13,8 +13,8 @@ use std::collections::HashMap;
 use super::search::{loops_around, loops_with};
 use crate::analysis::{Effect, Facts, Footprint, Site, sites};
 use crate::ir::{
-    Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Role, Stmt, Storage,
-    Var, count, loops,
+    Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Param, Role, Stmt,
+    Storage, Var, count, loops,
 };
 use crate::machine::{CACHE_LINE, Isa, Machine};
 use crate::plan::prices::MAX_ROWS_IN_TURN;
@@ -30,6 +30,9 @@ const MAX_LINES: i64 = 48;
 /// How many vector FMAs pass while a line comes from memory, and from L2.
 const MEMORY_LATENCY: i64 = 800;
 const L2_LATENCY: i64 = 128;
+
+/// With fewer rows than this, a product waits for its weights whatever is prefetched.
+const SHORT_CALL_ROWS: i64 = 12;
 
 pub fn run(kernel: &mut Kernel, machine: &Machine) -> Result<Remarks, Refusal> {
     let prefetches =
@@ -284,7 +287,10 @@ impl<'a> Tile<'a> {
         let moves = |at: &usize| site.access.uses(self.levels[*at].of.var);
         let touched = |at: usize| Some((at, self.footprint(self.levels[at].of, site.buffer())?));
         let innermost = (0..self.levels.len()).rfind(moves)?;
-        let reuse = (0..innermost).rfind(|at| !moves(at));
+        // A loop that a size ends may well run once, and then a constant has no time to come as a block.
+        let is_constant = self.kernel.buffer(site.buffer()).packing == Packing::Once;
+        let repeats = |at: &usize| !(moves(at) || is_constant && self.varies(&self.levels[*at]));
+        let reuse = (0..innermost).rfind(repeats);
         let block = reuse.and_then(|reuse| (0..reuse).rfind(moves)).and_then(touched);
         let stays = |(_, block): &(usize, Footprint)| {
             self.bytes(site.buffer(), block) <= self.machine.caches[1].bytes * 3 / 4
@@ -309,12 +315,33 @@ impl<'a> Tile<'a> {
         footprint.corner.iter_mut().for_each(|index| *index = index.substitute(&moved));
     }
 
+    /// Whether each call decides how often the level's loop runs.
+    fn varies(&self, level: &Level<'_>) -> bool {
+        let is_size = |var: Var| self.kernel.params.contains(&Param::Index(var));
+        level.of.upper.iter().any(|upper| upper.mentions(&is_size))
+    }
+
+    /// Where each call decides how many tiles work on a constant's panel: how many a short call has.
+    /// Those fetch all of the next panel, since a constant comes from memory.
+    fn tiles_of_short_call(&self, buffer: BufferId, at: usize, panel: &Footprint) -> Option<i64> {
+        let declared = self.kernel.buffer(buffer);
+        let vectors = panel.extents.iter().product::<i64>() / self.machine.lanes(declared.element);
+        (declared.packing == Packing::Once
+            && self.levels[at + 1..].iter().any(|it| self.varies(it)))
+        .then(|| ceil_div(SHORT_CALL_ROWS * vectors.max(1), self.work.saturating_mul(self.steps)))
+    }
+
     fn next_panel(&self, site: &Site<'a>) -> Option<Block> {
         let (buffer, (at, mut footprint)) = (site.buffer(), self.arrival(site)?);
         let (mut tiles, mut position) = (1_i64, Affine::default());
         for level in &self.levels[at + 1..] {
             let trips = level.trips.filter(|trips| tiles.saturating_mul(*trips) < 1 << 20)?;
             (tiles, position) = (tiles * trips, position * trips + level.of.var);
+        }
+        if let Some(few) =
+            self.tiles_of_short_call(buffer, at, &footprint).filter(|few| *few < tiles)
+        {
+            (tiles, position) = (few, position.modulo(few));
         }
         let (mut rows, mut columns) = footprint.matrix();
         let goes_on = footprint.corner.last()?.uses(self.levels[at].of.var);
