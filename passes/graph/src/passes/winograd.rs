@@ -106,6 +106,11 @@ impl Convolution {
         let [n, f, h, w, lane, c, r, s, channel] = vars();
         let plain = image.at([n.into(), c.into(), h + r, w + s, channel.into()])
             * weights.at([f * lanes + lane, c * lanes + channel, r.into(), s.into()]);
+        let is_plain = *body == plain.map_indices(|index| interval::simplify(index, &extents))
+            && dag[weights].definition == Definition::Constant
+            && dag[weights].element == Scalar::F32;
+        // Only then are the channels known to be numbers, and no stand-ins.
+        is_plain.then_some(())?;
         let tiles = [height, width].map(|size| sizes.of_extent(size).ceil_div(side));
         let [images, height, width, depth] =
             [batch, height, width, depth].map(|it| sizes.of_extent(it).typical());
@@ -115,10 +120,7 @@ impl Convolution {
             && (9 * height * width) as f64 >= MIN_SAVING * (count * span * span) as f64;
         let fits = (images * count).max(depth * lanes) * span * span * depth.max(filters) * lanes
             <= te::MAX_CELLS;
-        let is_plain = *body == plain.map_indices(|index| interval::simplify(index, &extents))
-            && dag[weights].definition == Definition::Constant
-            && dag[weights].element == Scalar::F32;
-        (pays && fits && is_plain).then_some(Convolution {
+        (pays && fits).then_some(Convolution {
             scheme,
             sum,
             image,
