@@ -187,7 +187,8 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
     let made = [&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat();
     files::write_together(&made)?;
-    if let Some(Content::Model(_)) = input {
+    // Scripts that were written for the release count on silence where only code is asked for.
+    if matches!(input, Some(Content::Model(_))) && format.is_library() {
         let paths =
             Vec::from_iter(made.iter().map(|(path, _)| path.display().to_string())).join(" and ");
         let summary = artifact.summary.or(flags.gpu.map(|gpu| format!("for {}", gpu.name())));

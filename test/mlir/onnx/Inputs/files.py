@@ -40,7 +40,7 @@ class Files(unittest.TestCase):
         net = self.net
         inputs = [net.input(name, net.floats(2), ["n"]) for name in "abc"]
         onnx.save(net.model(net.Concat(*inputs, axis=0)), "net.onnx")
-        command = ["build", "net.onnx", "-o", "net.ll", "--shape=a=2"]
+        command = ["build", "net.onnx", "-o", "net.so", "--shape=a=2"]
         self.assertIn("of fixed shapes", hopt(*command, "--shape=b=2").stderr)
         self.assertIn("for any n,", hopt(*command, "--shape=b=5").stderr)
 
