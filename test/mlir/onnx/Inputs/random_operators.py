@@ -26,11 +26,13 @@ class Generator(Shaped):
         if filter == "cubic":
             attributes |= self.maybe(exclude_outside=1)
         x, region = self.real(*leading, *sides), ""
-        if pick(*range(5)) == 0:
+        # onnxruntime does not crop an axis that keeps its size, so only scales go with that.
+        is_cropped = pick(*range(5)) == 0
+        if is_cropped:
             attributes["coordinate_transformation_mode"] = "tf_crop_and_resize"
             attributes["extrapolation_value"] = 7.0
             region = np.float32([0, 0, pick(0, 0.23), 0.11, 1, 1, 0.83, pick(1, 1.37)])
-        if pick(True, False):
+        if is_cropped or pick(True, False):
             scales = [pick(0.5, 0.75, 1.5, 2, 2, 3, 2.25) for _ in sides]
             return self.Resize(x, region, np.float32([1, 1, *scales]), **attributes)
         wanted = pick(
@@ -170,6 +172,9 @@ class Generator(Shaped):
         batch, queries, new = self.size(1, 3), self.size(1), self.size(1)
         shared, sharing, depth, width = pick(1, 2), pick(1, 3), pick(4, 16), pick(3, 16)
         attributes = self.maybe(is_causal=1, scale=0.3, softcap=0.8)
+        if "is_causal" in attributes:
+            # onnxruntime shows a single query all of the keys, even several new ones.
+            new = queries
         shapes = [
             (shared * sharing, queries, depth),
             (shared, new, depth),
@@ -273,6 +278,7 @@ class Generator(Shaped):
                 lambda: x,
                 lambda: self.Pad(x, self.Concat(other, [1, 0, 2], axis=0)),
                 lambda: self.Concat(x, self.Neg(x), axis=axis),
+                lambda: self.Slice(self.Pad(x, [2] * 4), [0], [1], [axis]),
             )()
         count = self.Range(self.Size(x), self.Squeeze(other), self.pick(-2, 3))
         return x, count

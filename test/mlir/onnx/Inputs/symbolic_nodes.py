@@ -16,7 +16,7 @@ import node_tests
 import numpy as np
 import onnx
 from harness import Refused, assert_near, in_children, peer_or_none
-from library import Failed, Library
+from library import Failed, Library, tensors
 from node_tests import array, compare
 from onnx import numpy_helper
 
@@ -45,14 +45,22 @@ def opened(original, feed, constants, fixed):
 
 def build(original, feed):
     """An input that decides a shape becomes a constant. If a size has to be fixed, those of the
-    later inputs are, and then all but the first axis."""
+    later inputs are, and then all but the first axis. Only elementwise operators stretch an open
+    axis of 1, so for others those are fixed."""
     axes = [(name, at) for name, x in feed.items() for at in range(x.ndim)]
     later = [each for each in axes if each[0] != axes[0][0]]
     choices, constants = [[], later, axes[1:], axes], []
+    ones = [(name, at) for name, at in axes if feed[name].shape[at] == 1]
     while True:
         model = opened(original, feed, constants, choices[0])
         try:
-            return model, Library(model, "--no-cache"), constants, choices[0]
+            library = Library(model, "--no-cache")
+            library.shapes(tensors(library.arrays(feed)))
+            return model, library, constants, choices[0]
+        except Failed:
+            if {*ones} <= {*choices[0]}:
+                raise
+            choices = [each + ones for each in choices]
         except Refused as refusal:
             if deciding := re.search("the input '(.*?)' decides", str(refusal)):
                 constants.append(deciding[1])
