@@ -7,6 +7,11 @@ use object::write::elf::{FileHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::system::process::return_free_memory;
+
+/// After each so many bytes, the memory of the weights that are written is given back.
+const RETURNED_BYTES: usize = 32 << 20;
+
 /// The object file, and the symbol at the start of its weights. That is made of their contents, so
 /// the libraries of two models can be linked together.
 pub fn object_file(weights: Vec<Weight>, bytes: usize, isa: Isa) -> Result<(Vec<u8>, String)> {
@@ -46,8 +51,13 @@ pub fn object_file(weights: Vec<Weight>, bytes: usize, isa: Isa) -> Result<(Vec<
         hasher.update(&weight.offset.to_le_bytes());
         let data = weight.into_data();
         hasher.update(&data.bytes);
+        let before = writer.len();
         writer.write(&data.bytes);
+        if before / RETURNED_BYTES != writer.len() / RETURNED_BYTES {
+            return_free_memory();
+        }
     }
+    return_free_memory();
     writer.pad_until(start + bytes);
     writer.write_null_symbol();
     writer.write_symbol(&Sym {

@@ -1,4 +1,4 @@
-//! What running generated code means for this process: its signals, its clocks, and C's standard output.
+//! What running generated code means for this process: its signals, clocks and heap, and C's standard output.
 
 use std::ffi::c_int;
 use std::io::{Read, Write};
@@ -132,4 +132,10 @@ impl ThreadClock {
         unsafe { libc::clock_gettime(self.0, &raw mut time) };
         std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
+}
+
+/// Hands the memory that is free inside the heap back to the system, which `free` alone does not.
+pub fn return_free_memory() {
+    // SAFETY: it only touches memory that the allocator holds free.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -330,7 +330,9 @@ pub fn start(
     let (mut sketch, mut all) = (Sketch::new(function.typical(), machine, threads), Vec::new());
     inline_all(&mut sketch);
     for stage in sketch.pending.clone().into_iter().rev() {
-        if let Some((fused, chain)) = row_blocks::fuse(&sketch, stage, false) {
+        if let Some((fused, chain)) = row_blocks::fuse(&sketch, stage, false)
+            && chain.pays(&fused.state.dag)
+        {
             sketch = fused;
             sketch.chains.push(chain);
         }

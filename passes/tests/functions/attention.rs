@@ -244,3 +244,19 @@ fn a_maximum_runs_only_with_sums_that_can_follow_it() {
     // Each block of Z would be summed once for each column.
     assert_eq!(outcome(power, "E[i, j]", &steps.replace("j.0 i e", "e j.0 i")), None);
 }
+
+#[test]
+fn layers_with_weights_are_left_to_the_planner() {
+    let is_fused = |kind: &str, depth: i64| {
+        let text = format!(
+            "input X: f32[64, {depth}] {kind} A: f32[{depth}, 96] {kind} B: f32[96, 32]
+            H[i: 64, j: 96] = sum[k: {depth}] X[i, k] * A[k, j]
+            N[i: 64] = sum[j: 96] H[i, j] * H[i, j]
+            G[i: 64, j: 96] = H[i, j] * rsqrt(N[i])
+            output Y[i: 64, e: 32] = sum[j: 96] G[i, j] * B[j, e]"
+        );
+        let reasons = space::explain(&text.parse().unwrap(), &MACHINES[0], 1);
+        reasons.iter().any(|reason| reason.contains("fused by blocks of rows"))
+    };
+    assert!(is_fused("input", 32) && !is_fused("constant", 32) && !is_fused("input", 512));
+}

@@ -340,7 +340,7 @@ pub fn recurrent(node: &mut Context<'_, '_>) -> Result<()> {
         "its hidden_size is not that of its R"
     );
     let (width, state) = (size * gates, vec![count.clone(), batch.clone(), size.clone()]);
-    let mut given = vec![None; 8];
+    let mut given = [None; 8];
     for (at, shape) in [
         (1, vec![count.clone(), width.clone(), depth.clone()]),
         (2, vec![count.clone(), width.clone(), size.clone()]),
