@@ -90,8 +90,10 @@ class Models(unittest.TestCase):
 
     def test_the_cache_is_used_and_its_damage_is_harmless(self):
         def stamps():
+            """A file that is written anew has another inode. Using one only touches it."""
             return {
-                path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.entry")
+                path: path.stat().st_ino
+                for path in Path("cache").rglob("kernels/*.entry")
             }
 
         agree(*cnn())
