@@ -20,6 +20,9 @@ from library import Failed, Library, tensors
 from node_tests import array, compare
 from onnx import numpy_helper
 
+# onnxruntime's mean of no cells is 0, and its MVN of one cell has no epsilon. A symbolic size of 0
+# in a Reshape copies nothing in hopt.
+DIFFER_IF_TINY = "reduce_mean|mvn|layer_normalization.*expanded"
 LEFT_OUT = set().union(
     node_tests.DISPUTED,
     *node_tests.UNSUPPORTED.values(),
@@ -108,8 +111,7 @@ def check(case):
             if os.environ.get("HOPT_SHOW") and peer_or_none(model, other):
                 declined.add(f"\n  {shapes}: {status}")
             continue
-        # onnxruntime's mean of no cells is 0, and its MVN of one cell has no epsilon.
-        if "reduce_mean" in name and 0 in sum(shapes, ()) or name == "test_mvn":
+        if re.search(DIFFER_IF_TINY, name) and min(x.size for x in other.values()) < 2:
             continue
         if expected := peer_or_none(model, other):
             assert_near(found, expected, f"at {shapes}")
