@@ -112,7 +112,8 @@ fn divide_last(graph: &mut Graph, members: &mut Vec<Node>, second: usize) -> Opt
         Node { inputs: vec![weights, product.inputs[1]], outputs: vec![sums], ..product.clone() };
     let scaled = Node::mapping(graph, "Mul", &[sums, factors], result, |given: &[TensorId]| {
         let factor = given[1].at([axes(0..rank - 1), vec![Affine::default()]].concat());
-        let cell = given[0].at(axes(0..rank)) * factor.clone();
+        // A row's powers sum to at least 1. Without keys they sum to 0, and 0 / 0 would be NaN.
+        let cell = given[0].at(axes(0..rank)) * factor.clone().min(1.0);
         // One weight of a row is NaN only if all are, and then so is its factor.
         if is_cleared { factor.clone().select(Comparison::Equal, factor, cell, 0.0) } else { cell }
     });
