@@ -299,7 +299,7 @@ impl Writer<'_> {
             self.require(
                 &[gap],
                 format!(
-                    "'{past}' and '{present}' share their memory, so they must have one capacity"
+                    "'{past}' and '{present}' share their memory, so they must have one capacity, other than 0"
                 ),
             );
             land(&mut self.head, [are_apart, has_none]);

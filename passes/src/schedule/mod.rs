@@ -19,7 +19,6 @@ mod lower;
 mod micro_kernel;
 mod nests;
 mod partial_sums;
-mod rescale;
 mod state;
 mod step;
 

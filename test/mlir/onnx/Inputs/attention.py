@@ -2,7 +2,7 @@
 
 import numpy as np
 from harness import assert_near, peer
-from library import Library
+from library import Library, tensors
 from networks import Builder
 
 HEADS, DEPTH = 2, 20
@@ -37,3 +37,17 @@ for clears_nan, threads in [(False, 1), (True, 2)]:
         feed = {name: random.floats(1, n, HEADS, DEPTH) for name, n in lengths.items()}
         feed["mask"] = mask.astype(np.float32)
         assert_near(library.run(feed), peer(model, feed), f"at {rows}, {keys}")
+
+# PyTorch's is_causal, before there was an operator for it. Its mask takes no memory.
+net = Builder()
+x = net.input("x", net.floats(2, DEPTH), ["n", DEPTH])
+length = net.Shape(x, end=1)
+seen = net.Trilu(net.Expand(1.0, net.Concat(length, length, axis=0)), upper=0)
+mask = net.Where(net.Equal(seen, 0.0), -np.inf, 0.0)
+weights = net.Softmax(net.Add(net.MatMul(x, net.Transpose(x)), mask))
+model = net.model(net.MatMul(weights, x))
+library = Library(model)
+for rows in [1, 3, 37, 1100]:
+    feed = {"x": net.floats(rows, DEPTH)}
+    assert_near(library.run(feed), peer(model, feed), f"at {rows}")
+assert library.shapes(tensors(library.arrays(feed)))[1] < 1 << 20

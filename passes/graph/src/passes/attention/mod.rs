@@ -4,6 +4,7 @@
 //! also gives it the form that suits such a schedule: the products read their operands where those
 //! lie, and a softmax divides the result and not the scores.
 
+mod masks;
 mod operands;
 mod repeats;
 
@@ -143,6 +144,7 @@ pub fn run(graph: &mut Graph) {
     if replacements.iter().any(Option::is_some) {
         let nodes = std::mem::take(&mut graph.nodes).into_iter().zip(replacements);
         graph.nodes = nodes.filter_map(|(node, other)| other.unwrap_or(Some(node))).collect();
+        masks::compute_in_place(graph);
         super::prune::run(graph);
         repeats::drop_all(graph);
     }

@@ -1,5 +1,7 @@
 //! Writes a schedule's nests as scalar loops, marked with what is still to be done to each.
 
+mod running;
+
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -7,10 +9,8 @@ use super::bounds::{Constraints, everywhere, outside, repeat, somewhere};
 use super::formula::Writer;
 use super::nests::Detail;
 use super::state::Sweep;
-use super::{Level, Nest, Nests, State, diagonal, rescale};
-use crate::ir::{
-    Access, Affine, Block, Branch, BufferId, Kernel, Loop, Marks, Op, Param, Reduction,
-};
+use super::{Level, Nest, Nests, State, diagonal};
+use crate::ir::{Access, Affine, Block, Branch, BufferId, Kernel, Marks, Op, Param, Reduction};
 use crate::ir::{Binary, Role, Scalar, Stmt, Value, Var, rename_values, visit, visit_mut};
 use crate::machine::Machine;
 use crate::primitives::remove_dead_values;
@@ -224,59 +224,6 @@ impl<'a> Stage<'a> {
             run: run.max(loops.iter().rposition(is_cut).unwrap_or(run)),
             start: is_cleared.then_some(start),
         }
-    }
-
-    /// Its block, with what a running maximum adds: a start before its host, and after each of its
-    /// own blocks the rescaling of the sums that follow it.
-    fn with_running_maximum(&self) -> Block {
-        let Emitter { kernel, state, nests, .. } = self.emitter;
-        let stage = |id| Stage::new(self.emitter, id, nests.get(id).expect("it is a stage"));
-        let starts = state.runs_with(self.id).flat_map(|(id, _)| stage(id).clear_region());
-        let Some(&buffer) = self.emitter.factors.get(&self.id) else {
-            return starts.chain(self.block()).collect();
-        };
-        let running = state.stages[self.id.0].running.as_ref().expect("it has factors");
-        let own = Access::new(buffer, self.target.index.clone());
-        let rescaled = |id: TensorId, axes: Option<&[Option<usize>]>| {
-            let sum = stage(id);
-            let in_sum = |axis: usize| {
-                axes.map_or(Some(axis), |all| all.iter().position(|it| *it == Some(axis)))
-            };
-            let place =
-                |axis: &Option<usize>| axis.and_then(in_sum).map(|at| sum.nest.point[at].clone());
-            let row = Vec::from_iter(running.axes.iter().map(|it| place(it).unwrap_or_default()));
-            let factor = Access::new(buffer, nests.local_index(self.id, &row));
-            let first = self.nest.around.len() - sum.nest.around.len();
-            sum.for_each_cell(first, rescale::apply(kernel, &sum.target, &factor), |at| {
-                sum.marks(at)
-            })
-        };
-        let sums = state.runs_with(running.host).skip(1).map(|(id, it)| (id, Some(&it.axes[..])));
-        let for_each_row = |block| self.for_each_cell(0, block, |at| self.marks(at));
-        let blocks = [
-            for_each_row(rescale::remember(kernel, &self.target, &own)),
-            self.block(),
-            for_each_row(rescale::find_factor(kernel, &self.target, &own)),
-        ];
-        let sums = sums.chain([(running.host, None)]).map(|(id, axes)| rescaled(id, axes));
-        blocks.into_iter().chain(sums).flatten().collect()
-    }
-
-    /// Gives each cell of its buffer the identity.
-    fn clear_region(&self) -> Block {
-        let (kernel, element) = (self.emitter.kernel, self.tensor.element);
-        let shape = &kernel.buffer(self.target.buffer).shape;
-        let vars = Vec::from_iter(
-            shape.iter().map(|size| (*size != 1.into()).then(|| kernel.fresh_var())),
-        );
-        let index = vars.iter().map(|var| var.map(Affine::from).unwrap_or_default()).collect();
-        let identity = self.tensor.reduction().expect("it runs").identity(element);
-        let store = |value| Stmt::Store(Access::new(self.target.buffer, Vec::clone(&index)), value);
-        let cell = self.with_value(element, Op::Constant(identity), store);
-        let loops = vars.iter().zip(shape).rev().filter_map(|(var, size)| Some(((*var)?, size)));
-        loops.fold(cell, |body, (var, size)| {
-            vec![Stmt::For(Loop::new(var, vec![size.clone()], Role::Tile.into(), body))]
-        })
     }
 
     fn block(&self) -> Block {
