@@ -12,12 +12,9 @@
 #![deny(unsafe_code)]
 
 mod array;
-mod builtin;
 mod evaluate;
 mod formulas;
 mod graph;
-mod known;
-mod node;
 pub mod onnx;
 pub mod passes;
 pub mod plan;
@@ -26,8 +23,6 @@ pub mod sizes;
 pub mod subnormals;
 
 pub use array::{Array, Kind, check_names};
-pub use builtin::Builtin;
-pub use graph::{Cache, Graph, Kernel, Value, ValueId};
-pub use node::{Call, Node, Repeat, Work};
+pub use graph::{Builtin, Cache, Call, Graph, Kernel, Node, Repeat, Value, ValueId, Work};
 pub use print::one_line;
 pub use sizes::{Dim, dims, fixed};

@@ -10,6 +10,7 @@ use hopt_passes::schedule::packing_dag;
 use hopt_passes::te::{Dag, Data, Tensor, TensorId};
 
 use crate::evaluate::evaluate;
+pub use crate::graph::{Area, Place};
 use crate::{Dim, Kind};
 
 /// An array of the caller's.
@@ -35,32 +36,6 @@ impl Port {
 
     pub fn bytes(&self) -> i64 {
         self.shape.iter().product::<i64>() * self.kind.storage().bytes()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Area {
-    Port(usize),
-    /// It stays from call to call, and is only read.
-    Weights,
-    /// One call has it to itself.
-    Workspace,
-}
-
-/// So many bytes into an area.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place<S = i64> {
-    pub area: Area,
-    pub offset: S,
-}
-
-impl<S: Default + std::ops::Add<S, Output = S>> Place<S> {
-    pub fn port(number: usize) -> Place<S> {
-        Place { area: Area::Port(number), offset: S::default() }
-    }
-
-    pub fn plus(self, bytes: S) -> Place<S> {
-        Place { offset: self.offset + bytes, ..self }
     }
 }
 

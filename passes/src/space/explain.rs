@@ -30,8 +30,8 @@ fn stages(Start { function, sketch, planned }: Start) -> Vec<String> {
     let (dag, machine, threads) = (function.typical(), &sketch.machine, sketch.threads);
     let mut paragraphs =
         Vec::from_iter(planned.iter().rev().map(|planned| contraction(&sketch, planned)));
-    paragraphs.extend(sketch.chains.iter().map(|chain| {
-        let [first, second] = [chain.first, chain.second].map(|id| sketch.name(id));
+    paragraphs.extend(sketch.fused.iter().map(|fused| {
+        let [first, second] = fused.products.map(|id| sketch.name(id));
         format!("{first} to {second}: fused by blocks of rows")
     }));
     if !sketch.pending.is_empty() {

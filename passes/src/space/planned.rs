@@ -7,6 +7,7 @@
 use super::Sketch;
 use super::row_blocks;
 use super::rules::{fusable_reader, inline_all};
+use super::sketch::Fused;
 use crate::ceil_div;
 use crate::ir::Packing;
 use crate::machine::Machine;
@@ -334,7 +335,9 @@ pub fn start(
             && chain.pays(&fused.state.dag)
         {
             sketch = fused;
-            sketch.chains.push(chain);
+            sketch
+                .fused
+                .push(Fused { products: [chain.first, chain.second], rows: chain.row_axis() });
         }
     }
     for stage in sketch.pending.clone().into_iter().rev() {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use super::row_blocks::Chain;
 use super::{Template, annotate};
 use crate::Refusal;
 use crate::machine::Machine;
@@ -11,6 +10,14 @@ use crate::te::{Dag, TensorId};
 
 /// A DAG with many reductions would have exponentially many.
 const MAX_SKETCHES: usize = 24;
+
+/// Two products that go together by blocks of rows.
+#[derive(Clone, Copy)]
+pub(super) struct Fused {
+    pub products: [TensorId; 2],
+    /// The first one's axis of rows.
+    pub rows: Option<usize>,
+}
 
 /// A template that is being derived.
 #[derive(Clone)]
@@ -27,8 +34,8 @@ pub struct Sketch {
     pub arranged: HashMap<TensorId, Vec<String>>,
     /// Each tiled stage, its vectorized axis, where it could pack, and which of those to start from.
     pub(super) operands: Vec<(TensorId, usize, Vec<String>, [usize; 2])>,
-    /// The pairs of products that the default schedule fuses.
-    pub(super) chains: Vec<Chain>,
+    /// Those that the default schedule has.
+    pub(super) fused: Vec<Fused>,
 }
 
 impl Sketch {
@@ -42,7 +49,7 @@ impl Sketch {
             threads,
             arranged: HashMap::new(),
             operands: Vec::new(),
-            chains: Vec::new(),
+            fused: Vec::new(),
         }
     }
 

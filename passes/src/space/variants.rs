@@ -130,8 +130,8 @@ fn near_typical(typical: &Start) -> Option<Function> {
 
 /// If fused products may have few rows or many: the function for a decoder's steps, and for any call.
 fn by_rows(Start { function, sketch, .. }: &Start) -> Option<[Function; 2]> {
-    let chain = sketch.chains.first()?;
-    let rows = &function.extents(chain.first)[chain.row_axis()?];
+    let fused = sketch.fused.first()?;
+    let rows = &function.extents(fused.products[0])[fused.rows?];
     let number = (0..function.sizes().len()).find(|number| *rows == Var(*number as u32).into())?;
     (function.sizes()[number].most > FEW_ROWS).then_some(())?;
     let with = |own: &dyn Fn(&Size) -> (i64, i64)| {

@@ -6,8 +6,8 @@ use hopt_passes::te::{Cells, Data, Expr};
 
 use super::context::{Context, Operand};
 use super::importer::Named;
+use super::proto;
 use super::signature::Type;
-use super::{ops, proto};
 use crate::{Dim, Kind};
 
 pub const INDEX: Kind = Kind::Plain(Scalar::I64);
@@ -26,7 +26,7 @@ pub fn integers(name: &str, all: impl IntoIterator<Item = i64>) -> proto::Attrib
 
 impl Context<'_, '_> {
     /// The one output of a node that has this one's name, and that `rule` reads.
-    fn part(
+    pub(super) fn part(
         &mut self,
         (operator, attributes): (&str, Vec<proto::Attribute>),
         inputs: &[Named],
@@ -43,19 +43,6 @@ impl Context<'_, '_> {
         };
         let given = inputs.iter().copied().map(Some).collect();
         Context::new(self.importer, &node, OPSET, given).run(rule)?[0].context("it has no result")
-    }
-
-    pub fn call(
-        &mut self,
-        operator: &str,
-        inputs: &[Named],
-        attributes: Vec<proto::Attribute>,
-    ) -> Result<Named> {
-        self.part(
-            (operator, attributes),
-            inputs,
-            ops::named(operator).expect("it is supported").rule,
-        )
     }
 
     /// A node whose cells `formula` gives. It may define other tensors on the way.

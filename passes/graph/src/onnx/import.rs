@@ -141,7 +141,8 @@ pub fn import(mut model: proto::Model, path: &Path, bindings: Bindings<'_>) -> R
     let mut readings = 1..MAX_READINGS;
     loop {
         let before = sizes.version();
-        let graph = read_nodes(Importer::new(&model, path, &sizes), &source, bindings, &weights);
+        let graph =
+            read_nodes(Importer::new(&model, path, &sizes, ops::find), &source, bindings, &weights);
         if sizes.version() == before || readings.next().is_none() {
             return graph;
         }

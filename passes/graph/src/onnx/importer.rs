@@ -8,8 +8,9 @@ use anyhow::{Context as _, Result, bail, ensure};
 use hopt_passes::te::{Dag, Data, axes};
 
 use super::context::Context;
-use super::{function, ops, order, proto, tensors};
-use crate::known::MAX_KNOWN_CELLS;
+use super::operator::Finder;
+use super::{function, order, proto, tensors};
+use crate::graph::known::MAX_KNOWN_CELLS;
 use crate::sizes::{Sizes, has_no_cells};
 use crate::{Array, Graph, Kind, Node, ValueId, fixed};
 
@@ -33,6 +34,7 @@ pub struct Importer<'a> {
     pub graph: Graph,
     pub model: &'a proto::Model,
     pub path: &'a Path,
+    operators: Finder,
     /// The names of the graphs that are being read, from the outside in.
     scopes: Vec<HashMap<String, Named>>,
     /// How many graphs and functions are being read.
@@ -47,11 +49,27 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(model: &'a proto::Model, path: &'a Path, sizes: &Sizes) -> Importer<'a> {
+    pub fn new(
+        model: &'a proto::Model,
+        path: &'a Path,
+        sizes: &Sizes,
+        operators: Finder,
+    ) -> Importer<'a> {
         let (graph, scopes) =
             (Graph { sizes: sizes.clone(), ..Graph::default() }, vec![HashMap::new()]);
         let (producers, given, checked) = Default::default();
-        Importer { graph, model, path, scopes, depth: 0, nodes_read: 0, producers, given, checked }
+        Importer {
+            graph,
+            model,
+            path,
+            operators,
+            scopes,
+            depth: 0,
+            nodes_read: 0,
+            producers,
+            given,
+            checked,
+        }
     }
 
     pub fn find(&self, name: &str) -> Option<Named> {
@@ -71,7 +89,7 @@ impl<'a> Importer<'a> {
         if self.model.function(node).is_some() {
             return Ok(());
         }
-        let operator = ops::find(node).context("the operator is not supported")?;
+        let operator = (self.operators)(node).context("the operator is not supported")?;
         // An opset that hopt does not know is the model's fault, and no node's.
         if OPSETS.contains(&opset) { operator.check(node, opset) } else { Ok(()) }
     }
@@ -84,7 +102,7 @@ impl<'a> Importer<'a> {
             "with its functions and loops written out, the model has more than the limit of {MAX_NODES} nodes"
         );
         let given = Vec::from_iter(node.inputs.iter().map(|name| self.find(name)));
-        let results = match (self.model.function(node), ops::find(node)) {
+        let results = match (self.model.function(node), (self.operators)(node)) {
             (Some(function), _) => self.call(function, node, given, opset)?,
             (_, Some(operator)) => Context::new(self, node, opset, given).run(operator.rule)?,
             _ => bail!("the operator is not supported"),

@@ -8,6 +8,7 @@ mod import;
 mod importer;
 mod inputs;
 mod nested;
+mod operator;
 mod ops;
 mod order;
 mod outputs;

@@ -8,7 +8,7 @@ use super::compose::INDEX;
 use super::context::{Context, Operand};
 use super::importer::Named;
 use super::tensors;
-use crate::known::{Ratio, listing};
+use crate::graph::known::{Ratio, listing};
 use crate::sizes::has_no_cells;
 use crate::{Array, Dim, Kind, Node, ValueId, Work, dims, fixed, formulas};
 

@@ -2,7 +2,7 @@
 
 use hopt_passes::te::Expr;
 
-use crate::known::listing;
+use crate::graph::known::listing;
 use crate::{Graph, Node, ValueId, Work, fixed};
 
 /// A node whose result is larger than this, and than its inputs, is cheaper to run than to store.

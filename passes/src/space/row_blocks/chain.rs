@@ -51,7 +51,7 @@ fn labels(state: &State, last: TensorId) -> HashMap<TensorId, Labels> {
     all
 }
 
-/// A float sum along one axis, of two operands that both move along it.
+/// A float sum along one axis, of two different reads that both move along it.
 fn is_product(state: &State, id: TensorId) -> bool {
     let (tensor, rank) = (&state.dag[id], state.dag[id].shape.len());
     let reads = tensor.reads();
@@ -59,7 +59,7 @@ fn is_product(state: &State, id: TensorId) -> bool {
         && tensor.element.is_float()
         && tensor.extents().len() == rank + 1
         && reads.len() == 2
-        && reads[0].0 != reads[1].0
+        && reads[0] != reads[1]
         && reads.iter().all(|(_, index)| moves(index, rank))
 }
 

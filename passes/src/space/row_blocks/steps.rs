@@ -92,22 +92,17 @@ impl Writer<'_> {
         Some(format!("{} {place}", self.sketch.name(id)))
     }
 
-    /// The operand of a product that its rows share.
-    fn shared_operand(&self, id: TensorId) -> Option<TensorId> {
-        let (state, columns) = (&self.sketch.state, self.chain.columns(&self.sketch.state, id)?);
-        state.dag[id]
-            .reads()
-            .into_iter()
-            .find(|(_, index)| moves(index, columns))
-            .map(|(read, _)| read)
-    }
-
+    /// Packs the operand of a product that its rows share.
     fn pack(&mut self, id: TensorId, place: &str) {
         let state = &self.sketch.state;
-        if let Some(operand) =
-            self.shared_operand(id).filter(|it| self.has_many_rows() && !state.looks_up(*it))
+        let is_shared = |(read, index): &(TensorId, &[_])| {
+            self.chain.columns(state, id).is_some_and(|axis| moves(index, axis))
+                && !state.looks_up(*read)
+        };
+        if let Some(read) =
+            state.dag[id].reads().iter().position(is_shared).filter(|_| self.has_many_rows())
         {
-            self.step("cache_read", id, format!("{} at {place}", self.sketch.name(operand)));
+            self.step("cache_read", id, format!("{} at {place}", state.name_of_read(id, read)));
         }
     }
 

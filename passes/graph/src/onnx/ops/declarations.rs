@@ -1,10 +1,10 @@
 //! What each operator has at each opset, and its rule.
 
 use super::{
-    Operator, attention, control, conv_transpose, einsum, elementwise, functions, indexing,
-    movement, normalize, operator, ordering, products, recurrent, reductions, resize, sampling,
-    shapes, windows,
+    attention, control, conv_transpose, einsum, elementwise, functions, indexing, movement,
+    normalize, ordering, products, recurrent, reductions, resize, sampling, shapes, windows,
 };
+use crate::onnx::operator::{Operator, operator};
 use crate::onnx::signature::Type::{
     Float, Floats, Graph, Int, Ints, SparseTensor, Strings, Tensor,
 };

@@ -22,43 +22,17 @@ mod sampling;
 mod shapes;
 mod windows;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::context::Context;
+use super::importer::Named;
+use super::operator::Operator;
 use super::proto;
-use super::signature::{self, Part};
 use declarations::GROUPS;
 
 /// The most operands that one kernel joins, splits or combines. The time to compile it grows far
 /// faster than their number.
 const MAX_OPERANDS: usize = 64;
-
-pub type Rule = fn(&mut Context<'_, '_>) -> Result<()>;
-
-/// Operators that are declared alike.
-pub struct Operator {
-    /// With spaces between them.
-    names: &'static str,
-    /// The first opset that has them or, if that is later, at which they have today's meaning.
-    since: i64,
-    pub rule: Rule,
-    parts: &'static [Part],
-}
-
-const fn operator(names: &'static str, since: i64, rule: Rule, parts: &'static [Part]) -> Operator {
-    Operator { names, since, rule, parts }
-}
-
-impl Operator {
-    pub fn check(&self, node: &proto::Node, opset: i64) -> Result<()> {
-        let since = self.since;
-        ensure!(
-            opset >= since,
-            "it is supported from opset {since} on, and the model has opset {opset}"
-        );
-        signature::check(node, self.parts, opset)
-    }
-}
 
 pub fn find(node: &proto::Node) -> Option<&'static Operator> {
     named(&node.operator).filter(|_| proto::is_standard(&node.domain))
@@ -76,6 +50,18 @@ pub fn table() -> String {
         format!("| {group} | {} |\n", names.join(", "))
     };
     format!("| group | operators |\n| --- | --- |\n{}", GROUPS.iter().map(row).collect::<String>())
+}
+
+impl Context<'_, '_> {
+    /// The one output of a node of another operator.
+    pub fn call(
+        &mut self,
+        operator: &str,
+        inputs: &[Named],
+        attributes: Vec<proto::Attribute>,
+    ) -> Result<Named> {
+        self.part((operator, attributes), inputs, named(operator).expect("it is supported").rule)
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use hopt_passes::te::{Dag, Expr, TensorId};
 use crate::{Graph, Node, Value, ValueId, Work};
 
 /// A longer formula would cost more for each score than the load that it saves.
-const MAX_PARTS: usize = 32;
+const MAX_PARTS: usize = 48;
 
 /// Puts the formulas of the tensors that are `known` in place of their reads.
 fn substitute(body: &mut Expr, known: &HashMap<TensorId, Expr>) {
@@ -35,7 +35,9 @@ fn formula_of(node: &Node, formulas: &HashMap<ValueId, Expr>) -> Option<Expr> {
         // Under a cast, arithmetic on bare constants would be done in `f64`.
         let is_bare =
             |part: &&Expr| matches!(part, Expr::Binary(..)) && part.element(dag).is_none();
-        let is_small = body.parts().len() <= MAX_PARTS && !body.parts().iter().any(is_bare);
+        let parts = body.parts();
+        let count = parts.iter().filter(|part| !matches!(part, Expr::Cast(..))).count();
+        let is_small = count <= MAX_PARTS && !parts.iter().any(is_bare);
         (is_small && compute.reduction.is_none() && body.reads().is_empty()).then_some(())?;
         known.insert(id, body.cast(dag[id].element));
     }

@@ -1,14 +1,22 @@
 //! A model as values, and the nodes that compute them.
 
+mod builtin;
+pub mod known;
+mod node;
+mod place;
+
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use hopt_passes::te::{Dag, Data, Function};
 
-use crate::known::Ratio;
-use crate::plan::Place;
+use crate::Kind;
 use crate::sizes::{Dim, Sizes, has_no_cells};
-use crate::{Builtin, Kind, Node, Work};
+
+pub use builtin::Builtin;
+use known::Ratio;
+pub use node::{Call, Node, Repeat, Work};
+pub use place::{Area, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(pub usize);
