@@ -13,6 +13,7 @@ use hopt_passes::te::Function;
 
 use super::cache::Cache;
 use super::kernels::{Compiler, Kernel};
+use super::wording::first_few;
 use crate::codegen::log::key;
 use crate::codegen::{Options, gpu};
 use crate::diagnostic::{Diagnostic, Severity, one_line};
@@ -98,12 +99,9 @@ fn report_unused_records(graph: &Graph, machine: &Machine, options: &Options) {
     let unused = records.iter().filter(|it| is_of_model(&it.name) && known.insert(&it.workload));
     let names = Vec::from_iter(unused.map(|record| format!("'{:.60}'", one_line(&record.name))));
     if !names.is_empty() {
-        let rest =
-            (names.len() > MAX_NAMED).then(|| format!(" and {} more", names.len() - MAX_NAMED));
         let message = format!(
-            "the log's records of {}{} are unused, since the model has no such kernel",
-            names[..names.len().min(MAX_NAMED)].join(", "),
-            rest.unwrap_or_default()
+            "the log's records of {} are unused, since the model has no such kernel",
+            first_few(&names, MAX_NAMED)
         );
         options.reporter.report(Diagnostic::new(Severity::Remark, None, message));
     }

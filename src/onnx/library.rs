@@ -10,6 +10,7 @@ use super::compile::{Compiled, Model};
 use super::kernels::Kernel;
 use super::program::{FIRST_PORT, Mode};
 use super::weights;
+use super::wording::counted;
 use crate::codegen::export::interface::{Function, Interface};
 use crate::codegen::export::plan::Declaration;
 use crate::codegen::export::signature::{Parameter, Returns, Role, Signature, Status};
@@ -249,8 +250,6 @@ fn declare_fixed(
 
 /// What a build says of its library.
 fn summary(blueprint: &Blueprint) -> String {
-    let count =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let mut names = Vec::new();
     for axis in
         blueprint.inputs.iter().flat_map(|input| &input.axes).filter(|axis| axis.is_dimension)
@@ -264,9 +263,9 @@ fn summary(blueprint: &Blueprint) -> String {
     };
     format!(
         "{} and {} {shapes}, {}, {:.1} MiB of weights",
-        count(blueprint.inputs.len(), "input"),
-        count(blueprint.outputs.len(), "output"),
-        count(blueprint.symbols.len(), "kernel"),
+        counted(blueprint.inputs.len(), "input"),
+        counted(blueprint.outputs.len(), "output"),
+        counted(blueprint.symbols.len(), "kernel"),
         blueprint.weight_bytes as f64 / f64::from(1 << 20)
     )
 }

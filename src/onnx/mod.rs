@@ -16,6 +16,7 @@ mod scratch;
 mod session;
 mod survey;
 mod weights;
+mod wording;
 
 pub use compile::{Model, Settings};
 pub use session::Session;

@@ -11,6 +11,7 @@ use hopt_passes::te::{Cells, Data, Function};
 use super::blueprint::{Axis, Described};
 use super::compile::Model;
 use super::loaded::{Loaded, Tensor, Watcher, memory};
+use super::wording::first_few;
 use crate::codegen::Options;
 use crate::execute::callable::{Callable, Profile, Profiled};
 use crate::execute::memory::{Array, Placement};
@@ -64,12 +65,9 @@ pub(super) fn input_values(
     let values = inputs.iter().map(named).collect::<Result<_>>()?;
     if !made.is_empty() {
         const MAX_NAMED: usize = 4;
-        let rest = (made.len() > MAX_NAMED)
-            .then(|| format!(" and {} more", made.split_off(MAX_NAMED).len()));
         options.reporter.warn(format!(
-            "there is no --input for {}{}; floats are random there, and integers are 1",
-            made.join(", "),
-            rest.unwrap_or_default()
+            "there is no --input for {}; floats are random there, and integers are 1",
+            first_few(&made, MAX_NAMED)
         ));
     }
     Ok(values)

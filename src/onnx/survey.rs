@@ -9,6 +9,7 @@ use hopt_graph::passes::memory;
 use hopt_graph::sizes::MAX_SIZE;
 
 use super::blueprint::Described;
+use super::wording::counted;
 
 /// A port's type and shape, as the file states them.
 fn declared(port: &proto::ValueInfo) -> String {
@@ -26,10 +27,10 @@ pub fn survey(path: &Path) -> Result<Vec<(&'static str, String)>> {
     let source = model.graph.as_ref().with_context(|| {
         format!("'{}' has no graph, so it is damaged or is not an ONNX model", path.display())
     })?;
-    let count =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let mut rows =
-        vec![("model", format!("opset {}, {}", model.opset(), count(source.nodes.len(), "node")))];
+    let mut rows = vec![(
+        "model",
+        format!("opset {}, {}", model.opset(), counted(source.nodes.len(), "node")),
+    )];
     let has_default =
         |port: &&proto::ValueInfo| source.initializers.iter().any(|it| it.name == port.name);
     let inputs = Vec::from_iter(source.inputs.iter().filter(|port| !has_default(port)));
@@ -86,7 +87,7 @@ pub fn survey(path: &Path) -> Result<Vec<(&'static str, String)>> {
     rows.extend(
         unsupported
             .into_iter()
-            .map(|(name, nodes)| ("unsupported", format!("{name}: {}", count(nodes, "node")))),
+            .map(|(name, nodes)| ("unsupported", format!("{name}: {}", counted(nodes, "node")))),
     );
     match imported {
         Some(Ok(_)) => rows.push(("unsupported", "nothing".into())),

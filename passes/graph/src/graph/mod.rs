@@ -35,6 +35,11 @@ pub struct Value {
 }
 
 impl Value {
+    /// Whether its cells are constant, or follow from the shapes of the inputs.
+    pub fn is_known(&self) -> bool {
+        self.constant.is_some() || self.known.is_some()
+    }
+
     pub fn cells(&self) -> Dim {
         self.shape.iter().product()
     }

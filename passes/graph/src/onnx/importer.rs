@@ -221,8 +221,7 @@ impl<'a> Importer<'a> {
             fixed(&graph[*value].shape)
                 .is_some_and(|it| it.iter().product::<i64>() <= MAX_KNOWN_CELLS)
         };
-        let is_known =
-            |value: &ValueId| graph[*value].constant.is_some() || graph[*value].known.is_some();
+        let is_known = |value: &ValueId| graph[*value].is_known();
         if node.inputs.iter().all(is_known) && node.inputs.iter().chain(&node.outputs).all(is_small)
         {
             let is_light = node.dag().is_none_or(|dag| dag.operations() <= 1e4);
@@ -251,12 +250,10 @@ impl<'a> Importer<'a> {
     /// Works out a value that a shape depends on. An input on the way becomes a constant. `purpose`
     /// ends the message of what a call then has to satisfy.
     pub fn evaluate(&mut self, wanted: ValueId, purpose: &str) -> Result<()> {
-        let is_known =
-            |graph: &Graph, it: ValueId| graph[it].constant.is_some() || graph[it].known.is_some();
         let (mut pending, mut nodes) = (vec![wanted], BTreeSet::new());
         while let Some(value) = pending.pop() {
             match self.producers.get(&value) {
-                _ if is_known(&self.graph, value) => {}
+                _ if self.graph[value].is_known() => {}
                 Some(&at) => pending.extend(
                     nodes.insert(at).then_some(&self.graph.nodes[at].inputs).into_iter().flatten(),
                 ),
