@@ -40,6 +40,7 @@ impl Scalar {
         Self::ALL.into_iter().find(|scalar| scalar.name() == name)
     }
 
+    #[inline]
     pub fn bytes(self) -> i64 {
         match self {
             Self::I8 => 1,

@@ -3,6 +3,7 @@
 //! A [`Dag`] says what to compute and nothing of how. It is written in text or built in Rust, and
 //! [`evaluate`] gives it a meaning. A [`Function`] is a DAG whose sizes and strides each call gives.
 
+mod arrange;
 mod check;
 mod dag;
 mod data;
@@ -16,6 +17,7 @@ mod print;
 mod sizes;
 mod syntax;
 
+pub use arrange::{Arrangement, arranged};
 pub use check::{MAX_CELLS, MAX_RANK, MAX_TENSORS};
 pub use dag::{Compute, Dag, Definition, Tensor, TensorId, axes};
 pub use data::{Cells, Data};
