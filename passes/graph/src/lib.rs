@@ -12,6 +12,7 @@
 #![deny(unsafe_code)]
 
 mod array;
+pub mod einsum;
 mod evaluate;
 mod formulas;
 mod graph;

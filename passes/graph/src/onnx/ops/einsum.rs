@@ -2,33 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use hopt_passes::ir::{Affine, Reduction, Var};
 
 use crate::Dim;
+use crate::einsum::{Equation, Label, Step};
 use crate::onnx::context::Context;
 use crate::onnx::importer::Named;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Label {
-    /// One of the axes that three dots stand for, counted from their end.
-    Dot(std::cmp::Reverse<usize>),
-    Letter(char),
-}
-
-/// `dots` gives how many axes three dots stand for, from the number of letters.
-fn labels(term: &str, dots: impl FnOnce(usize) -> Option<usize>) -> Option<Vec<Label>> {
-    let letters = |text: &str| {
-        text.chars()
-            .map(|it| it.is_ascii_alphabetic().then_some(Label::Letter(it)))
-            .collect::<Option<Vec<_>>>()
-    };
-    let Some((before, after)) = term.split_once("...") else { return letters(term) };
-    let (before, after) = (letters(before)?, letters(after)?);
-    let middle =
-        (0..dots(before.len() + after.len())?).rev().map(|at| Label::Dot(std::cmp::Reverse(at)));
-    Some([before, middle.collect(), after].concat())
-}
 
 #[derive(Clone)]
 struct Term {
@@ -64,63 +44,23 @@ fn contract(node: &mut Context<'_, '_>, terms: &[Term], kept: Vec<Label>) -> Res
     Ok(Term { named, labels: kept })
 }
 
-/// Each label of `terms` that is `needed`, once and in the order in which they have them.
-fn still_needed(terms: &[Term], needed: impl Fn(&Label) -> bool) -> Vec<Label> {
-    let all = Vec::from_iter(terms.iter().flat_map(|term| &term.labels).copied());
-    (0..all.len())
-        .filter(|at| needed(&all[*at]) && !all[..*at].contains(&all[*at]))
-        .map(|at| all[at])
-        .collect()
-}
-
 pub fn einsum(node: &mut Context<'_, '_>) -> Result<()> {
-    let (equation, kind) = (node.text("equation", "").replace(' ', ""), node.named(0)?.kind);
-    let misfit = || format!("its equation '{equation}' does not fit its inputs");
-    let (left, right) =
-        equation.split_once("->").map_or((&equation[..], None), |(a, b)| (a, Some(b)));
-    ensure!(left.split(',').count() == node.input_count(), misfit());
-    let mut terms = Vec::new();
-    for (at, text) in left.split(',').enumerate() {
-        let named = node.named_like(at, kind)?;
-        let rank = node.shape(named).len();
-        let labels =
-            labels(text, |letters| rank.checked_sub(letters)).filter(|it| it.len() == rank);
-        terms.push(Term { named, labels: labels.with_context(misfit)? });
+    let (text, kind) = (node.text("equation", ""), node.named(0)?.kind);
+    let inputs = (0..node.input_count()).map(|at| node.named_like(at, kind));
+    let inputs: Vec<Named> = inputs.collect::<Result<_>>()?;
+    let shapes = Vec::from_iter(inputs.iter().map(|named| node.shape(*named)));
+    let equation = Equation::parse(text, &Vec::from_iter(shapes.iter().map(Vec::len)))
+        .with_context(|| format!("its equation '{text}' does not fit its inputs"))?;
+    let steps = equation.steps(|wanted| {
+        let axes = equation.operands.iter().flatten().zip(shapes.iter().flatten());
+        axes.filter(|(label, _)| **label == wanted).map(|(_, it)| it.typical()).max().unwrap_or(1)
+    });
+    let terms = inputs.into_iter().zip(equation.operands);
+    let mut terms = Vec::from_iter(terms.map(|(named, labels)| Term { named, labels }));
+    for Step { terms: taken, kept } in steps {
+        let taken = Vec::from_iter(taken.into_iter().map(|at| terms[at].clone()));
+        terms.push(contract(node, &taken, kept)?);
     }
-    let all = Vec::from_iter(terms.iter().flat_map(|term| &term.labels).copied());
-    let is_dot = |label: &Label| matches!(label, Label::Dot(_));
-    let result = match right {
-        Some(text) => {
-            labels(text, |_| Some(still_needed(&terms, is_dot).len())).with_context(misfit)?
-        }
-        None => {
-            let mut once = still_needed(&terms, |it| {
-                is_dot(it) || all.iter().filter(|other| *other == it).count() == 1
-            });
-            once.sort_unstable();
-            once
-        }
-    };
-    ensure!(still_needed(&terms, |label| result.contains(label)).len() == result.len(), misfit());
-
-    // A label that one operand has alone is summed first, so that each product has two sides.
-    for at in 0..terms.len() {
-        let is_shared = |it: &Label| {
-            (0..terms.len()).any(|other| other != at && terms[other].labels.contains(it))
-        };
-        let kept =
-            still_needed(&terms[at..=at], |label| result.contains(label) || is_shared(label));
-        if terms.len() > 1 && terms[at].labels.iter().any(|label| !kept.contains(label)) {
-            terms[at] = contract(node, &terms[at..=at], kept)?;
-        }
-    }
-    while terms.len() > 2 {
-        let (pair, later) = terms.split_at(2);
-        let kept = still_needed(pair, |it| {
-            result.contains(it) || later.iter().any(|term| term.labels.contains(it))
-        });
-        let product = contract(node, pair, kept)?;
-        terms.splice(..2, [product]);
-    }
-    contract(node, &terms, result).map(|last| node.give(0, last.named))
+    node.give(0, terms[terms.len() - 1].named);
+    Ok(())
 }
