@@ -9,8 +9,8 @@ fn main() {
     println!("cargo:rerun-if-env-changed=BLIS_LIB_DIR");
     compile_mlir_extras();
     let mut runtime = cc::Build::new();
-    let files =
-        ["blis", "memref", "print", "symbols", "timers"].map(|name| format!("runtime/{name}.c"));
+    let files = ["blis", "guard", "memref", "print", "symbols", "timers"]
+        .map(|name| format!("runtime/{name}.c"));
     // A memref arrives as all its fields, used or not.
     runtime.files(files).flag("-Wno-unused-parameter");
 

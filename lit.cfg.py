@@ -16,7 +16,7 @@ llvm = Path(os.environ.get("MLIR_SYS_220_PREFIX", "/usr/lib/llvm-22"))
 config.name = "hopt"
 config.test_format = lit.formats.ShTest(execute_external=True)
 config.suffixes = [".mlir", ".test"]
-config.excludes = ["Inputs", "examples", "runtime", "target"]
+config.excludes = ["Inputs", "examples", "python", "runtime", "target"]
 config.test_source_root = str(root)
 config.test_exec_root = str(target / "lit")
 config.environment["PATH"] = os.pathsep.join(

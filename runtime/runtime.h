@@ -26,6 +26,6 @@ struct hopt_symbol {
 #define HOPT_SYMBOL(routine) {#routine, (void (*)(void))routine}
 
 extern const struct hopt_symbol hopt_timer_symbols[], hopt_print_symbols[], hopt_memref_symbols[],
-    hopt_blis_symbols[];
+    hopt_blis_symbols[], hopt_guard_symbols[];
 
 #endif

@@ -4,6 +4,8 @@ llvm.func @malloc(i64) -> !llvm.ptr
 llvm.func @free(!llvm.ptr)
 llvm.func @write(i32, !llvm.ptr, i64) -> i64
 llvm.func @exit(i32)
+// Of runtime/guard.c. Only code that is called from hopt's own process has it.
+llvm.func @hopt_leave(i32, !llvm.ptr, i64) -> i64
 llvm.func @omp_get_max_threads() -> i32
 
 llvm.mlir.global private constant @hopt_out_of_memory("error: out of memory: an allocation failed\0A")

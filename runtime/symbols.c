@@ -6,7 +6,7 @@
 
 void (*hopt_runtime_lookup(const char *name))(void) {
   const struct hopt_symbol *lists[] = {hopt_timer_symbols, hopt_print_symbols, hopt_memref_symbols,
-                                       hopt_blis_symbols};
+                                       hopt_blis_symbols, hopt_guard_symbols};
   for (size_t list = 0; list < sizeof lists / sizeof *lists; list++)
     for (const struct hopt_symbol *symbol = lists[list]; symbol->name; symbol++)
       if (strcmp(symbol->name, name) == 0) return symbol->address;

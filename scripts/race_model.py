@@ -22,13 +22,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from racing import RANDOM, Array, race
 
-Array = np.ndarray[Any, Any]
 Arrays = dict[str, Array]
 TOLERANCE = 1e-3
-RANDOM = np.random.default_rng(1)
-# A short call is repeated for so long in each round, so that the clock's noise does not count.
-LEAST_SECONDS = 0.02
 # The positions that a cache has to spare, as it does in the middle of a text.
 SPARE_POSITIONS = 64
 
@@ -217,33 +214,6 @@ def is_right(contender: Contender, expected: Arrays) -> bool:
     return bool(error <= TOLERANCE)
 
 
-def wait_for_workers() -> None:
-    """Each runtime's workers spin for a while after a call, on the cores that the next one needs."""
-    pause = 0.02
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(pause)
-        if time.process_time() - before < pause / 10:
-            return
-    raise SystemExit("error: workers keep spinning; is OMP_WAIT_POLICY set?")
-
-
-def race(contenders: list[Contender], rounds: int, threads: int) -> dict[str, Array]:
-    """Each contender's seconds, by round. A first call warms the caches and wakes the workers."""
-    seconds = {contender.name: np.empty(rounds) for contender in contenders}
-    for number in range(rounds):
-        for at in RANDOM.permutation(len(contenders)):
-            if threads > 1:
-                wait_for_workers()
-            contenders[at].call()
-            started, calls = time.perf_counter(), 0
-            while (spent := time.perf_counter() - started) < LEAST_SECONDS or calls < 3:
-                contenders[at].call()
-                calls += 1
-            seconds[contenders[at].name][number] = spent / calls
-    return seconds
-
-
 def report(
     seconds: dict[str, Array], peers: list[str], static_of: dict[str, str]
 ) -> None:
@@ -301,7 +271,8 @@ def main() -> None:
         own.append(with_hopt(name, arguments, feed, expected, flags.threads))
         if not is_right(own[-1], expected):
             raise SystemExit("error: the outputs differ")
-    seconds = race(peers + own, flags.rounds, flags.threads)
+    calls = {contender.name: contender.call for contender in peers + own}
+    seconds = dict(zip(calls, race([*calls.values()], flags.rounds, flags.threads)))
     report(seconds, [peer.name for peer in peers], static_of)
 
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what building hopt needs on Debian or Ubuntu, and nothing that is there already.
-# With --tests, also what the tests and linters need.
+# With --python, also what building the wheel needs. With --tests, also what the tests and linters need.
 set -euo pipefail
 
 packages=(
@@ -8,8 +8,11 @@ packages=(
   libmlir-22-dev mlir-22-tools llvm-22-dev libpolly-22-dev libclang-22-dev clang-22
   libzstd-dev zlib1g-dev libomp-22-dev libblis-serial-dev
 )
+if [[ ${1-} == --python || ${1-} == --tests ]]; then
+  packages+=(python3 python3-venv)
+fi
 if [[ ${1-} == --tests ]]; then
-  packages+=(llvm-22-tools python3 python3-venv python3-numpy shellcheck libblas3 libblas-test libonnx-testdata qemu-user)
+  packages+=(llvm-22-tools python3-numpy shellcheck libblas3 libblas-test libonnx-testdata qemu-user)
   packages+=(ocl-icd-libopencl1 bzip2)
   [[ $(uname -m) == aarch64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 fi

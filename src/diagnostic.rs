@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,16 +102,36 @@ pub enum Event<'a> {
 
 type Listener = dyn Fn(Event<'_>) + Send + Sync;
 
-/// Takes events to a caller, from any thread. The default drops them.
+/// Takes events to a caller, from any thread, and tells the work if the caller has stopped it. The
+/// default drops the events.
 #[derive(Clone, Default)]
 pub struct Reporter {
     listener: Option<Arc<Listener>>,
     warned: Arc<Mutex<HashSet<String>>>,
+    is_stopped: Arc<AtomicBool>,
 }
 
 impl Reporter {
     pub fn new(listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Reporter {
-        Reporter { listener: Some(Arc::new(listener)), warned: Arc::default() }
+        Reporter::default().with_listener(listener)
+    }
+
+    /// One that is stopped when this one is.
+    pub fn with_listener(&self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Reporter {
+        let is_stopped = self.is_stopped.clone();
+        Reporter { listener: Some(Arc::new(listener)), warned: Arc::default(), is_stopped }
+    }
+
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    /// Long work asks this between its parts.
+    pub fn check(&self) -> Result<(), Failed> {
+        match self.is_stopped.load(Ordering::Relaxed) {
+            true => Err(error(None, "the work was interrupted")),
+            false => Ok(()),
+        }
     }
 
     pub fn send(&self, event: Event<'_>) {

@@ -9,8 +9,9 @@
 //! # Ok::<(), hopt::Error>(())
 //! ```
 //!
-//! [`Matmul`] compiles a product, and [`Operator`] any [tensor expression](te). [`tune`] searches for
-//! a faster [`schedule`] by measuring. Nothing here prints: a failure is returned as an error.
+//! [`Matmul`] compiles a product, and [`Operator`] any [tensor expression](te). A [`Compiler`] makes a
+//! [`Model`] of an ONNX file, and a [`Function`] that takes named arrays with any strides. [`tune`]
+//! searches for a faster [`schedule`] by measuring. Nothing here prints: a failure is returned as an error.
 //!
 //! The default feature `cli` builds the commands. A program that only calls the library can leave it
 //! out, and with it clap.
@@ -18,7 +19,7 @@
 #![deny(unsafe_code)]
 // Only `cli::output` prints. All else speaks through its results and a `Reporter`.
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr, clippy::exit))]
-// Libraries and models are built only by the commands.
+// Libraries are built only by the commands.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod api;
@@ -28,6 +29,7 @@ mod bench;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
+mod content;
 mod diagnostic;
 mod execute;
 mod exported;
@@ -40,7 +42,9 @@ mod tests;
 pub mod tune;
 
 pub use api::{Argument, Cell, Operator, Packed};
+pub use api::{Cache, Compiler, Extent, Function, Model, Port, Source, Tensor, Type};
 pub use api::{Element, Error, Input, Kernel, Layout, Matmul, Output};
+pub use api::{MAX_KEPT_KERNELS, Observer, Pause, kept_kernels};
 pub use codegen::target::host;
 pub use exported::{schedule, space, te};
 pub use hopt_passes::ir::{Reduction, Scalar, Unary};

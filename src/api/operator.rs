@@ -151,7 +151,7 @@ impl Operator {
     /// # Ok::<(), hopt::Error>(())
     /// ```
     pub fn call(&self, arguments: &[Argument<'_>]) -> Result<(), Error> {
-        self.code.call(&[], arguments).map_err(Error::of_call)
+        self.call_with_sizes(&[], arguments)
     }
 
     /// The same, with every symbolic size in order, for a function whose shapes do not decide them all.

@@ -11,12 +11,13 @@ use hopt_passes::machine::Machine;
 use hopt_passes::product::{Extent, Factor, Product};
 use hopt_passes::schedule::Target;
 
-use super::input::{Content, ScheduleFlags};
+use super::input::{self, ScheduleFlags};
 use super::{Console, FloatFlags};
 use crate::codegen::export::{self, Caller, Format, Linker, interface};
 use crate::codegen::gpu::function::Function;
 use crate::codegen::gpu::library::Export;
 use crate::codegen::{self, gpu, target};
+use crate::content::Content;
 use crate::mlir::hop;
 use crate::system::files;
 use crate::{diagnostic, onnx};
@@ -177,7 +178,7 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let input = flags
         .file
         .as_ref()
-        .map(|path| Content::open(path, &flags.model, &written, console))
+        .map(|path| input::open(path, &flags.model, &written, console))
         .transpose()?;
     let artifact = match &flags.gpu {
         Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),

@@ -6,9 +6,10 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::device::DeviceFlags;
-use super::input::{self, Content, ScheduleFlags};
+use super::input::{self, ScheduleFlags};
 use super::{Console, FloatFlags, TargetFlags, output, table};
 use crate::codegen::{Options, target};
+use crate::content::Content;
 use crate::execute::callable::{Callable, Profile, Profiled};
 use crate::execute::device::Queue;
 use crate::execute::prepare::{self, Function};
@@ -145,7 +146,7 @@ fn compile(
     options: &Options,
     console: &Console,
 ) -> Result<Box<dyn Callable>> {
-    let input = Content::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
+    let input = input::open(&flags.file, &flags.model, &Vec::from_iter(&flags.output), console)?;
     let seed = flags.seed;
     ensure!(
         !matches!(input, Content::Model(_)) || flags.sizes.is_empty() && flags.scalars.is_empty(),

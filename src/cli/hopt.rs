@@ -1,5 +1,8 @@
 //! `hopt`: the commands for end users.
 
+use std::ffi::OsString;
+use std::process;
+
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
@@ -28,11 +31,11 @@ enum Command {
     },
 }
 
-pub fn main(console: &Console) -> Result<()> {
-    match Command::try_parse()? {
+pub fn main(arguments: Vec<OsString>, worker: process::Command, console: &Console) -> Result<()> {
+    match Command::try_parse_from(arguments)? {
         Command::Build(flags) => build::run(&flags, console),
         Command::Run(flags) => execute::run(&flags, console),
-        Command::Tune(flags) => tune::run(&flags, console),
+        Command::Tune(flags) => tune::run(&flags, worker, console),
         Command::Worker => {
             crate::tune::worker::serve(std::io::stdin().lock(), &mut std::io::stdout())
         }

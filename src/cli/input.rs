@@ -1,18 +1,14 @@
 //! The files that `hopt build`, `run` and `tune` take, and the flags that choose schedules for them.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use hopt_passes::te::Function;
 
 use super::{Console, onnx};
-use crate::codegen::log::Damage;
-use crate::codegen::{Given, Options, Printing, expression};
-use crate::diagnostic::{self, Diagnostic, Position, Reporter, Severity};
-use crate::mlir::source::Source;
+use crate::codegen::log::report_damage;
+use crate::codegen::{Given, Options, Printing};
+use crate::content::{self, Content};
 use crate::onnx::Model;
 use crate::system::files;
 use crate::tune::Log;
@@ -20,61 +16,23 @@ use crate::tune::Log;
 #[allow(deprecated)]
 pub use super::released::{Input, quoting, read_arrays, warn_of_damage};
 
-/// A pipe is not looked into, since it can be read only once.
-fn starts_as_model(path: &Path) -> bool {
-    let mut start = [0; 2];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && hopt_graph::onnx::proto::is_model(&start)
-}
-
-/// What a file holds, by its extension or by how it starts.
-pub(super) enum Content {
-    Expression(Box<Function>),
-    Module(Source),
-    Model(Box<Model>),
-}
-
-impl Content {
-    /// `written` are the files that the command will write, none of which may be read here.
-    pub(super) fn open(
-        path: &PathBuf,
-        flags: &onnx::Flags,
-        written: &[&PathBuf],
-        console: &Console,
-    ) -> Result<Content> {
-        flags.check()?;
-        for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
-            files::check_distinct(written.iter().copied().chain([read]))?;
-        }
-        let has = |wanted: &str| {
-            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-        };
-        if has("onnx") || starts_as_model(path) {
-            return Ok(Content::Model(Box::new(Model::new(
-                path,
-                flags.settings(),
-                flags.arrays()?,
-                written,
-            ))));
-        }
-        ensure!(!flags.has_sizes(), "--shape, --dim and --typical are for ONNX models");
-        let source = if has("te") { Source::read(path) } else { Source::read_module(path) }?;
-        console.quote(&source);
-        Ok(if has("te") {
-            Content::Expression(Box::new(expression::parse(&source)?))
-        } else {
-            Content::Module(source)
-        })
+/// `written` are the files that the command will write, none of which may be read here.
+pub(super) fn open(
+    path: &PathBuf,
+    flags: &onnx::Flags,
+    written: &[&PathBuf],
+    console: &Console,
+) -> Result<Content> {
+    flags.check()?;
+    for read in flags.inputs.iter().map(|(_, file)| file).chain([path]) {
+        files::check_distinct(written.iter().copied().chain([read]))?;
     }
-}
-
-pub(super) fn report_damage(path: &Path, damage: &[Damage], reporter: &Reporter) {
-    for Damage { line, column, reason, .. } in damage.iter().take(8) {
-        let position = Position { file: path.display().to_string(), line: *line, column: *column };
-        let message = format!("{}; it is skipped", diagnostic::one_line(reason));
-        reporter.report(Diagnostic::new(Severity::Warning, Some(position), message));
+    if content::holds_model(path) {
+        let model = Model::new(path, flags.settings(), flags.arrays()?, written);
+        return Ok(Content::Model(Box::new(model)));
     }
+    ensure!(!flags.has_sizes(), "--shape, --dim and --typical are for ONNX models");
+    Content::read(path, |source| console.quote(source))
 }
 
 #[derive(clap::Args, Clone, Debug)]

@@ -13,7 +13,7 @@ pub fn flag_name(argument: &OsString) -> Option<&str> {
 
 /// The arguments, with each flag given the number of dashes that clap wants. LLVM's tools take
 /// either.
-pub fn llvm_style_arguments() -> Vec<OsString> {
+pub fn llvm_style_arguments(arguments: Vec<OsString>) -> Vec<OsString> {
     let mut has_flags = true;
     let respell = |argument: OsString| {
         has_flags &= argument != "--";
@@ -22,7 +22,7 @@ pub fn llvm_style_arguments() -> Vec<OsString> {
         let flag = argument.to_string_lossy();
         format!("{}{}", if is_short { "-" } else { "--" }, flag.trim_start_matches('-')).into()
     };
-    std::env::args_os().map(respell).collect()
+    arguments.into_iter().map(respell).collect()
 }
 
 /// Scripts that put LLVM's command lines together repeat flags, which is fine if the values agree.

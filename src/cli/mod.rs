@@ -21,8 +21,11 @@ mod table;
 mod tune;
 mod values;
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::panic::AssertUnwindSafe;
-use std::process::ExitCode;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 use std::{io, thread};
 
 use anyhow::Result;
@@ -42,23 +45,32 @@ const INTERNAL_ERROR: u8 = 70;
 /// Runs the command that the program's name stands for, and turns its outcome into messages and an
 /// exit status.
 pub fn main() -> ExitCode {
-    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let command: fn(&Console) -> Result<()> =
-        match program.file_name().and_then(|name| name.to_str()) {
-            Some("hopt-opt") => opt::main,
-            Some("hopt-run") => run::main,
-            _ => hopt::main,
-        };
+    let mut worker = Command::new(std::env::current_exe().unwrap_or_default());
+    worker.arg0("hopt").arg("worker");
+    status_of(std::env::args_os().collect(), worker).into()
+}
+
+/// The same for a program that has hopt in it as a library. The first argument is the command's
+/// name, and `worker` starts a process that runs `hopt worker`.
+///
+/// It takes over the signals of the process, which should end when it returns.
+pub fn status_of(arguments: Vec<OsString>, worker: Command) -> u8 {
+    let (program, console) =
+        (PathBuf::from(arguments.first().cloned().unwrap_or_default()), Console::new());
+    let command = || match program.file_name().and_then(|name| name.to_str()) {
+        Some("hopt-opt") => opt::main(arguments, &console),
+        Some("hopt-run") => run::main(arguments, &console),
+        _ => hopt::main(arguments, worker, &console),
+    };
     process::exit_on_closed_pipe();
-    let console = Console::new();
-    let error = match interruptibly(|| command(&console)) {
-        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
+    let error = match interruptibly(command) {
+        Ok(Ok(Ok(()))) => return 0,
         Ok(Ok(Err(error))) => error,
-        Ok(Err(_)) => return INTERNAL_ERROR.into(),
+        Ok(Err(_)) => return INTERNAL_ERROR,
         Err(error) => anyhow::Error::from(error).context("cannot start a thread"),
     };
     match error.downcast_ref::<clap::Error>() {
-        Some(usage) if usage.print().is_ok() && !usage.use_stderr() => return ExitCode::SUCCESS,
+        Some(usage) if usage.print().is_ok() && !usage.use_stderr() => return 0,
         Some(_) => {}
         None => match error.chain().next().and_then(|outermost| outermost.downcast_ref()) {
             Some(Failed(errors)) => {
@@ -67,7 +79,7 @@ pub fn main() -> ExitCode {
             None => console.reporter.show(&format!("error: {error:#}\n")),
         },
     }
-    ExitCode::FAILURE
+    1
 }
 
 /// Runs `work` on a thread that has the stack it needs. This one waits for a signal meanwhile, and

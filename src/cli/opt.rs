@@ -1,5 +1,6 @@
 //! `hopt-opt`: runs passes on a module, in the manner of mlir-opt.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -172,7 +173,7 @@ pub fn command() -> clap::Command {
 }
 
 /// clap does not keep the order of different flags, so the passes are taken out first.
-fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
+fn parse_arguments(given: Vec<OsString>) -> Result<(Flags, Vec<Step>)> {
     let mut command = Flags::command();
     command.build();
     let is_known = |name: &str| {
@@ -185,7 +186,7 @@ fn parse_arguments() -> Result<(Flags, Vec<Step>)> {
     };
     let (mut others, mut steps) = (Vec::new(), Vec::new());
     let mut turned_off = Vec::new();
-    let mut arguments = llvm_style_arguments().into_iter().peekable();
+    let mut arguments = llvm_style_arguments(given).into_iter().peekable();
     while let Some(argument) = arguments.next_if(|argument| argument != "--") {
         let text = argument.to_string_lossy();
         match flag_name(&argument) {
@@ -309,8 +310,8 @@ impl Driver {
     }
 }
 
-pub fn main(console: &Console) -> Result<()> {
-    let (flags, steps) = parse_arguments()?;
+pub fn main(arguments: Vec<OsString>, console: &Console) -> Result<()> {
+    let (flags, steps) = parse_arguments(arguments)?;
     console.show_pass_flags();
     if flags.show_dialects {
         return output::print(&format!("Available Dialects: {}\n", extras::dialects().join(",")));

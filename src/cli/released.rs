@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use hopt_passes::te::Dag;
 
-use super::input::{self, Content};
-use super::{Console, onnx};
-use crate::codegen::log::{Damage, Log};
+use super::{Console, input, onnx};
+use crate::codegen::log::{Damage, Log, report_damage};
+use crate::content::Content;
 use crate::mlir::source::Source;
 use crate::onnx::Model;
 
@@ -27,7 +27,7 @@ pub enum Input {
 impl Input {
     #[deprecated = "it is internal to the commands"]
     pub fn read(path: &PathBuf, flags: &onnx::Flags, written: &[&PathBuf]) -> Result<Input> {
-        Ok(match Content::open(path, flags, written, &Console::new())? {
+        Ok(match input::open(path, flags, written, &Console::new())? {
             Content::Expression(function) => Input::Expression(function.to_string().parse()?),
             Content::Module(source) => Input::Module(source),
             Content::Model(model) => Input::Model(model),
@@ -48,5 +48,5 @@ pub fn quoting<T>(_: &Source, outcome: T) -> T {
 #[deprecated = "`Log::damaged` has the lines"]
 pub fn warn_of_damage(path: &Path, log: &Log) {
     let damage = Vec::from_iter(log.damaged.iter().copied().map(Damage::torn));
-    input::report_damage(path, &damage, &Console::new().reporter);
+    report_damage(path, &damage, &Console::new().reporter);
 }

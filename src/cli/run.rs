@@ -1,5 +1,6 @@
 //! `hopt-run`: compiles a module and calls one of its functions, in the manner of mlir-runner.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -61,8 +62,8 @@ pub fn command() -> clap::Command {
     Flags::command()
 }
 
-pub fn main(console: &Console) -> Result<()> {
-    let flags: Flags = parse_with_repeats(&llvm_style_arguments())?;
+pub fn main(arguments: Vec<OsString>, console: &Console) -> Result<()> {
+    let flags: Flags = parse_with_repeats(&llvm_style_arguments(arguments))?;
     let source = Source::read_module(&flags.input)?;
     console.quote(&source);
     ensure!(!source.text.trim().is_empty(), "'{}' is empty", source.name);

@@ -4,25 +4,23 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hopt_passes::space::Template;
 
 use super::device::DeviceFlags;
-use super::input::{self, Content};
+use super::input;
 use super::output::{self, StatusLine};
 use super::{Console, TargetFlags, curve, table};
-use crate::codegen::export::module::Public;
-use crate::codegen::{self, Options, gpu, pipeline, target};
+use crate::codegen::log::report_damage;
+use crate::codegen::{Options, target};
 use crate::diagnostic;
-use crate::mlir::hop::{self, Matmul};
 use crate::mlir::source::Source;
 use crate::system::files;
 use crate::tune::{
-    self, Assignment, Budget, LogFile, Processor, Progress, Settings, Status, Strategy, Subject,
-    Summary, WorkerProcess, Workload,
+    self, Assignment, Budget, LogFile, Processor, Progress, Settings, Status, Strategy, Summary,
+    WorkerProcess,
 };
 
-const DEFAULT_TIME: Duration = Duration::from_secs(60);
 const MAX_TIME: Duration = Duration::from_secs(100_000_000);
 
 /// Searches for faster schedules than the default, by measuring them on this computer
@@ -85,39 +83,6 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or("a time is a positive number and ms, s, m or h".into())
 }
 
-/// The runs of linalg ops, and the products that the planner would plan.
-fn module_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
-    let mut module = pipeline::load(source, &options.reporter)?;
-    pipeline::prepare_linalg(&mut module)?;
-    let runs = codegen::linalg::runs_with_weights(&module, false);
-    let mut found: Vec<(String, Subject)> = runs
-        .iter()
-        .zip(0..)
-        .map(|(run, at)| (format!("operator {at}"), run.function().into()))
-        .collect();
-    runs.into_iter().for_each(codegen::linalg::Run::erase);
-    hop::raise::run(&module);
-    for matmul in Matmul::read_all(&module)? {
-        let [m, n, k] =
-            [matmul.product.m, matmul.product.n, matmul.product.k].map(Option::unwrap_or_default);
-        found.extend(
-            Workload::of_product(&matmul)
-                .map(|workload| (format!("matmul {m}x{n}x{k}"), workload.into())),
-        );
-    }
-    Ok(found)
-}
-
-/// On a GPU, each public function is one expression.
-fn function_workloads(source: &Source, options: &Options) -> Result<Vec<(String, Subject)>> {
-    let (module, public) = gpu::function::prepare(source, options)?;
-    let workload = |each: &Public| {
-        let function = gpu::function::Function::lift(&module, each)?;
-        Ok((each.name.clone(), Workload::Expression(function.dag().clone()).into()))
-    };
-    public.iter().map(workload).collect()
-}
-
 fn requests(
     flags: &Flags,
     processor: Processor,
@@ -132,47 +97,9 @@ fn requests(
         flags.template.as_deref().map(Source::read).transpose()?.map(read).transpose()?;
     let mut requests: Vec<Assignment> = Vec::new();
     for file in &flags.files {
-        let once = |(name, workload)| (name, workload, 1.0);
-        let workloads = match Content::open(
-            file,
-            &flags.model,
-            &Vec::from_iter(flags.log.iter().chain(&flags.plot)),
-            console,
-        )? {
-            Content::Model(model) => {
-                let workload =
-                    |(name, function, calls)| (name, Subject::from(function), calls as f64);
-                model.kernels(options)?.into_iter().map(workload).collect()
-            }
-            Content::Expression(function) => {
-                options.gpu.map(|_| gpu::plain(&function)).transpose()?;
-                let name = file.file_stem().unwrap_or_default().to_string_lossy().into();
-                vec![(name, Subject::from(*function), 1.0)]
-            }
-            Content::Module(source) => {
-                let find =
-                    if options.gpu.is_some() { function_workloads } else { module_workloads };
-                find(&source, options)?.into_iter().map(once).collect()
-            }
-        };
-        ensure!(
-            !workloads.is_empty(),
-            "'{}' has nothing to tune: no kernel whose schedule is open",
-            file.display()
-        );
-        for (name, subject, weight) in workloads {
-            if let Some(same) = requests.iter_mut().find(|request| request.subject == subject) {
-                same.weight += weight;
-                continue;
-            }
-            let derived = || processor.templates(&subject.workload);
-            requests.push(Assignment {
-                name,
-                templates: template.clone().map_or_else(derived, |given| Ok(vec![given]))?,
-                subject,
-                weight,
-            });
-        }
+        let written = Vec::from_iter(flags.log.iter().chain(&flags.plot));
+        let content = input::open(file, &flags.model, &written, console)?;
+        tune::assign(&mut requests, (content, file), template.as_ref(), processor, options)?;
     }
     ensure!(
         template.is_none() || requests.len() == 1,
@@ -182,12 +109,12 @@ fn requests(
     Ok(requests)
 }
 
-pub fn run(flags: &Flags, console: &Console) -> Result<()> {
+/// `worker` runs `hopt worker`.
+pub fn run(flags: &Flags, worker: Command, console: &Console) -> Result<()> {
     let (started, gpu) = (Instant::now(), flags.device.open()?.map(|queue| queue.gpu));
     let options = Options { gpu, ..console.options(&flags.target) };
-    let (machine, time) =
-        (options.cpu_or_host(), flags.time.or(flags.trials.is_none().then_some(DEFAULT_TIME)));
-    let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time };
+    let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time: flags.time };
+    let (machine, time) = (options.cpu_or_host(), budget.time_or_default());
     let mut settings = Settings {
         machine,
         threads: options.threads,
@@ -217,17 +144,15 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     flags.plot.iter().try_for_each(|plot| files::check_writable(plot))?;
     files::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
-    input::report_damage(path, &log.damage, &console.reporter);
+    report_damage(path, &log.damage, &console.reporter);
 
-    let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
-    std::os::unix::process::CommandExt::arg0(&mut command, "hopt").arg("worker");
     crate::system::process::ignore_closed_pipes();
     let (mut status, keys) = (
         StatusLine::default(),
         Vec::from_iter(requests.iter().map(|request| request.subject.key())),
     );
     settings.budget.time = time.map(|time| time.saturating_sub(started.elapsed()));
-    let mut runner = WorkerProcess::new(command, flags.timeout);
+    let mut runner = WorkerProcess::new(worker, flags.timeout);
     let summary =
         tune::tune_on(processor, requests, &settings, &mut runner, &mut log, &mut |progress| {
             show(&mut status, progress, started.elapsed())
@@ -245,24 +170,11 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
 }
 
 fn show(status: &mut StatusLine, progress: &Progress<'_>, elapsed: Duration) {
-    let Progress { record, trials, seconds, speedup, time_left } = progress;
-    if matches!(record.status, Status::Wrong | Status::Crashed) {
-        let what = if record.status == Status::Wrong { "gave a wrong result" } else { "crashed" };
-        status.interrupt(&format!(
-            "warning: trial {trials} of {} {what}, and is never used: {}\nThat is a bug in hopt; please report it with that line of the log.\n",
-            record.name, record.message
-        ));
+    if let Some(warning) = progress.warning() {
+        status.interrupt(&format!("warning: {warning}\n"));
     }
-    let [done, total] = [elapsed, elapsed + *time_left].map(|time| time.as_millis() as u64);
-    status.show_share(
-        done,
-        total,
-        &format!(
-            "trial {trials}: best {:.4} ms, {speedup:.3} times the default's speed; {:.0} s left",
-            1e3 * seconds,
-            time_left.as_secs_f64()
-        ),
-    );
+    let [done, total] = [elapsed, elapsed + progress.time_left].map(|it| it.as_millis() as u64);
+    status.show_share(done, total, &progress.message());
 }
 
 fn report(summary: &Summary) -> String {

@@ -1,7 +1,8 @@
-//! The arguments of a call, and the words that they become. Nothing is copied, or even allocated.
+//! The arguments of a call, and the words that they become. Nothing is copied.
 
 use std::marker::PhantomData;
 
+use hopt_graph::Kind;
 use hopt_passes::ir::{Affine, Atom, Scalar, Var};
 use hopt_passes::te::Data;
 use smallvec::{SmallVec, smallvec};
@@ -22,15 +23,16 @@ pub type Known = SmallVec<[Option<i64>; 16]>;
 /// An output is made of a mutable one.
 #[derive(Debug)]
 pub struct Argument<'a> {
-    pub(super) value: Value<'a>,
+    pub(crate) value: Value<'a>,
     memory: PhantomData<&'a mut [u8]>,
 }
 
-#[derive(Debug)]
-pub(super) enum Value<'a> {
+#[derive(Clone, Debug)]
+pub(crate) enum Value<'a> {
     Number(Scalar, u64),
     Array {
         view: View,
+        kind: Kind,
         is_writable: bool,
     },
     Packed(&'a Packed),
@@ -39,7 +41,7 @@ pub(super) enum Value<'a> {
 }
 
 impl<'a> Argument<'a> {
-    fn new(value: Value<'a>) -> Self {
+    pub(crate) fn new(value: Value<'a>) -> Self {
         Argument { value, memory: PhantomData }
     }
 
@@ -66,7 +68,15 @@ impl<'a> Argument<'a> {
             return Argument::new(Value::Malformed);
         }
         let view = unsafe { View::new(element, start, shape, strides) };
-        Argument::new(Value::Array { view, is_writable })
+        Argument::new(Value::Array { view, kind: Kind::Plain(element), is_writable })
+    }
+
+    /// The same cells, as those of a type that is stored as theirs is.
+    pub(crate) fn of_kind(mut self, given: Kind) -> Self {
+        if let Value::Array { kind, .. } = &mut self.value {
+            *kind = given;
+        }
+        self
     }
 
     /// The fields of a [`Data`] are public, and need not agree.
@@ -81,8 +91,29 @@ impl<'a> Argument<'a> {
         unsafe { Argument::from_raw_parts(data.element, start, &data.shape, &strides, is_writable) }
     }
 
-    pub(super) fn shape(&self) -> Option<&[i64]> {
-        if let Value::Array { view, .. } = &self.value { Some(&view.sizes) } else { None }
+    pub(crate) fn view(&self) -> Option<&View> {
+        if let Value::Array { view, .. } = &self.value { Some(view) } else { None }
+    }
+
+    /// Those of a number, or of an array without axes.
+    pub(crate) fn bits(&self) -> Option<u64> {
+        match &self.value {
+            Value::Number(_, bits) => Some(*bits),
+            _ => self.view().filter(|view| view.sizes.is_empty()).map(View::bits),
+        }
+    }
+
+    /// The array whose axes are these of its own.
+    pub(crate) fn reordered(&self, order: &[usize]) -> Self {
+        let mut value = self.value.clone();
+        if let Value::Array { view, .. } = &mut value {
+            *view = view.reordered(order);
+        }
+        Argument::new(value)
+    }
+
+    pub(crate) fn shape(&self) -> Option<&[i64]> {
+        self.view().map(|view| &view.sizes[..])
     }
 }
 
@@ -171,23 +202,39 @@ fn evaluate(extent: &Affine, known: &Known) -> i64 {
     extent.evaluate(&|Var(number)| known[number as usize].expect("it is known by now"))
 }
 
-/// The strides that an array may have. Those that a call chooses are as if it were dense.
+/// The strides that an array may have. Those that a call chooses are the least that keep its cells
+/// apart, in row-major order.
 pub fn strides(array: &Array, known: &Known) -> Extents {
-    let mut strides = dense_strides(&shape(array, known));
-    for (stride, declared) in strides.iter_mut().zip(array.strides.iter().flatten()) {
-        if !declared.mentions(&|Var(number)| known[number as usize].is_none()) {
-            *stride = evaluate(declared, known);
-        }
+    let shape = shape(array, known);
+    let Some(declared) = &array.strides else { return dense_strides(&shape) };
+    let is_open =
+        |stride: &Affine| stride.mentions(&|Var(number)| known[number as usize].is_none());
+    let fixed = declared.iter().map(|it| if is_open(it) { 0 } else { evaluate(it, known) });
+    let mut strides = Extents::from_iter(fixed);
+    let reaches = strides
+        .iter()
+        .zip(&shape)
+        .map(|(it, size)| it.saturating_abs().saturating_mul((size - 1).max(0)));
+    let mut reach = reaches.fold(1, i64::saturating_add);
+    for axis in (0..shape.len()).rev().filter(|axis| is_open(&declared[*axis])) {
+        strides[axis] = reach;
+        reach = reach.saturating_mul(shape[axis]);
     }
     strides
 }
 
-pub(super) fn check_type(
-    name: &str,
-    array: &Array,
-    view: &View,
-    known: &Known,
-) -> Result<(), String> {
+/// A float or a signed integer stands for any type that is stored as it is. No other type does.
+pub(super) fn check_kind(name: &str, role: &Role, given: &Argument<'_>) -> Result<(), String> {
+    match (&given.value, role.kind()) {
+        (Value::Array { kind: Kind::Plain(_), .. }, _) => Ok(()),
+        (Value::Array { kind, .. }, Some(wanted)) if *kind != wanted => {
+            Err(format!("{name} must be of {wanted}, but is of {kind}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn check_type(name: &str, array: &Array, view: &View, known: &Known) -> Result<(), String> {
     let (element, shape) = (array.kind.storage(), shape(array, known));
     match (element, &shape) == (view.element, &view.sizes) {
         true => Ok(()),
@@ -199,12 +246,7 @@ pub(super) fn check_type(
 }
 
 /// Checks a view against what the function takes, and learns the strides that are parameters.
-pub(super) fn admit(
-    name: &str,
-    array: &Array,
-    view: &View,
-    known: &mut Known,
-) -> Result<(), String> {
+pub fn admit(name: &str, array: &Array, view: &View, known: &mut Known) -> Result<(), String> {
     check_type(name, array, view, known)?;
     let (element, shape) = (view.element, &view.sizes);
     for (declared, actual) in array.strides.iter().flatten().zip(&view.strides) {
@@ -222,9 +264,9 @@ pub(super) fn admit(
             wanted[axis], view.strides[axis]
         ));
     }
-    match view.start() as usize % element.bytes() as usize {
-        0 => Ok(()),
-        _ => Err(format!("{name} must start at a multiple of {} bytes", element.bytes())),
+    match view.is_aligned() {
+        true => Ok(()),
+        false => Err(format!("{name} must start at a multiple of {} bytes", element.bytes())),
     }
 }
 
@@ -253,6 +295,7 @@ pub fn words(
     let mut words: Words = smallvec![0; known.len()];
     for ((number, parameter), argument) in given {
         let name = &parameter.name;
+        check_kind(name, &parameter.role, argument)?;
         words[number] = match (&parameter.role, &argument.value) {
             (_, Value::Malformed) => {
                 return Err(format!("{name} does not have the cells of its shape"));
@@ -264,7 +307,7 @@ pub fn words(
                 view.bits()
             }
             (Role::Number(element), _) => return Err(format!("{name} must be one {element}")),
-            (Role::Array(array), Value::Array { view, is_writable }) => {
+            (Role::Array(array), Value::Array { view, is_writable, .. }) => {
                 if array.access != Access::Read && !is_writable {
                     return Err(format!("{name} is written, so it must be mutable"));
                 }

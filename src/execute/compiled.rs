@@ -8,7 +8,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
 use hopt_passes::product::Product;
-use hopt_passes::te::{Data, Function};
+use hopt_passes::schedule::Target;
+use hopt_passes::te::{self, Arrangement, Data, Function};
 
 use super::arguments::{self, Argument, Known, Value, Words};
 use super::jit::Program;
@@ -16,8 +17,8 @@ use super::memory::{Array, Placement};
 use super::{Arrays, watch};
 use crate::codegen::export::signature::{self, Access, Returns, Role, Signature, Status};
 use crate::codegen::export::{self, Caller, Exported};
-use crate::codegen::expression::Variant;
-use crate::codegen::{Options, llvm};
+use crate::codegen::expression::{self, Variant, choose_for};
+use crate::codegen::{Options, llvm, pipeline};
 use crate::npy;
 
 /// Why a call did nothing.
@@ -48,6 +49,12 @@ pub struct Packed {
 // Nothing writes its cells once it is made.
 unsafe impl Sync for Packed {}
 
+impl Packed {
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.cells.view.start()
+    }
+}
+
 impl Compiled {
     pub fn new(exported: Exported, options: &Options) -> Result<Compiled> {
         Compiled::load(exported, options, false)
@@ -62,6 +69,23 @@ impl Compiled {
             export::expression::export(function, variants, "run", Caller::ThisProcess, options)?,
             options,
         )
+    }
+
+    /// By the user's schedule, or else the log's best, or else the default.
+    pub fn as_chosen(function: &Function, options: &Options) -> Result<Compiled> {
+        let target = Target::new(options.cpu_or_host(), options.threads);
+        Compiled::of_expression(function, &choose_for(function, &target, options)?, options)
+    }
+
+    /// The same for operands that lie so. Those after the last of `arrangements` lie as declared.
+    pub fn arranged(
+        function: &Function,
+        arrangements: &[Option<Arrangement>],
+        options: &Options,
+    ) -> Result<Compiled> {
+        let pairs = expression::operands(function).into_iter().zip(arrangements);
+        let pairs = Vec::from_iter(pairs.filter_map(|(id, it)| Some((id, it.clone()?))));
+        Compiled::as_chosen(&te::arranged(function, &pairs).map_err(anyhow::Error::msg)?, options)
     }
 
     /// `attributes` are those of `hop.matmul`, as text.
@@ -80,6 +104,7 @@ impl Compiled {
     fn load(mut exported: Exported, options: &Options, is_watched: bool) -> Result<Compiled> {
         let machine = exported.lower(options)?;
         let Exported { module, interface } = exported;
+        pipeline::guard_failures(&module);
         let hooks = is_watched.then(|| watch::hooks(&module));
         let names = Vec::from_iter(interface.functions.iter().map(|it| it.definition.as_str()));
         let jit = llvm::Options { hooks, ..llvm::Options::new(machine) };
@@ -98,7 +123,12 @@ impl Compiled {
     /// The words must be what the signature of the entry point describes.
     #[inline]
     pub unsafe fn call_with_words(&self, entry: usize, words: &[u64]) -> Result<(), Fault> {
-        let returned = unsafe { self.program.call(entry, words) } as i32;
+        self.check_status(entry, unsafe { self.program.call(entry, words) })
+    }
+
+    #[inline]
+    fn check_status(&self, entry: usize, bits: u64) -> Result<(), Fault> {
+        let returned = bits as i32;
         match returned {
             _ if returned == 0 || self.signatures[entry].returns != Returns::Status => Ok(()),
             _ if returned == Status::OutOfMemory as i32 => Err(Fault::OutOfMemory),
@@ -109,6 +139,11 @@ impl Compiled {
     /// Gives the constant that is parameter number `parameter` the layout that the function reads.
     pub fn pack(&self, parameter: usize, value: &Argument<'_>) -> Result<Packed, Fault> {
         self.pack_at(parameter, value, Placement::staggered(parameter))
+    }
+
+    /// The same for one call, which has no time for pages of its own.
+    pub fn pack_on_heap(&self, parameter: usize, value: &Argument<'_>) -> Result<Packed, Fault> {
+        self.pack_at(parameter, value, Placement::Heap)
     }
 
     fn pack_at(
@@ -122,11 +157,12 @@ impl Compiled {
             return Err(Fault::Arguments(format!("{} must be an array", declared.name)));
         };
         let (name, known) = (&declared.name, &mut Known::new());
+        arguments::check_kind(name, &declared.role, value).map_err(Fault::Arguments)?;
         arguments::check_type(name, array, view, known).map_err(Fault::Arguments)?;
         // Its cost is paid once, so it may take any view.
         let needs_copy =
             array.packer.is_none() || arguments::admit(name, array, view, known).is_err();
-        let dense = needs_copy.then(|| Array::of(&view.data(), placement)).transpose();
+        let dense = needs_copy.then(|| Array::copy_of(view, placement)).transpose();
         let dense = dense.map_err(|_| Fault::OutOfMemory)?;
         let cells = match array.packer {
             None => dense.expect("it is copied"),
@@ -171,16 +207,29 @@ impl Compiled {
                     "{name} was not packed as such by this operator"
                 )));
             }
-            words[number] = packed.cells.view.start() as u64;
+            words[number] = packed.start() as u64;
         }
         Ok((words, fresh))
     }
 
     /// Runs on the caller's memory. `sizes` has all that the function has, or else none.
     pub fn call(&self, sizes: &[i64], arguments: &[Argument<'_>]) -> Result<(), Fault> {
-        let (words, _packed) = self.prepare(sizes, arguments, Placement::staggered)?;
+        let (words, _packed) = self.prepare(sizes, arguments, |_| Placement::Heap)?;
         // SAFETY: the words are checked against the signature, and each argument borrows its memory.
         unsafe { self.call_with_words(0, &words) }
+    }
+
+    /// Returns the bits of its result, if that is a number. A check that fails in it ends just the call.
+    ///
+    /// # Safety
+    ///
+    /// The words must be what its signature describes.
+    pub unsafe fn call_guarded(&self, words: &[u64]) -> Result<u64, Fault> {
+        match unsafe { self.program.call_guarded(0, words) } {
+            Ok(bits) => self.check_status(0, bits).map(|()| bits),
+            Err(message) if message == Fault::OutOfMemory.to_string() => Err(Fault::OutOfMemory),
+            Err(message) => Err(Fault::Arguments(message)),
+        }
     }
 
     /// Makes so many calls on one array for each operand, which it checks only once.

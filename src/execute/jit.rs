@@ -14,6 +14,17 @@ use crate::mlir::Module;
 
 type End = unsafe extern "C" fn();
 
+/// `hopt_failure` of `runtime/guard.c`.
+#[repr(C)]
+struct Failure {
+    message: *const u8,
+    length: usize,
+}
+
+unsafe extern "C" {
+    fn hopt_call_guarded(code: Code, words: *const u64, failure: *mut Failure) -> u64;
+}
+
 /// Some entry points, and all that they call.
 pub struct Program {
     entries: Vec<Code>,
@@ -77,6 +88,23 @@ impl Program {
     #[inline]
     pub unsafe fn call(&self, entry: usize, words: &[u64]) -> u64 {
         unsafe { self.entries[entry](words.as_ptr()) }
+    }
+
+    /// The same for a module whose failures are guarded. A check that fails gives its message.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Program::call`].
+    pub unsafe fn call_guarded(&self, entry: usize, words: &[u64]) -> Result<u64, String> {
+        let mut failure = Failure { message: std::ptr::null(), length: 0 };
+        let bits =
+            unsafe { hopt_call_guarded(self.entries[entry], words.as_ptr(), &raw mut failure) };
+        if failure.message.is_null() {
+            return Ok(bits);
+        }
+        // The message is a constant of the program.
+        let message = unsafe { std::slice::from_raw_parts(failure.message, failure.length) };
+        Err(String::from_utf8_lossy(message).trim_end().trim_start_matches("error: ").into())
     }
 }
 

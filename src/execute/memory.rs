@@ -1,6 +1,7 @@
 //! Memory for a program's arguments, and strided views of memory.
 
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use half::{bf16, f16};
@@ -11,13 +12,24 @@ use smallvec::SmallVec;
 
 use crate::execute::jit::Program;
 
-/// The sizes or the strides of a view. Those of the usual ranks need no allocation.
-pub type Extents = SmallVec<[i64; 6]>;
+/// The sizes or the strides of a view. Those of the usual ranks need no allocation, and with no more
+/// room than that, a view is moved without a call of `memcpy`.
+pub type Extents = SmallVec<[i64; 4]>;
+
+/// NumPy asks for huge pages from this size on, which spares a new array most of its page faults.
+const HUGE_BYTES: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("out of memory: {0}")]
+pub struct NoMemory(pub String);
 
 /// Of a row-major array.
 pub fn dense_strides(sizes: &[i64]) -> Extents {
-    let after = |axis: usize| sizes[axis + 1..].iter().copied().fold(1, i64::saturating_mul);
-    (0..sizes.len()).map(after).collect()
+    let (mut strides, mut cells) = (Extents::from_slice(sizes), 1_i64);
+    for stride in strides.iter_mut().rev() {
+        cells = cells.saturating_mul(std::mem::replace(stride, cells));
+    }
+    strides
 }
 
 /// A memref's fields. Its cells must be readable and writable for as long as it is used.
@@ -35,7 +47,12 @@ impl View {
     ///
     /// The cells must outlive the view.
     pub unsafe fn new(element: Scalar, start: *mut u8, sizes: &[i64], strides: &[i64]) -> View {
-        View { element, base: start, offset: 0, sizes: sizes.into(), strides: strides.into() }
+        View::at(element, start, 0, sizes, strides)
+    }
+
+    fn at(element: Scalar, base: *mut u8, offset: i64, sizes: &[i64], strides: &[i64]) -> View {
+        let sizes = Extents::from_slice(sizes);
+        View { element, base, offset, sizes, strides: Extents::from_slice(strides) }
     }
 
     /// Reads the fields as a kernel gets them.
@@ -46,13 +63,7 @@ impl View {
     pub unsafe fn from_words(element: Scalar, words: &[u64]) -> View {
         let extents: Vec<i64> = words[3..].iter().map(|word| *word as i64).collect();
         let (sizes, strides) = extents.split_at(extents.len() / 2);
-        View {
-            element,
-            base: words[1] as *mut u8,
-            offset: words[2] as i64,
-            sizes: sizes.into(),
-            strides: strides.into(),
-        }
+        View::at(element, words[1] as *mut u8, words[2] as i64, sizes, strides)
     }
 
     pub fn words(&self) -> impl Iterator<Item = u64> + '_ {
@@ -63,6 +74,66 @@ impl View {
     /// The address of the first cell.
     pub fn start(&self) -> *mut u8 {
         self.base.wrapping_offset((self.offset * self.element.bytes()) as isize)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sizes.contains(&0)
+    }
+
+    /// Whether its cells are neighbours, in row-major order.
+    pub fn is_dense(&self) -> bool {
+        let step = |cells: i64, (size, stride): (&i64, &i64)| {
+            (*size == 1 || *stride == cells).then(|| cells.saturating_mul(*size))
+        };
+        self.sizes.iter().zip(&self.strides).rev().try_fold(1, step).is_some() || self.is_empty()
+    }
+
+    pub fn is_aligned(&self) -> bool {
+        self.start().addr() & (self.element.bytes() as usize - 1) == 0 || self.is_empty()
+    }
+
+    /// The view whose axes are these of its own.
+    pub fn reordered(&self, order: &[usize]) -> View {
+        let [sizes, strides] =
+            [&self.sizes, &self.strides].map(|all| order.iter().map(|axis| all[*axis]).collect());
+        View { sizes, strides, ..*self }
+    }
+
+    /// Copies its cells to a view of the same type and shape, which shares none of them.
+    pub fn copy_to(&self, target: &View) {
+        unsafe fn copy<T>(views: [&View; 2], axis: usize, from: *const T, to: *mut T) {
+            let Some(&size) = views[0].sizes.get(axis) else {
+                return unsafe { to.write_unaligned(from.read_unaligned()) };
+            };
+            let [down, across] = views.map(|view| view.strides[axis] as isize);
+            let is_last = axis + 1 == views[0].sizes.len();
+            if is_last && [down, across] == [1, 1] {
+                let bytes = size as usize * size_of::<T>();
+                return unsafe { to.cast::<u8>().copy_from_nonoverlapping(from.cast(), bytes) };
+            }
+            for at in 0..size as isize {
+                let (from, to) = (from.wrapping_offset(at * down), to.wrapping_offset(at * across));
+                match is_last {
+                    true => unsafe { to.write_unaligned(from.read_unaligned()) },
+                    false => unsafe { copy(views, axis + 1, from, to) },
+                }
+            }
+        }
+        assert!(self.element == target.element && self.sizes == target.sizes);
+        let (views, from, to) = ([self, target], self.start(), target.start());
+        unsafe {
+            match self.element.bytes() {
+                _ if self.is_empty() => {}
+                1 => copy::<u8>(views, 0, from, to),
+                2 => copy::<u16>(views, 0, from.cast(), to.cast()),
+                4 => copy::<u32>(views, 0, from.cast(), to.cast()),
+                _ => copy::<u64>(views, 0, from.cast(), to.cast()),
+            }
+        }
+    }
+
+    pub fn clear(&self) {
+        self.each_run(|start, count| unsafe { start.write_bytes(0, count) });
     }
 
     /// The view with its last two axes swapped.
@@ -87,7 +158,7 @@ impl View {
 
     /// Calls `action` on the address and the bytes of each stretch of neighbours, in row-major order.
     fn each_run(&self, mut action: impl FnMut(*mut u8, usize)) {
-        if self.sizes.contains(&0) {
+        if self.is_empty() {
             return;
         }
         let (mut outer, mut cells) = (self.clone(), 1);
@@ -172,7 +243,7 @@ impl View {
     }
 }
 
-/// Where an array lies between its two unreadable pages.
+/// Where an array lies: between two unreadable pages, or on the heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     /// Its first cell is right after the first page.
@@ -182,6 +253,8 @@ pub enum Placement {
     End,
     /// Its base is this many cache lines after the first page.
     Lines(usize),
+    /// It starts a cache line, and takes no call of the system. Its cells start with any values.
+    Heap,
 }
 
 impl Placement {
@@ -191,10 +264,12 @@ impl Placement {
     }
 }
 
-/// A view that owns its memory, which starts as zeros. Pages that are never touched cost nothing.
+/// A view that owns its memory, which starts as zeros unless it is on the heap. Pages that are never
+/// touched cost nothing.
 #[derive(Debug)]
 pub struct Array {
     pub view: View,
+    /// Its start and its bytes. With no bytes, the start is `malloc`'s.
     mapping: (*mut u8, usize),
     /// The lowest cell, and how many there are from it to the highest.
     span: (*mut u8, i64),
@@ -202,6 +277,44 @@ pub struct Array {
 
 // It owns the mapping.
 unsafe impl Send for Array {}
+
+/// What [`Array::mapping`] is, and the first of the bytes.
+fn allocate(
+    bytes: usize,
+    placement: Placement,
+    is_sparse: bool,
+) -> Option<((*mut u8, usize), *mut u8)> {
+    static PAGE: LazyLock<usize> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+    let (line, page) = (CACHE_LINE as usize, *PAGE);
+    let padding = match placement {
+        Placement::Start => 0,
+        #[cfg(test)]
+        Placement::End => bytes.next_multiple_of(page) - bytes,
+        Placement::Lines(lines) => lines * line,
+        // `aligned_alloc` is slower, and leaves fragments that keep it from reusing a large block.
+        Placement::Heap => unsafe {
+            let start = NonNull::new(libc::malloc(bytes + line))?.as_ptr().cast::<u8>();
+            if bytes >= HUGE_BYTES {
+                let pages = start.add(start.align_offset(page));
+                libc::madvise(pages.cast(), bytes - page, libc::MADV_HUGEPAGE);
+            }
+            return Some(((start, 0), start.add(start.align_offset(line))));
+        },
+    };
+    let usable = (padding + bytes).next_multiple_of(page);
+    let flags =
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | if is_sparse { libc::MAP_NORESERVE } else { 0 };
+    unsafe {
+        let start = libc::mmap(null_mut(), usable + 2 * page, libc::PROT_NONE, flags, -1, 0);
+        let start = (start != libc::MAP_FAILED).then_some(start)?;
+        if libc::mprotect(start.byte_add(page), usable, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+            libc::munmap(start, usable + 2 * page);
+            return None;
+        }
+        Some(((start.cast(), usable + 2 * page), start.byte_add(page + padding).cast()))
+    }
+}
 
 impl Array {
     pub fn dense(element: Scalar, sizes: &[i64], placement: Placement) -> Result<Array> {
@@ -228,43 +341,17 @@ impl Array {
         let cells =
             if sizes.contains(&0) { 0 } else { above.saturating_sub(below).saturating_add(1) };
         let bytes = cells.saturating_mul(element.bytes().into());
-        ensure!(bytes < 1 << 46, "out of memory: an argument takes {bytes} bytes");
-        let (bytes, page) = (bytes as usize, unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
-        let padding = match placement {
-            Placement::Start => 0,
-            #[cfg(test)]
-            Placement::End => bytes.next_multiple_of(page) - bytes,
-            Placement::Lines(lines) => lines * CACHE_LINE as usize,
-        };
-        let usable = (padding + bytes).next_multiple_of(page);
+        let lack = || NoMemory(format!("an argument takes {bytes} bytes"));
+        ensure!(bytes < 1 << 46, lack());
         // Only a sparse view may ask for more than the machine has.
         let is_sparse =
             sizes.iter().map(|size| i128::from(*size)).fold(2, i128::saturating_mul) < cells;
-        let flags = libc::MAP_PRIVATE
-            | libc::MAP_ANONYMOUS
-            | if is_sparse { libc::MAP_NORESERVE } else { 0 };
-        let mapping =
-            unsafe { libc::mmap(null_mut(), usable + 2 * page, libc::PROT_NONE, flags, -1, 0) };
-        ensure!(mapping != libc::MAP_FAILED, "out of memory: an argument takes {bytes} bytes");
-        let lowest = mapping.cast::<u8>().wrapping_add(page + padding);
+        let (mapping, lowest) = allocate(bytes as usize, placement, is_sparse).ok_or_else(lack)?;
         let base = lowest.wrapping_offset(
             (offset.wrapping_add(below as i64)).wrapping_mul(-element.bytes()) as isize,
         );
-        let view = View { element, base, offset, sizes: sizes.into(), strides: strides.into() };
-        let array = Array {
-            view,
-            mapping: (mapping.cast(), usable + 2 * page),
-            span: (lowest, cells as i64),
-        };
-        let opened = unsafe {
-            libc::mprotect(
-                mapping.wrapping_byte_add(page),
-                usable,
-                libc::PROT_READ | libc::PROT_WRITE,
-            )
-        };
-        ensure!(opened == 0, "out of memory: an argument takes {bytes} bytes");
-        Ok(array)
+        let view = View::at(element, base, offset, sizes, strides);
+        Ok(Array { view, mapping, span: (lowest, cells as i64) })
     }
 
     /// A row-major array of these cells.
@@ -272,6 +359,11 @@ impl Array {
         let mut array = Array::dense(data.element, &data.shape, placement)?;
         array.bytes_mut().copy_from_slice(&data.bytes);
         Ok(array)
+    }
+
+    /// A row-major copy of a view.
+    pub fn copy_of(view: &View, placement: Placement) -> Result<Array> {
+        Array::dense(view.element, &view.sizes, placement).inspect(|copy| view.copy_to(&copy.view))
     }
 
     /// All from the lowest cell to the highest.
@@ -303,7 +395,10 @@ impl Array {
 
 impl Drop for Array {
     fn drop(&mut self) {
-        unsafe { libc::munmap(self.mapping.0.cast(), self.mapping.1) };
+        match self.mapping {
+            (start, 0) => unsafe { libc::free(start.cast()) },
+            (start, bytes) => _ = unsafe { libc::munmap(start.cast(), bytes) },
+        }
     }
 }
 

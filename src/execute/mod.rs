@@ -1,7 +1,7 @@
 //! Runs compiled programs: data for their arguments, timing, and checks against a reference.
 
 #[allow(unsafe_code)]
-mod arguments;
+pub mod arguments;
 pub mod callable;
 #[allow(unsafe_code)]
 mod compiled;
@@ -12,6 +12,7 @@ pub mod jit;
 pub mod memory;
 #[allow(unsafe_code)]
 mod original;
+pub mod overlap;
 mod plain_softmax;
 pub mod prepare;
 pub mod race;
@@ -67,8 +68,7 @@ pub fn check_memory(bytes: i64) -> Result<()> {
         .and_then(|text| text.split_whitespace().nth(1)?.parse::<i64>().ok());
     anyhow::ensure!(
         total.is_none_or(|kib| bytes >> 10 <= kib),
-        "out of memory: this needs about {} MiB",
-        bytes >> 20
+        memory::NoMemory(format!("this needs about {} MiB", bytes >> 20))
     );
     Ok(())
 }

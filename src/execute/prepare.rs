@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use hopt_graph::plan::Port;
 use hopt_passes::enclosure::Processor;
-use hopt_passes::schedule::Target;
 use hopt_passes::te::{self, Dag, Data};
 
 use super::callable::{Callable, Verify};
@@ -17,7 +16,7 @@ use crate::codegen::export::module::{self, Public};
 use crate::codegen::export::signature::{Parameter, Returns, Signature};
 use crate::codegen::export::{self, Caller, Exported, results};
 use crate::codegen::pipeline;
-use crate::codegen::{Options, expression, gpu, linalg};
+use crate::codegen::{Options, gpu, linalg};
 use crate::diagnostic::Reporter;
 use crate::mlir::source::Source;
 use crate::mlir::{Module, Op, OpExt};
@@ -68,12 +67,7 @@ pub fn of_expression(
         let verify = against_expression(dag, values.operands.clone(), Processor::Gpu);
         return Ok(Box::new(OnGpu::new(queue, plan, &values.operands, operations, verify)?));
     }
-    let target = Target::new(options.cpu_or_host(), options.threads);
-    let code = Compiled::of_expression(
-        function,
-        &expression::choose_for(function, &target, options)?,
-        options,
-    )?;
+    let code = Compiled::as_chosen(function, options)?;
     let bound = Bound::new(Arc::new(code), &values, Placement::staggered)?;
     let processor =
         if options.flushes_subnormals { Processor::FlushingCpu } else { Processor::Cpu };
@@ -178,6 +172,13 @@ impl Function {
         })
     }
 
+    /// Its code, and whether a call may leave something behind for the next.
+    pub fn compile(&self, options: &Options) -> Result<(Compiled, bool)> {
+        let exported = self.export(Build::Optimized, options)?;
+        let remembers = has_variables(&exported.module);
+        Ok((Compiled::new(exported, options)?, remembers))
+    }
+
     /// Its outputs are the arguments that it may write, and the arrays that it returns.
     pub fn on_cpu(self, given: Given, options: &Options) -> Result<Box<dyn Callable>> {
         let exported = self.export(Build::Optimized, options)?;
@@ -189,7 +190,7 @@ impl Function {
             find_sizes_of_results(&code, &mut values)?;
             if remembers {
                 let quiet = Options { reporter: Reporter::default(), ..options.clone() };
-                code = Arc::new(Compiled::new(self.export(Build::Optimized, &quiet)?, &quiet)?);
+                code = Arc::new(self.compile(&quiet)?.0);
             }
         }
         let bound = Bound::new(code, &values, Placement::staggered)?;

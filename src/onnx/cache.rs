@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use crate::system::{digest, files};
+use crate::system::{digest, files, libraries};
 
 /// Past either of these, a folder's older files go, until half is left.
 const MAX_FILES: usize = 4096;
@@ -39,7 +39,7 @@ pub struct Cache {
 impl Cache {
     /// `name` is that of its folder.
     pub fn open(name: &str) -> Option<Cache> {
-        let program = std::env::current_exe().and_then(std::fs::metadata).ok()?;
+        let program = libraries::own_file()?.metadata().ok()?;
         let cache = Cache {
             folder: crate::system::cache_directory()?.join(name),
             compiler: format!("{} {:?}", program.len(), program.modified().ok()?),

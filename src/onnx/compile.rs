@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hopt_graph::onnx::{self, Bindings, Bound, proto};
@@ -12,6 +13,7 @@ use hopt_passes::machine::{CACHE_LINE, Machine};
 use hopt_passes::te::Function;
 
 use super::cache::Cache;
+use super::declared::Declared;
 use super::kernels::{Compiler, Kernel};
 use super::wording::first_few;
 use crate::codegen::log::key;
@@ -34,10 +36,14 @@ pub struct Settings {
     pub bypasses_cache: bool,
 }
 
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
 /// A model's file, and all that the user says of it. It is read when it is compiled.
 #[derive(Clone)]
 pub struct Model {
     pub(super) path: PathBuf,
+    /// What it holds, if it is in memory. The path then only names it in messages.
+    pub(super) bytes: Option<Bytes>,
     pub(super) settings: Settings,
     /// Values for inputs. One that decides a shape is compiled in as a constant.
     pub(super) arrays: Arrays,
@@ -50,6 +56,8 @@ pub(super) struct Compiled {
     pub plan: Plan<Kernel, Dim>,
     /// Those of its external data.
     pub files: BTreeSet<PathBuf>,
+    /// Its inputs, as the file states them.
+    pub declared: Vec<Declared>,
 }
 
 impl Settings {
@@ -111,10 +119,50 @@ impl Model {
     pub fn new(path: &Path, settings: Settings, arrays: Arrays, written: &[&PathBuf]) -> Model {
         Model {
             path: path.into(),
+            bytes: None,
             settings,
             arrays,
             written: written.iter().copied().cloned().collect(),
         }
+    }
+
+    pub(crate) fn of_bytes(name: &Path, bytes: Bytes, settings: Settings) -> Model {
+        Model { bytes: Some(bytes), ..Model::new(name, settings, Vec::new(), &[]) }
+    }
+
+    /// The same model, for one call.
+    pub(crate) fn given(&self, arrays: Arrays) -> Model {
+        Model { arrays, ..self.clone() }
+    }
+
+    /// Its length, and when its file last changed.
+    pub(crate) fn stamp(&self) -> (u64, Option<std::time::SystemTime>) {
+        match &self.bytes {
+            Some(bytes) => ((**bytes).as_ref().len() as u64, None),
+            None => self.path.metadata().map_or((0, None), |it| (it.len(), it.modified().ok())),
+        }
+    }
+
+    fn read(&self) -> Result<proto::Model> {
+        let Some(bytes) = &self.bytes else { return proto::read(&self.path) };
+        let source = proto::decode((**bytes).as_ref())?;
+        ensure!(
+            onnx::external_files(&source, &self.path).is_empty(),
+            "the model has external data, so give its path and not its bytes"
+        );
+        Ok(source)
+    }
+
+    fn bindings(&self) -> Bindings<'_> {
+        let Settings { shapes, dimensions, .. } = &self.settings;
+        Bindings { arrays: &self.arrays, shapes, dimensions, is_typical: false }
+    }
+
+    /// For a model that does not compile: its ports, if it may once it has the arrays of a call.
+    pub(crate) fn ports_if_deferrable(&self) -> Option<[Vec<Declared>; 2]> {
+        let source = self.read().ok()?;
+        let ports = Declared::ports(&source);
+        onnx::may_suit_one_call(source, &self.path, self.bindings()).then_some(ports)
     }
 
     pub(super) fn array(&self, name: &str) -> Option<&Array> {
@@ -130,19 +178,18 @@ impl Model {
     }
 
     /// The graph after all passes but the last, and the files of its external data.
-    fn optimize(&self, options: &Options) -> Result<(Graph, BTreeSet<PathBuf>)> {
-        let (source, settings) = (proto::read(&self.path)?, &self.settings);
-        let files = onnx::external_files(&source, &self.path);
+    fn optimize(
+        &self,
+        source: proto::Model,
+        options: &Options,
+    ) -> Result<(Graph, BTreeSet<PathBuf>)> {
+        let (files, settings) = (onnx::external_files(&source, &self.path), &self.settings);
         self.check_unwritten(&files)?;
-        let bindings = Bindings {
-            arrays: &self.arrays,
-            shapes: &settings.shapes,
-            dimensions: &settings.dimensions,
-        };
-        let mut graph = onnx::import(source, &self.path, bindings)
+        let mut graph = onnx::import(source, &self.path, self.bindings())
             .with_context(|| self.path.display().to_string())?;
         let cpu = options.gpu.is_none().then(|| options.cpu_or_host());
         passes::optimize(&mut graph, cpu.as_ref(), &settings.without, |pass, graph| {
+            options.reporter.check()?;
             (pass == Pass::Prune && cpu.is_none())
                 .then(|| super::on_gpu::check(graph))
                 .transpose()?;
@@ -153,7 +200,7 @@ impl Model {
 
     /// Each distinct kernel that has a schedule, with its name and how many nodes have it.
     pub fn kernels(&self, options: &Options) -> Result<Vec<(String, Function, usize)>> {
-        let (graph, _) = self.optimize(options)?;
+        let (graph, _) = self.optimize(self.read()?, options)?;
         Ok(functions(&graph)
             .map(|(name, function, nodes)| (name.clone(), function.clone(), nodes))
             .collect())
@@ -169,7 +216,9 @@ impl Model {
             options.schedule.is_none(),
             "a model has many kernels, so it takes schedules from --log, not from --schedule"
         );
-        let (mut graph, files) = self.optimize(options)?;
+        let source = self.read()?;
+        let [declared, _] = Declared::ports(&source);
+        let (mut graph, files) = self.optimize(source, options)?;
         if !options.flushes_subnormals
             && options.gpu.is_none()
             && let Some(warning) = subnormals::warning(&graph)
@@ -187,6 +236,6 @@ impl Model {
         graph.for_each_graph(&mut |each| {
             each.values.iter_mut().for_each(|value| value.constant = None)
         });
-        Ok(Compiled { graph, plan, files })
+        Ok(Compiled { graph, plan, files, declared })
     }
 }

@@ -136,6 +136,7 @@ impl Compiler<'_> {
     pub fn compile_all(&self, sources: &[(String, Source, usize)]) -> Result<Vec<Kernel>> {
         let done = Mutex::new(0);
         let compile = |(name, source, _): &(String, Source, usize)| {
+            self.options.reporter.check()?;
             let kernel = self.compile(source).with_context(|| format!("cannot compile {name}"));
             let (mut done, total) = (done.lock().expect("no worker has panicked"), sources.len());
             *done += 1;

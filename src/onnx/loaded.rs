@@ -1,45 +1,29 @@
 //! A compiled model in this process. It runs the code that a library of it would.
 
 use std::path::PathBuf;
-use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Result, ensure};
-use hopt_graph::onnx::MAX_RANK;
+use anyhow::Result;
 use hopt_graph::plan::write_weights;
 use hopt_passes::ir::Scalar;
 use serde::{Deserialize, Serialize};
 
-use super::blueprint::Blueprint;
+use super::blueprint::{Blueprint, Described};
 use super::cache::{Cache, checksum, checksum_of_file};
 use super::compile::{Compiled, Model};
+use super::declared::Declared;
+use super::engine::{Engine, Refusal, Tensor};
 use super::library::RUNTIME;
 use super::program::Mode;
 use crate::codegen::llvm::{self, Output};
 use crate::codegen::{Options, export};
-use crate::diagnostic::{Diagnostic, Event, Reporter, Severity};
+use crate::diagnostic::{Diagnostic, Event, Severity};
 use crate::execute;
 use crate::execute::jit::Program;
 use crate::execute::memory::{Array, Placement};
 
 /// The entries of the runtime. Its routine that copies is last, since the kernels follow that.
 const ENTRIES: [&str; 3] = ["hopt.model.shapes", "hopt.model.run", "hopt.model.copy"];
-
-/// `hopt_tensor` of `runtime/model.h`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Tensor {
-    pub data: *mut u8,
-    pub shape: [i64; MAX_RANK],
-    pub capacity: i64,
-}
-
-impl Tensor {
-    pub fn new(data: *mut u8, sizes: &[i64]) -> Tensor {
-        let shape = std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(0));
-        Tensor { data, shape, capacity: 0 }
-    }
-}
 
 /// It hears of each call of a kernel, once that is over: its number, and the words that it took.
 pub type Watcher<'a> = &'a mut dyn FnMut(Option<usize>, *const i64);
@@ -48,6 +32,7 @@ pub type Watcher<'a> = &'a mut dyn FnMut(Option<usize>, *const i64);
 #[derive(Serialize, Deserialize)]
 struct Stored {
     blueprint: Blueprint,
+    declared: Vec<Declared>,
     /// Of each object file.
     lengths: Vec<usize>,
     /// Checksums of all that the key lacks: the external data, and the values that are compiled in.
@@ -60,10 +45,15 @@ struct Stored {
 
 pub struct Loaded {
     pub blueprint: Blueprint,
+    /// Its inputs, as the file states them.
+    pub declared: Vec<Declared>,
     code: Program,
     routines: Vec<usize>,
     weights: Array,
 }
+
+// Nothing writes its weights once it is made.
+unsafe impl Sync for Loaded {}
 
 pub fn memory(bytes: i64) -> Result<Array> {
     Array::dense(Scalar::I8, &[bytes], Placement::Start).inspect(Array::prefer_huge_pages)
@@ -76,18 +66,24 @@ impl Model {
         let is_quiet = settings.shown.is_empty()
             && settings.dump_folder.is_none()
             && options.schedule.is_none();
-        let contents =
-            (is_quiet && settings.uses_cache(options)).then(|| checksum_of_file(&self.path))??;
+        let contents = match &self.bytes {
+            _ if !is_quiet || !settings.uses_cache(options) => return None,
+            Some(bytes) => checksum((**bytes).as_ref()),
+            // The folder decides which external data it has.
+            None => {
+                let path = std::path::absolute(&self.path).ok()?;
+                format!("{} {path:?}", checksum_of_file(&self.path)?)
+            }
+        };
         let given =
             Vec::from_iter(self.arrays.iter().map(|(name, it)| (name, it.kind, &it.data.shape)));
         let records = options.log.on(machine.name, options.threads).0;
         let log = checksum(format!("{records:?}").as_bytes());
         let (shapes, dimensions, without) =
             (&settings.shapes, &settings.dimensions, &settings.without);
-        let (threads, flushes, folder) =
-            (options.threads, options.flushes_subnormals, std::path::absolute(&self.path).ok()?);
+        let (threads, flushes) = (options.threads, options.flushes_subnormals);
         Some(format!(
-            "{contents} {folder:?} {machine:?} {threads} {flushes} {log} {given:?} {shapes:?} {dimensions:?} {without:?}"
+            "{contents} {machine:?} {threads} {flushes} {log} {given:?} {shapes:?} {dimensions:?} {without:?}"
         ))
     }
 
@@ -101,7 +97,7 @@ impl Model {
 
 impl Loaded {
     fn link(
-        blueprint: Blueprint,
+        (blueprint, declared): (Blueprint, Vec<Declared>),
         objects: &[&[u8]],
         weights: Array,
         options: &Options,
@@ -111,7 +107,7 @@ impl Loaded {
         let code = Program::load(objects, &symbols, &llvm::Options::new(options.cpu_or_host()))?;
         let routines =
             (ENTRIES.len() - 1..symbols.len()).map(|entry| code.address(entry)).collect();
-        Ok(Loaded { blueprint, code, routines, weights })
+        Ok(Loaded { blueprint, declared, code, routines, weights })
     }
 
     fn restore(
@@ -133,7 +129,7 @@ impl Loaded {
             let severity = if is_warning { Severity::Warning } else { Severity::Remark };
             options.reporter.report(Diagnostic::new(severity, None, message));
         }
-        Some(Loaded::link(stored.blueprint, &objects, weights, options))
+        Some(Loaded::link((stored.blueprint, stored.declared), &objects, weights, options))
     }
 
     /// Compiles a model, unless the cache has it.
@@ -146,7 +142,7 @@ impl Loaded {
         }
         let notices = Arc::new(Mutex::new(Vec::new()));
         let (heard, listener) = (notices.clone(), options.reporter.clone());
-        let reporter = Reporter::new(move |event| {
+        let reporter = options.reporter.with_listener(move |event| {
             if let Event::Diagnostic(Diagnostic { severity, message, .. }) = &event {
                 heard
                     .lock()
@@ -156,7 +152,7 @@ impl Loaded {
             listener.send(event);
         });
         let machine = options.cpu_or_host();
-        let Compiled { graph, plan, files } =
+        let Compiled { graph, plan, files, declared } =
             model.compile(machine, &Options { reporter, ..options.clone() }, false)?;
         let mut blueprint = Blueprint::new(&graph, &plan);
         let runtime = export::unit_of_text(RUNTIME, machine)?;
@@ -182,16 +178,17 @@ impl Loaded {
                     &mut notices.lock().unwrap_or_else(PoisonError::into_inner),
                 ),
                 blueprint,
+                declared: declared.clone(),
                 weights,
             };
             cache.put(&key, &stored, &objects.concat());
             blueprint = stored.blueprint;
         }
-        Loaded::link(blueprint, &objects, weights, options)
+        Loaded::link((blueprint, declared), &objects, weights, options)
     }
 
     /// Calls an entry of the runtime on the model, and then `words`.
-    unsafe fn enter(&self, entry: usize, words: &[u64]) -> Result<()> {
+    unsafe fn enter(&self, entry: usize, words: &[u64]) -> Result<(), Refusal> {
         let program = &self.blueprint.program;
         let model = [
             program.words.as_ptr() as u64,
@@ -202,43 +199,23 @@ impl Loaded {
         let mut all = [model.as_ptr() as u64; 8];
         all[1..=words.len()].copy_from_slice(words);
         let status = unsafe { self.code.call(entry, &all) } as i64;
-        ensure!(status == 0, "{}", program.message(status));
-        Ok(())
-    }
-
-    /// The outputs for inputs of these shapes, still without data, and the bytes of the workspace.
-    pub fn shapes(&self, inputs: &[Tensor]) -> Result<(Vec<Tensor>, i64)> {
-        assert_eq!(inputs.len(), self.blueprint.inputs.len());
-        let (mut outputs, mut bytes) =
-            (vec![Tensor::new(null_mut(), &[]); self.blueprint.outputs.len()], 0);
-        // SAFETY: a query follows no tensor's pointer, and there is a tensor for each port.
-        unsafe {
-            self.enter(
-                0,
-                &[inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64, &raw mut bytes as u64],
-            )
-        }?;
-        Ok((outputs, bytes))
+        Refusal::of(status, || program.message(status).into())
     }
 
     /// # Safety
     ///
-    /// Each tensor must have the memory that its shape, its capacity and its port's type call for.
-    /// An output's may overlap no other, but for that of its own cache.
-    pub unsafe fn run(
+    /// As for [`Engine::run`].
+    pub unsafe fn run_watched(
         &self,
         inputs: &[Tensor],
         outputs: &[Tensor],
         workspace: &mut [u8],
         mut watcher: Option<Watcher<'_>>,
-    ) -> Result<()> {
+    ) -> Result<(), Refusal> {
         extern "C" fn tell(watcher: &mut Watcher<'_>, call: i64, words: *const i64) {
             watcher(usize::try_from(call).ok(), words);
         }
-        assert_eq!(
-            [inputs.len(), outputs.len()],
-            [self.blueprint.inputs.len(), self.blueprint.outputs.len()]
-        );
+        assert_eq!([inputs.len(), outputs.len()], self.ports().map(<[_]>::len));
         let [listener, context] = watcher
             .as_mut()
             .map_or([0; 2], |it| [tell as *const () as u64, std::ptr::from_mut(it) as u64]);
@@ -247,5 +224,29 @@ impl Loaded {
         unsafe {
             self.enter(1, &[inputs, outputs, start, bytes, Mode::Call as u64, listener, context])
         }
+    }
+}
+
+impl Engine for Loaded {
+    fn ports(&self) -> [&[Described]; 2] {
+        [&self.blueprint.inputs, &self.blueprint.outputs]
+    }
+
+    fn shapes(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<i64, Refusal> {
+        assert_eq!([inputs.len(), outputs.len()], self.ports().map(<[_]>::len));
+        let mut bytes = 0;
+        let words = [inputs.as_ptr() as u64, outputs.as_mut_ptr() as u64, &raw mut bytes as u64];
+        // SAFETY: a query follows no tensor's pointer, and there is a tensor for each port.
+        unsafe { self.enter(0, &words) }?;
+        Ok(bytes)
+    }
+
+    unsafe fn run(
+        &self,
+        inputs: &[Tensor],
+        outputs: &[Tensor],
+        workspace: &mut [u8],
+    ) -> Result<(), Refusal> {
+        unsafe { self.run_watched(inputs, outputs, workspace, None) }
     }
 }

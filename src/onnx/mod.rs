@@ -5,8 +5,13 @@ mod blueprint;
 mod builtins;
 mod cache;
 mod compile;
+mod declared;
+#[allow(unsafe_code)]
+pub mod engine;
 mod kernels;
 pub mod library;
+#[allow(unsafe_code)]
+mod linked;
 #[allow(unsafe_code)]
 mod loaded;
 mod on_gpu;
@@ -16,8 +21,12 @@ mod scratch;
 mod session;
 mod survey;
 mod weights;
-mod wording;
+pub mod wording;
 
-pub use compile::{Model, Settings};
+pub use blueprint::Described;
+pub use compile::{Bytes, Model, Settings};
+pub use declared::Declared;
+pub use linked::Linked;
+pub use loaded::Loaded;
 pub use session::Session;
 pub use survey::survey;

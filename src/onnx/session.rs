@@ -10,7 +10,8 @@ use hopt_passes::te::{Cells, Data, Function};
 
 use super::blueprint::{Axis, Described};
 use super::compile::Model;
-use super::loaded::{Loaded, Tensor, Watcher, memory};
+use super::engine::{Engine, Tensor};
+use super::loaded::{Loaded, Watcher, memory};
 use super::wording::first_few;
 use crate::codegen::Options;
 use crate::execute::callable::{Callable, Profile, Profiled};
@@ -106,7 +107,8 @@ impl Session {
         let tensors = |all: &[Array]| {
             Vec::from_iter(all.iter().map(|it| Tensor::new(it.view.start(), &it.view.sizes)))
         };
-        let (shapes, bytes) = model.shapes(&tensors(&inputs))?;
+        let mut shapes = vec![Tensor::EMPTY; model.blueprint.outputs.len()];
+        let bytes = model.shapes(&tensors(&inputs), &mut shapes)?;
         let results = || {
             model
                 .blueprint
@@ -128,7 +130,7 @@ impl Session {
     fn run(&mut self, watcher: Option<Watcher<'_>>) -> Result<()> {
         let [inputs, outputs] = &self.tensors;
         // SAFETY: each tensor is that of an array of its own, which the session keeps.
-        unsafe { self.model.run(inputs, outputs, self.workspace.bytes_mut(), watcher) }
+        Ok(unsafe { self.model.run_watched(inputs, outputs, self.workspace.bytes_mut(), watcher) }?)
     }
 
     /// For each call of a kernel, its operations in one run, and the shape of its first result.

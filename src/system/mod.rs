@@ -1,7 +1,9 @@
-//! What hopt asks of the operating system: files, signals and clocks.
+//! What hopt asks of the operating system: files, libraries, signals and clocks.
 
 pub mod deadline;
 pub mod files;
+#[allow(unsafe_code)]
+pub mod libraries;
 #[allow(unsafe_code)]
 pub mod process;
 pub mod temporary;

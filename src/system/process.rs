@@ -139,3 +139,13 @@ pub fn return_free_memory() {
     // SAFETY: it only touches memory that the allocator holds free.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// Whether the limits of this process let it take so much more memory.
+pub fn has_room_for(bytes: usize) -> bool {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: nothing else knows of the mapping.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), bytes, libc::PROT_WRITE, flags, -1, 0);
+        start != libc::MAP_FAILED && libc::munmap(start, bytes) == 0
+    }
+}

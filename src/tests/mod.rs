@@ -11,6 +11,7 @@ mod functions;
 mod gpu;
 mod known_faults;
 mod math;
+mod models;
 mod random_nests;
 mod random_products;
 mod random_schedules;

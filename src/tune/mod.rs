@@ -3,6 +3,7 @@
 //! A search starts from the planner's best, and learns to correct its estimates as measurements
 //! arrive. Candidates are timed by a [`Runner`], and recorded in a [`Log`].
 
+mod discovery;
 mod on_gpu;
 mod predictor;
 mod processor;
@@ -16,6 +17,7 @@ pub(crate) mod worker;
 mod workload;
 
 pub use crate::codegen::log::{Log, LogFile, Record, Status};
+pub(crate) use discovery::assign;
 pub(crate) use processor::Processor;
 pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;

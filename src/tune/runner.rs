@@ -3,12 +3,16 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Status;
+use crate::diagnostic::Reporter;
+
+/// How often a wait for the worker asks whether the search is stopped.
+const PATIENCE: Duration = Duration::from_millis(50);
 
 /// One race. It is plain data, so that it can go to another process or machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,13 +58,20 @@ pub struct WorkerProcess {
     command: Command,
     limit: Duration,
     live: Option<(Child, Receiver<String>)>,
+    reporter: Reporter,
 }
 
 impl WorkerProcess {
     /// `command` is `hopt worker`, here or through something like ssh. `limit` is for one candidate.
     pub fn new(mut command: Command, limit: Duration) -> WorkerProcess {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        WorkerProcess { command, limit, live: None }
+        WorkerProcess { command, limit, live: None, reporter: Reporter::default() }
+    }
+
+    /// One whose job fails once `reporter` is stopped.
+    pub(crate) fn stopped_with(mut self, reporter: &Reporter) -> WorkerProcess {
+        self.reporter = reporter.clone();
+        self
     }
 
     fn start(&mut self) -> Result<(Child, Receiver<String>)> {
@@ -93,15 +104,15 @@ impl Runner for WorkerProcess {
         let request = serde_json::to_string(job)? + "\n";
         _ = child.stdin.as_mut().map(|input| input.write_all(request.as_bytes()));
         // The reference and the default take what they take. A longer race gets longer.
-        let mut limit = None;
+        let (mut limit, mut since) = (None, Instant::now());
         loop {
-            let line = limit.map_or_else(
-                || lines.recv().map_err(RecvTimeoutError::from),
-                |limit| lines.recv_timeout(limit),
-            );
+            let left = |limit: Duration| limit.saturating_sub(since.elapsed());
+            let line = lines.recv_timeout(limit.map_or(PATIENCE, left).min(PATIENCE));
+            self.reporter.check()?;
             match line.map(|line| serde_json::from_str(&line)) {
                 Ok(Ok(Reply::Ready)) => {
-                    limit = (!job.rivals.is_empty()).then(|| self.limit * (1 + job.rounds / 4))
+                    limit = (!job.rivals.is_empty()).then(|| self.limit * (1 + job.rounds / 4));
+                    since = Instant::now();
                 }
                 Ok(Ok(Reply::Done(measurement))) => {
                     // A GPU refuses all further work from a process whose kernel has faulted.
@@ -111,6 +122,7 @@ impl Runner for WorkerProcess {
                     return Ok(measurement);
                 }
                 Ok(Ok(Reply::Unable(reason))) => bail!(reason),
+                Err(RecvTimeoutError::Timeout) if limit.is_none_or(|it| since.elapsed() < it) => {}
                 Err(RecvTimeoutError::Timeout) => {
                     self.stop();
                     return Ok(Measurement::Failed(

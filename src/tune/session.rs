@@ -16,12 +16,21 @@ const ROUND: usize = 8;
 /// A workload is given up after this many trials in a row that fail.
 const MAX_FAILURES: usize = 24;
 
+/// For a search whose user states no budget.
+const DEFAULT_TIME: Duration = Duration::from_secs(60);
+
 /// The search ends at whichever comes first.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// Those that the log has already count, so that a run which was killed does only the rest.
     pub trials: Option<usize>,
     pub time: Option<Duration>,
+}
+
+impl Budget {
+    pub(crate) fn time_or_default(&self) -> Option<Duration> {
+        self.time.or(self.trials.is_none().then_some(DEFAULT_TIME))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +50,30 @@ pub struct Progress<'a> {
     pub seconds: f64,
     pub speedup: f64,
     pub time_left: Duration,
+}
+
+impl Progress<'_> {
+    pub(crate) fn message(&self) -> String {
+        let Progress { trials, seconds, speedup, time_left, .. } = self;
+        format!(
+            "trial {trials}: best {:.4} ms, {speedup:.3} times the default's speed; {:.0} s left",
+            1e3 * seconds,
+            time_left.as_secs_f64()
+        )
+    }
+
+    /// For a trial that has shown a fault of the compiler.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let Progress { record: Record { name, message, status, .. }, trials, .. } = self;
+        let what = match status {
+            Status::Wrong => "gave a wrong result",
+            Status::Crashed => "crashed",
+            _ => return None,
+        };
+        Some(format!(
+            "trial {trials} of {name} {what}, and is never used: {message}\nThat is a bug in hopt; please report it with that line of the log."
+        ))
+    }
 }
 
 pub struct Summary {

@@ -17,6 +17,7 @@ pub enum Kind {
 }
 
 impl Kind {
+    #[inline]
     pub fn storage(self) -> Scalar {
         match self {
             Kind::Plain(element) | Kind::Unsigned(element) => element,

@@ -53,6 +53,9 @@ pub struct Flags {
     /// The seed of those shapes
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
+    /// Print the group and the sizes of each shape, and race nothing
+    #[arg(long, conflicts_with_all = ["paper", "layouts", "plans"])]
+    list: bool,
     /// The element types
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', default_value = "f64,f32")]
     #[arg(value_parser = PossibleValuesParser::new(["f64", "f32"]).map(|name| if name == "f64" { Scalar::F64 } else { Scalar::F32 }))]
@@ -177,6 +180,10 @@ fn time_plans(bench: &Bench<'_>, flags: &Flags, path: &Path) -> Result<String> {
 pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let is_one_shape = flags.paper || flags.layouts;
     ensure!(!is_one_shape || flags.shapes.len() <= 1, "--paper and --layouts take one shape");
+    if flags.list {
+        let lines = flags.shapes().into_iter().map(|(group, shape)| format!("{group} {shape}\n"));
+        return output::print(&lines.collect::<String>());
+    }
     let kernels = flags.polybench_kernels()?;
     if let Some(directory) = &flags.peers {
         std::fs::read_dir(directory)

@@ -11,7 +11,7 @@ use hopt_passes::machine::Isa;
 
 use crate::codegen::llvm::{self, Output};
 use crate::codegen::target;
-use crate::system::temporary;
+use crate::system::{libraries, temporary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -170,6 +170,10 @@ impl Linker {
         command.args(["-shared", "-Wl,--as-needed", "-o"]).arg(library).args(objects);
         command.args(self.soname.iter().flat_map(|name| ["-Xlinker", "-soname", "-Xlinker", name]));
         command.args(flags.into_iter().flat_map(|flag| ["-Xlinker".into(), flag]));
+        // A wheel has its own OpenMP runtime.
+        let beside =
+            libraries::own_file().filter(|_| needs.has_threads).map(|it| it.with_file_name(""));
+        command.args(beside.iter().flat_map(|folder| ["-L".as_ref(), folder.as_os_str()]));
         command.arg("-lm").args(needs.has_threads.then_some("-l:libomp.so.5"));
         let outcome = command.output().with_context(|| {
             format!("cannot run the linker '{name}'; install it, name another with --linker, or build a .a or .o")

@@ -70,6 +70,18 @@ pub enum Role {
     },
 }
 
+impl Role {
+    /// The type of its number or its cells.
+    pub fn kind(&self) -> Option<Kind> {
+        match self {
+            Role::Size(_) | Role::Stride => Some(Kind::Plain(Scalar::I64)),
+            Role::Number(element) => Some(Kind::Plain(*element)),
+            Role::Array(array) => Some(array.kind),
+            Role::Pointer { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub least: i64,

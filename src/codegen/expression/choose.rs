@@ -234,6 +234,7 @@ pub fn choose_for<T: Scheduled>(
     options: &Options,
 ) -> Result<Vec<Variant<T::Lowered>>, Failed> {
     let Options { printing, reporter, .. } = options;
+    reporter.check()?;
     let unlocated = |refused: Refused| diagnostic::error(None, refused.to_string());
     printing.expression.then(|| reporter.show(&function.to_string()));
     let tuned = || {

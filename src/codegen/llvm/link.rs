@@ -11,14 +11,14 @@ use llvm_sys::orc2::*;
 use object::{Object, ObjectSymbol};
 
 use super::{Options, check, memory_buffer};
+use crate::system::libraries::openmp;
 
 unsafe extern "C" {
     fn hopt_runtime_lookup(name: *const c_char) -> *mut c_void;
 }
 
 /// Where code that calls none of the user's libraries or the runtime may still find a symbol.
-const SYSTEM_LIBRARIES: [&str; 5] =
-    ["libc.so.6", "libm.so.6", "libgcc_s.so.1", "libomp.so.5", "libomp.so"];
+const SYSTEM_LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 
 /// Libraries stay loaded, since their threads and exit handlers may outlive a program.
 fn open(path: &Path) -> Result<&'static Library> {
@@ -40,12 +40,16 @@ fn resolve(name: &CStr, libraries: &[&Library]) -> Option<usize> {
     };
     let system =
         || SYSTEM_LIBRARIES.iter().find_map(|library| find(open(Path::new(library)).ok()?, name));
+    // GCC's OpenMP, which the process may have, defines only some of what a kernel calls.
+    let is_split = name.to_bytes().starts_with(b"omp_")
+        && find(&Library::this(), c"__kmpc_fork_call").is_none();
     libraries
         .iter()
         .find_map(|library| find(library, name))
         .or_else(built_in)
-        .or_else(|| find(&Library::this(), name))
+        .or_else(|| find(&Library::this(), name).filter(|_| !is_split))
         .or_else(system)
+        .or_else(|| find(openmp()?, name))
 }
 
 /// The symbols that an object file needs from elsewhere, but for the weak ones.
@@ -60,8 +64,7 @@ pub fn undefined_symbols(object: &[u8]) -> Result<Vec<CString>> {
 
 /// Whether libc, libm or the C compiler's own library defines the symbol.
 pub fn is_in_c_library(name: &CStr) -> bool {
-    let libraries =
-        SYSTEM_LIBRARIES[..3].iter().filter_map(|file| unsafe { Library::new(file) }.ok());
+    let libraries = SYSTEM_LIBRARIES.iter().filter_map(|file| unsafe { Library::new(file) }.ok());
     libraries.into_iter().any(|library| find(&library, name).is_some())
 }
 

@@ -12,6 +12,8 @@ use hopt_passes::machine::Machine;
 use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 
+use crate::diagnostic::{Diagnostic, Position, Reporter, Severity, one_line};
+
 pub use ranking::{CONFIRMING_ROUNDS, Ranking};
 
 pub const VERSION: u32 = 1;
@@ -88,6 +90,14 @@ impl Damage {
             reason: "the line is not a whole record".into(),
             is_in_field: false,
         }
+    }
+}
+
+pub(crate) fn report_damage(path: &Path, damage: &[Damage], reporter: &Reporter) {
+    for Damage { line, column, reason, .. } in damage.iter().take(8) {
+        let position = Position { file: path.display().to_string(), line: *line, column: *column };
+        let message = format!("{}; it is skipped", one_line(reason));
+        reporter.report(Diagnostic::new(Severity::Warning, Some(position), message));
     }
 }
 

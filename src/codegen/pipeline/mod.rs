@@ -38,6 +38,7 @@ use adopt::{Adoption, Outcome};
 
 pub use signature::signature;
 pub use steps::{Own, Step};
+pub use support::guard_failures;
 pub use tensors::LEAKS;
 
 /// Parses a module that is to be compiled, and runs the transform script in it.
@@ -48,6 +49,7 @@ pub fn load(source: &Source, reporter: &Reporter) -> Result<Module, Failed> {
 }
 
 pub fn run(module: &mut Module, step: &Step, options: &Options) -> Result<(), Failed> {
+    options.reporter.check()?;
     if options.flushes_subnormals {
         subnormals::record(module);
     }

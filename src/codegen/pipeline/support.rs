@@ -49,6 +49,16 @@ pub fn lower_assertions(module: &Module) {
     }
 }
 
+/// In a lowered module, has a check that fails end just the call, if that is a guarded one.
+pub fn guard_failures(module: &Module) {
+    let Some(require) = module.symbols().remove("hopt_require") else { return };
+    let calls = require.find_all("llvm.call").into_iter();
+    for call in calls.filter(|call| call.string("callee").as_deref() == Some("write")) {
+        raw::set(call, "callee", attribute::symbol("hopt_leave"));
+    }
+    copy_routines(module, vec!["hopt_leave".into()]);
+}
+
 /// Defines the allocation routines that the lowering of memrefs has declared.
 pub fn link(module: &Module) {
     let declared = module

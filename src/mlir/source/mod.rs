@@ -50,11 +50,15 @@ impl Source {
     /// The same for MLIR, which may be bytecode.
     pub fn read_module(path: &Path) -> anyhow::Result<Source> {
         let (name, bytes) = Source::read_bytes(path)?;
+        Source::decode_module(name, &bytes)
+    }
+
+    pub fn decode_module(name: String, bytes: &[u8]) -> anyhow::Result<Source> {
         // Three bytes of the magic number are not valid text either.
         if !bytes.starts_with(&bytecode::MAGIC[..3]) {
-            return Ok(Source::decode(&name, &bytes)?);
+            return Ok(Source::decode(&name, bytes)?);
         }
-        Ok(Source { text: bytecode::to_text(&name, &bytes)?, name })
+        Ok(Source { text: bytecode::to_text(&name, bytes)?, name })
     }
 
     /// Its ops then point into the file that the bytecode was made of, which may have the same name.

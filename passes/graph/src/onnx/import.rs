@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::importer::{Importer, MAX_NODES, Named, OPSETS, Weights};
+use super::importer::{Importer, MAX_NODES, Named, OPSETS, Undecided, Weights};
 use super::inputs::{self, Bindings};
 use super::{ops, order, proto, tensors};
 use crate::Graph;
@@ -24,22 +24,26 @@ fn full_name(node: &proto::Node) -> String {
 
 /// Each kind of refusal, and the nodes that it is for.
 #[derive(Default)]
-struct Refusals<'a>(BTreeMap<String, Vec<&'a str>>);
+struct Refusals<'a> {
+    nodes: BTreeMap<String, Vec<&'a str>>,
+    /// Whether one of them would stand, whatever a call gave.
+    is_final: bool,
+}
 
 impl<'a> Refusals<'a> {
     fn add(&mut self, node: &'a proto::Node, error: &anyhow::Error) {
-        self.0.entry(format!("{}: {error:#}", full_name(node))).or_default().push(node.label());
+        self.is_final |= !error.is::<Undecided>();
+        self.nodes.entry(format!("{}: {error:#}", full_name(node))).or_default().push(node.label());
     }
 
     fn into_result(self) -> Result<()> {
         let line = |(reason, nodes): (&String, &Vec<&str>)| {
             format!("\n  {reason} (in '{}')", nodes.join("', '"))
         };
-        ensure!(
-            self.0.is_empty(),
-            "these operators and nodes cannot be compiled:{}",
-            self.0.iter().map(line).collect::<String>()
-        );
+        let lines: String = self.nodes.iter().map(line).collect();
+        let message = format!("these operators and nodes cannot be compiled:{lines}");
+        ensure!(!self.is_final, message);
+        ensure!(self.nodes.is_empty(), Undecided(message));
         Ok(())
     }
 }
@@ -147,4 +151,13 @@ pub fn import(mut model: proto::Model, path: &Path, bindings: Bindings<'_>) -> R
             return graph;
         }
     }
+}
+
+/// For a model that cannot be compiled for all calls: whether it may be for the arrays of one.
+pub fn may_suit_one_call(model: proto::Model, path: &Path, bindings: Bindings<'_>) -> bool {
+    let inputs = model.graph.iter().flat_map(|graph| &graph.inputs);
+    let shapes = inputs.filter_map(|input| input.ty.as_ref()?.tensor.as_ref()?.shape.as_ref());
+    let has_dimensions = shapes.flat_map(|shape| &shape.dimensions).any(|it| it.fixed().is_none());
+    let outcome = import(model, path, Bindings { is_typical: true, ..bindings });
+    outcome.map_or_else(|error| error.is::<Undecided>(), |_| has_dimensions)
 }

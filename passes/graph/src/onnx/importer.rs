@@ -288,11 +288,21 @@ impl<'a> Importer<'a> {
         );
         let array = self.given.get(&value).filter(|_| fixed(&input.shape).is_some());
         let array = array.with_context(|| {
-            format!("the input '{name}' decides a shape, so give its value with --input")
+            Undecided(format!("the input '{name}' decides a shape, so give its value with --input"))
         })?;
         self.graph[value].constant = Some(Arc::new(Data { element, ..array.data.clone() }));
         self.graph.fixed.push(value);
         Ok(())
+    }
+}
+
+/// An error that the arrays of a call would settle, since it asks for an input's value or rank.
+#[derive(Debug)]
+pub struct Undecided(pub String);
+
+impl std::fmt::Display for Undecided {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
     }
 }
 

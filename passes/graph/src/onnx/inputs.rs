@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::importer::{Importer, Named};
+use super::importer::{Importer, Named, Undecided};
 use super::{proto, tensors};
 use crate::sizes::{Axis, Dim, MAX_SIZE};
 use crate::{Array, check_names};
@@ -29,6 +29,8 @@ pub struct Bindings<'a> {
     pub shapes: &'a [(String, Vec<i64>)],
     /// By a dimension's name, or by `INPUT:AXIS`.
     pub dimensions: &'a [(String, Bound)],
+    /// Whether each dimension is fixed at its typical size.
+    pub is_typical: bool,
 }
 
 impl Bindings<'_> {
@@ -89,7 +91,7 @@ impl<'a> Input<'a> {
         let unnamed =
             |shape: &[i64]| proto::Shape { dimensions: vec![Default::default(); shape.len()] };
         let declared = ty.shape.clone().or(shape.map(unnamed)).with_context(|| {
-            format!("the model does not state the rank of the input '{name}'; give its shape with --shape {name}=AxBx... or --input")
+            Undecided(format!("the model does not state the rank of the input '{name}'; give its shape with --shape {name}=AxBx... or --input"))
         })?;
         if let Some(given) = shape {
             let fits =
@@ -158,7 +160,7 @@ fn check_dimensions(inputs: &[Input<'_>], bounds: &[(String, Bound)]) -> Result<
 fn shape_of(
     importer: &Importer<'_>,
     (port, input): (usize, &Input<'_>),
-    bounds: &[(String, Bound)],
+    Bindings { dimensions: bounds, is_typical, .. }: Bindings<'_>,
     by_name: &HashMap<&str, Option<i64>>,
 ) -> Result<Vec<Dim>> {
     let (sizes, name) = (&importer.graph.sizes, input.name);
@@ -193,7 +195,10 @@ fn shape_of(
                 outside([least, most])
             );
         }
-        let size = sizes.axis(own, [least, most], typical.unwrap_or(input.usual_size(number)));
+        let typical = typical.unwrap_or(input.usual_size(number));
+        let [least, most] =
+            if is_typical { [typical.clamp(least, most); 2] } else { [least, most] };
+        let size = sizes.axis(own, [least, most], typical);
         let conditions = [&size - least, -&size + most];
         match least == most {
             true => of_fixed.extend(conditions),
@@ -242,7 +247,7 @@ pub fn declare<'a>(
     check_dimensions(&inputs, bindings.dimensions)?;
     let by_name = sizes_by_name(&inputs);
     for (port, input) in inputs.iter().enumerate() {
-        let shape = shape_of(importer, (port, input), bindings.dimensions, &by_name)?;
+        let shape = shape_of(importer, (port, input), bindings, &by_name)?;
         let (name, kind) = (input.name, input.kind);
         ensure!(importer.find(name).is_none(), "there are two inputs '{name}'");
         let value = importer.graph.add(name, kind, &shape);

@@ -17,7 +17,7 @@ pub mod reference;
 mod signature;
 mod tensors;
 
-pub use import::{import, unsupported};
+pub use import::{import, may_suit_one_call, unsupported};
 pub use inputs::{Bindings, Bound};
 pub use ops::table;
 pub use tensors::{MAX_RANK, external_files, kind};

@@ -32,6 +32,12 @@ pub fn read(path: &Path) -> Result<Model> {
     model.with_context(|| format!("'{name}' is damaged, or is not an ONNX model"))
 }
 
+pub fn decode(bytes: &[u8]) -> Result<Model> {
+    let limit = MAX_FILE_BYTES >> 20;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the model is past the limit of {limit} MiB");
+    Model::decode(bytes).context("the bytes are damaged, or are not an ONNX model")
+}
+
 /// A file as the decoder takes it, so that its weights are not in memory twice.
 struct Stream {
     file: BufReader<File>,

@@ -10,7 +10,7 @@ use hopt_passes::ir::Scalar;
 use super::recurrent::reversed;
 use crate::onnx::compose::INDEX;
 use crate::onnx::context::{Context, axis, number_of};
-use crate::onnx::importer::Named;
+use crate::onnx::importer::{Named, Undecided};
 use crate::onnx::nested::{Likeness, Loop};
 use crate::onnx::proto;
 use crate::{Dim, Kind, Work};
@@ -120,10 +120,11 @@ fn decide<'i, 'a>(
 
 /// Why neither the call nor the compiler can decide what a node does.
 fn both(in_call: &anyhow::Error, now: &anyhow::Error) -> anyhow::Error {
-    match [in_call, now].map(|error| format!("{error:#}")) {
-        [first, second] if first == second => anyhow!(first),
-        [first, second] => anyhow!("{first}; so it has to be decided now, but {second}"),
-    }
+    let message = match [in_call, now].map(|error| format!("{error:#}")) {
+        [first, second] if first == second => first,
+        [first, second] => format!("{first}; so it has to be decided now, but {second}"),
+    };
+    if now.is::<Undecided>() { anyhow!(Undecided(message)) } else { anyhow!(message) }
 }
 
 /// A Loop's inputs.

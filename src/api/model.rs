@@ -1,0 +1,305 @@
+//! An ONNX model that is ready to run.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Context;
+use hopt_graph::Kind;
+use hopt_passes::te::Data;
+
+use super::compiler::check_room;
+use super::kept::Kept;
+use super::operands::{self, Few, Operand};
+use super::runnable::{Cache, Call, Outcome, Runnable};
+use super::{Argument, Compiler, Error, Extent, Port, Source, Tensor, Type};
+use crate::codegen::Options;
+use crate::diagnostic::{Event, one_line};
+use crate::execute::overlap::share_memory;
+use crate::onnx::{self, Declared, Described, Linked, Loaded};
+
+/// The builds that a model keeps for calls that its general code cannot serve. Each has the weights.
+const MAX_SPECIALS: usize = 8;
+
+/// The shape of each input, and the bytes of each whose value is compiled in.
+type Circumstances = Vec<(Vec<i64>, Option<Vec<u8>>)>;
+
+/// What a model is compiled from, when a call needs code of its own.
+struct Origin {
+    source: onnx::Model,
+    stamp: (u64, Option<SystemTime>),
+    compiler: Compiler,
+    specials: Arc<Kept<Circumstances, Runnable>>,
+}
+
+/// A compiled ONNX model, for all the shapes that it takes. It is `Send` and `Sync`.
+///
+/// ```no_run
+/// use ndarray::Array2;
+///
+/// let model = hopt::Model::open("model.onnx")?;
+/// let (ids, mask) = (Array2::<i64>::zeros((1, 12)), Array2::<i64>::ones((1, 12)));
+/// let outputs = model.run(&[("input_ids", (&ids).into()), ("attention_mask", mask.view().into())])?;
+/// println!("{}", outputs[0].view::<f32>()?);
+/// # Ok::<(), hopt::Error>(())
+/// ```
+pub struct Model {
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    /// A model has none if the value or the rank of an input decides its shapes.
+    general: Option<Runnable>,
+    /// A library has none.
+    origin: Option<Origin>,
+}
+
+fn worked_out(ports: &[Described]) -> Vec<Port> {
+    let port = |Described { name, kind, axes, .. }: &Described| {
+        let shape = axes.iter().map(|axis| match axis.name.as_str() {
+            "" => Extent::Fixed(axis.least),
+            name => Extent::Named(name.into()),
+        });
+        Port { name: name.clone(), ty: Some(Type(*kind)), shape: Some(shape.collect()) }
+    };
+    ports.iter().map(port).collect()
+}
+
+fn as_declared(ports: Vec<Declared>) -> Vec<Port> {
+    let extent = |size: Result<i64, String>| match size {
+        Ok(size) => Extent::Fixed(size),
+        Err(name) if name.is_empty() => Extent::Open,
+        Err(name) => Extent::Named(name),
+    };
+    let port = |Declared { name, kind, shape }| Port {
+        name,
+        ty: kind.as_deref().and_then(Kind::named).map(Type),
+        shape: shape.map(|sizes| sizes.into_iter().map(extent).collect()),
+    };
+    ports.into_iter().map(port).collect()
+}
+
+/// An error of the importer, without the flags that it tells the commands' users to give.
+fn without_advice(error: &str) -> String {
+    let advice = regex_lite::Regex::new(r"[,;] [^,;]* with --[^(]*").expect("it is valid");
+    advice.replace_all(error, " ").trim_end().into()
+}
+
+fn load(source: &onnx::Model, options: &Options) -> anyhow::Result<Loaded> {
+    options.reporter.send(Event::Progress { done: 0, total: 1, message: "reading the model" });
+    // The file, its packed weights and their place in memory are there at once.
+    check_room(source.stamp().0.saturating_mul(3))?;
+    Loaded::new(source, options)
+}
+
+impl Compiler {
+    /// Compiles a model, unless the cache on disk has it.
+    pub fn model(&self, source: impl Into<Source>) -> Result<Model, Error> {
+        let (source, compiler) = (source.into().model(self.settings()?), self.clone());
+        self.compile(move |options| {
+            let stamp = source.stamp();
+            let (inputs, outputs, general) = match load(&source, options) {
+                Ok(mut loaded) => {
+                    let inputs = as_declared(std::mem::take(&mut loaded.declared));
+                    (inputs, worked_out(&loaded.blueprint.outputs), Some(Runnable::new(loaded)))
+                }
+                Err(error) => {
+                    options.reporter.check()?;
+                    let reason = without_advice(&one_line(&format!("{error:#}")));
+                    let error = Error::of_work(error);
+                    let ports = matches!(error, Error::Compile(_)).then(|| source.ports_if_deferrable());
+                    let [inputs, outputs] = ports.flatten().ok_or(error)?.map(as_declared);
+                    options.reporter.warn(format!(
+                        "no one build serves all calls, so each new kind of call will compile: {reason}"
+                    ));
+                    (inputs, outputs, None)
+                }
+            };
+            let (compiler, specials) = (compiler.settled(options), Kept::new(MAX_SPECIALS));
+            let origin = Some(Origin { source, stamp, compiler, specials });
+            Ok(Model { inputs, outputs, general, origin })
+        })
+    }
+}
+
+impl Origin {
+    /// The code for just these inputs.
+    fn special(&self, inputs: &[Operand<'_>]) -> Result<Arc<Runnable>, Error> {
+        fn find(
+            kept: &Kept<Circumstances, Runnable>,
+            suits: impl Fn(usize, &[i64], Option<&Vec<u8>>) -> bool,
+        ) -> Option<Arc<Runnable>> {
+            kept.with(|entries| {
+                let suit = |all: &&Circumstances| {
+                    all.iter().zip(0..).all(|((shape, value), at)| suits(at, shape, value.as_ref()))
+                };
+                let key = entries.iter().map(|(key, _)| key).find(suit)?.clone();
+                entries.get(&key).cloned()
+            })
+        }
+        let suits = |at: usize, shape: &[i64], value: Option<&Vec<u8>>| {
+            let view = inputs[at].view;
+            view.sizes[..] == *shape && value.is_none_or(|bytes| view.data().bytes == *bytes)
+        };
+        if let Some(known) = find(&self.specials, suits) {
+            return Ok(known);
+        }
+        if self.source.stamp() != self.stamp {
+            return Err(Error::Compile(
+                "this call needs code of its own, but the model's file has changed".into(),
+            ));
+        }
+        let cells = |it: &Operand<'_>| {
+            it.view.sizes.iter().fold(it.ty.bytes() as u64, |a, b| a.saturating_mul(*b as u64))
+        };
+        let bytes = inputs.iter().map(cells).fold(0, u64::saturating_add).saturating_mul(4);
+        check_room(bytes)
+            .and_then(|()| crate::execute::check_memory(bytes.min(1 << 62) as i64))
+            .map_err(Error::of_work)?;
+        let values: Arc<[Data]> = inputs.iter().map(|input| input.view.data()).collect();
+        let array = |(input, data): (&Operand<'_>, &Data)| {
+            (input.name.into(), hopt_graph::Array { kind: input.ty.0, data: data.clone() })
+        };
+        let (source, own) =
+            (self.source.given(inputs.iter().zip(&*values).map(array).collect()), values.clone());
+        let again = move |kept: &_| {
+            find(kept, |at, shape, value| {
+                own[at].shape == shape && value.is_none_or(|it| *it == own[at].bytes)
+            })
+        };
+        self.specials.compile(&self.compiler, again, move |options| {
+            let loaded = load(&source, options)?;
+            let circumstance = |(at, data): (usize, &Data)| {
+                (
+                    data.shape.clone(),
+                    loaded.blueprint.fixed.contains(&at).then(|| data.bytes.clone()),
+                )
+            };
+            Ok((values.iter().enumerate().map(circumstance).collect(), Runnable::new(loaded)))
+        })
+    }
+}
+
+impl Port {
+    fn check_shape(&self, found: &[i64]) -> Result<(), Error> {
+        let Some(shape) = &self.shape else { return Ok(()) };
+        let fits = |(own, size): (&Extent, &i64)| !matches!(own, Extent::Fixed(it) if it != size);
+        if shape.len() == found.len() && shape.iter().zip(found).all(fits) {
+            return Ok(());
+        }
+        let (name, wanted) =
+            (&self.name, Vec::from_iter(shape.iter().map(Extent::to_string)).join(", "));
+        Err(Error::Input(format!("'{name}' must have the shape [{wanted}], but has {found:?}")))
+    }
+}
+
+/// For each port, the array that is given for it.
+fn gather<'a>(
+    given: &'a [(&str, Argument<'_>)],
+    ports: &'a [Port],
+    is_written: bool,
+) -> Result<Few<Option<Operand<'a>>>, Error> {
+    let (names, noun) =
+        (ports.iter().map(|port| port.name.as_str()), ["input", "output"][usize::from(is_written)]);
+    let mut operands = Few::from_elem(None, ports.len());
+    for (at, argument) in operands::by_name(given, names, noun)?.iter().enumerate() {
+        let (port, Some(argument)) = (&ports[at], argument) else { continue };
+        let operand = operands[at].insert(Operand::new(&port.name, argument, port.ty, is_written)?);
+        // An output's shape follows from those of the inputs.
+        if !is_written {
+            port.check_shape(&operand.view.sizes)?;
+        }
+    }
+    Ok(operands)
+}
+
+impl Model {
+    /// Compiles with the default choices of a [`Compiler`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Model, Error> {
+        Compiler::new().model(path.as_ref())
+    }
+
+    /// Loads the shared library that `hopt build` has made of a model. With `threads`, all calls of
+    /// that library use at most so many.
+    ///
+    /// # Safety
+    ///
+    /// The library's code runs in this process, so it must be one that hopt has built.
+    pub unsafe fn load(path: impl AsRef<Path>, threads: Option<usize>) -> Result<Model, Error> {
+        let (path, _no_fork) = (path.as_ref(), super::background::while_compiling());
+        let threads = threads.map(|count| count.try_into().unwrap_or(i32::MAX));
+        let linked = unsafe { Linked::open(path, threads) };
+        let linked = linked.with_context(|| format!("cannot load '{}'", path.display()));
+        let general = Runnable::new(linked.map_err(Error::of_work)?);
+        let [inputs, outputs] = general.ports().map(worked_out);
+        Ok(Model { inputs, outputs, general: Some(general), origin: None })
+    }
+
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// Returns all the outputs, in order. An input that is not dense and row-major goes through a copy.
+    pub fn run(&self, inputs: &[(&str, Argument<'_>)]) -> Result<Vec<Tensor>, Error> {
+        Ok(self.call(inputs, &[], None)?.into_iter().flatten().collect())
+    }
+
+    /// An empty cache for this decoder, with room for `capacity` positions before it has to grow.
+    pub fn cache(&self, capacity: usize) -> Result<Cache, Error> {
+        self.general.as_ref().and_then(|general| general.cache(capacity)).ok_or_else(|| {
+            Error::Input(
+                "the model has no cache: no output is an input with more positions after it".into(),
+            )
+        })
+    }
+
+    /// Runs with some outputs written in place, and with a decoder's past and present in `cache`. A past
+    /// that is among the inputs takes the place of the cache's.
+    ///
+    /// Returns an entry for each output, which is `None` if it was given or is in the cache.
+    pub fn call(
+        &self,
+        inputs: &[(&str, Argument<'_>)],
+        outputs: &[(&str, Argument<'_>)],
+        cache: Option<&mut Cache>,
+    ) -> Result<Vec<Option<Tensor>>, Error> {
+        let (inputs, outputs) =
+            (gather(inputs, &self.inputs, false)?, gather(outputs, &self.outputs, true)?);
+        let is_kept = |at: usize| cache.as_ref().is_some_and(|cache| cache.has_input(at));
+        if let Some(at) = (0..inputs.len()).find(|at| inputs[*at].is_none() && !is_kept(*at)) {
+            return Err(Error::Name(format!("the input '{}' is missing", self.inputs[at].name)));
+        }
+        for (at, output) in
+            outputs.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)))
+        {
+            let mut others = inputs.iter().chain(&outputs[..at]).flatten();
+            if let Some(other) = others.find(|other| share_memory(output.view, other.view)) {
+                return Err(operands::overlap(output.name, other.name));
+            }
+        }
+        let (call, origin) = (
+            Call { inputs: &inputs, outputs: &outputs },
+            self.origin.as_ref().filter(|_| cache.is_none()),
+        );
+        let refusal =
+            match self.general.as_ref().map(|general| general.run(call, cache)).transpose()? {
+                Some(Outcome::Done(outputs)) => return Ok(outputs),
+                Some(Outcome::Refused(error)) => Some(error),
+                None => None,
+            };
+        // General code asks more of the sizes than the standard does, so code for just these may do.
+        let special =
+            origin.map(|origin| origin.special(&Vec::from_iter(inputs.iter().flatten().copied())));
+        match (special, refusal) {
+            (Some(Ok(special)), _) => match special.run(call, None)? {
+                Outcome::Done(outputs) => Ok(outputs),
+                Outcome::Refused(error) => Err(error),
+            },
+            (Some(Err(Error::Interrupted)), _) => Err(Error::Interrupted),
+            (_, Some(error)) | (Some(Err(error)), None) => Err(error),
+            (None, None) => Err(Error::Input("the cache is that of another model".into())),
+        }
+    }
+}
