@@ -20,7 +20,7 @@ def compile(
 
     Args:
         source: Its text, or the path of its file.
-        constants: Values for an expression's constants. Each is copied and packed once, and calls
+        constants: Arrays for an expression's constants. Each is copied and packed once, and calls
             then leave it out.
         entry: The MLIR function to compile, if there are several and none is `main`.
         threads: The most that one call uses, by default one for each core.
@@ -52,7 +52,7 @@ def tune(
     `threads`, `dims` and `typical`.
 
     Args:
-        source: Anything that `compile` or `InferenceSession` takes.
+        source: Any source that `compile` or `InferenceSession` takes. Of MLIR, every function is tuned.
         log: A file that keeps each trial as it ends. A search goes on from what the file has, so
             Ctrl-C loses nothing.
         time: The seconds to search for. With no `trials` either, it is 60.

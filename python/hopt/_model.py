@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from . import _native, _sources
 from ._native import Cache, NodeArg
@@ -20,6 +20,10 @@ class SessionOptions:
     """
 
     intra_op_num_threads: int = 0
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None: ...
 
 
 class _Options(Protocol):

@@ -6,7 +6,7 @@ use dlpark::python::ImportedDlpack;
 use hopt::{Argument, Port, Tensor, Type};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -27,6 +27,33 @@ pub struct Lender<'py> {
 
 fn unsupported(name: &str, ty: impl std::fmt::Display) -> PyErr {
     PyTypeError::new_err(format!("'{name}' is of {ty}, which hopt does not support"))
+}
+
+fn is_sequence(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyTuple>() || object.is_instance_of::<PyList>()
+}
+
+/// Numbers of the type `wanted`. Floats that stand for integers keep their type, and so are refused.
+fn converted<'py>(
+    name: &str,
+    numbers: Bound<'py, PyUntypedArray>,
+    wanted: Type,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let is_float = [Type::F64, Type::F32, Type::F16, Type::BF16].contains(&wanted);
+    let fits = match numbers.dtype().kind() {
+        b'i' | b'u' => wanted != Type::BOOL,
+        kind => kind == b'f' && is_float || numbers.is_empty(),
+    };
+    if !fits {
+        return Ok(numbers);
+    }
+    let result = numbers.call_method1("astype", (types::dtype(numbers.py(), wanted)?,))?;
+    if !is_float && !result.call_method0("tolist")?.eq(numbers.call_method0("tolist")?)? {
+        return Err(PyOverflowError::new_err(format!(
+            "'{name}' has a number that {wanted} cannot hold"
+        )));
+    }
+    Ok(result.cast_into()?)
 }
 
 impl<'py> Lender<'py> {
@@ -72,13 +99,30 @@ impl<'py> Lender<'py> {
                 "'{name}' is negated lazily; give its resolve_neg()"
             )));
         }
-        let imported = dlpark::python::from_dlpack(object.as_borrowed(), None, None)?;
+        let import =
+            |it: &Bound<'py, PyAny>| dlpark::python::from_dlpack(it.as_borrowed(), None, None);
+        let imported = match import(object) {
+            // So the protocol tells of a producer that is older than its keywords.
+            Err(error) if error.is_instance_of::<PyTypeError>(object.py()) => {
+                import(&object.call_method0("__dlpack__")?)
+            }
+            outcome => outcome,
+        }?;
         let tensor = imported.validate().map_err(malformed)?;
         if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST].contains(&tensor.device().device_type) {
             return Err(PyValueError::new_err(format!("'{name}' is not in the CPU's memory")));
         }
         let ty = types::of_dlpack(tensor.dtype());
-        let ty = ty.ok_or_else(|| unsupported(name, format_args!("{:?}", tensor.dtype())))?;
+        let ty = ty.ok_or_else(|| {
+            unsupported(
+                name,
+                format_args!(
+                    "DLPack's type {} of {} bits",
+                    tensor.dtype().code.0,
+                    tensor.dtype().bits
+                ),
+            )
+        })?;
         if tensor.data_ptr().is_null() && tensor.num_elements() > 0 {
             return Err(PyValueError::new_err(format!("'{name}' has no memory")));
         }
@@ -134,20 +178,9 @@ impl<'py> Lender<'py> {
         let numpy = py.import(intern!(py, "numpy"))?;
         let mut array =
             numpy.call_method1(intern!(py, "asarray"), (object,))?.cast_into::<PyUntypedArray>()?;
-        if let Some(wanted) = port.and_then(|port| port.ty) {
-            // A float that stands for an integer keeps its type, and so is refused.
-            let is_float = [Type::F64, Type::F32, Type::F16, Type::BF16].contains(&wanted);
-            let kinds: &[u8] = if is_float {
-                b"iuf"
-            } else if wanted == Type::BOOL {
-                b""
-            } else {
-                b"iu"
-            };
-            if kinds.contains(&array.dtype().kind()) || array.is_empty() {
-                let arguments = (object, types::dtype(py, wanted)?);
-                array = numpy.call_method1(intern!(py, "asarray"), arguments)?.cast_into()?;
-            }
+        let has_own_type = array.ndim() > 0 && !is_sequence(object);
+        if let Some(wanted) = port.and_then(|port| port.ty).filter(|_| !has_own_type) {
+            array = converted(name, array, wanted)?;
         }
         self.of_numpy(name, &array, false)
     }
@@ -178,8 +211,7 @@ pub fn places<'a, 'py>(
         };
         return by_name.iter().map(place).collect();
     }
-    let is_sequence = out.is_instance_of::<PyTuple>() || out.is_instance_of::<PyList>();
-    let arrays: Few<_> = if is_sequence {
+    let arrays: Few<_> = if is_sequence(out) {
         out.try_iter()?.collect::<PyResult<_>>()?
     } else {
         [out.clone()].into_iter().collect()

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hopt::Source;
 use hopt::tune::{Budget, Log};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
@@ -32,16 +32,13 @@ impl From<Readable> for Source {
     }
 }
 
-#[derive(FromPyObject)]
-enum Records<'py> {
-    Found(Bound<'py, Tuning>),
-    File(PathBuf),
-}
-
-#[derive(FromPyObject)]
-enum Sizes {
-    Fixed(i64),
-    Bounded(i64, i64),
+/// The least and the most of a dimension.
+fn range(name: &str, sizes: &Bound<'_, PyAny>) -> PyResult<[i64; 2]> {
+    sizes.extract().map(|size| [size; 2]).or_else(|_| sizes.extract()).map_err(|_| {
+        PyTypeError::new_err(format!(
+            "the dimension '{name}' takes a size, or the least and the most"
+        ))
+    })
 }
 
 /// What hopt.tune has found. Give it as the `log` of hopt.compile or hopt.InferenceSession.
@@ -71,29 +68,29 @@ impl Compiler {
     #[new]
     #[pyo3(signature = (*, threads=None, log=None, dims=None, typical=None, entry=None, disk_cache=true, flush_subnormals=false))]
     fn new(
-        threads: Option<usize>,
-        log: Option<Records<'_>>,
-        dims: Option<Vec<(String, Sizes)>>,
+        threads: Option<i64>,
+        log: Option<&Bound<'_, PyAny>>,
+        dims: Option<Vec<(String, Bound<'_, PyAny>)>>,
         typical: Option<Vec<(String, i64)>>,
         entry: Option<&str>,
         disk_cache: bool,
         flush_subnormals: bool,
-    ) -> Compiler {
-        let mut compiler = crate::observer::compiler(threads)
+    ) -> PyResult<Compiler> {
+        let mut compiler = crate::observer::compiler(threads)?
             .disk_cache(disk_cache)
             .flush_subnormals(flush_subnormals);
-        for (name, sizes) in dims.into_iter().flatten() {
-            let (Sizes::Fixed(least @ most) | Sizes::Bounded(least, most)) = sizes;
-            compiler = compiler.dimension(&name, least..=most);
+        for (name, sizes) in dims.iter().flatten() {
+            let [least, most] = range(name, sizes)?;
+            compiler = compiler.dimension(name, least..=most);
         }
         compiler =
             typical.iter().flatten().fold(compiler, |it, (name, size)| it.typical(name, *size));
         compiler = entry.into_iter().fold(compiler, hopt::Compiler::entry);
-        Compiler(match log {
-            Some(Records::Found(tuning)) => compiler.log(tuning.get().log.clone()),
-            Some(Records::File(path)) => compiler.log_file(path),
+        Ok(Compiler(match log.map(|log| (log, log.cast::<Tuning>())) {
+            Some((_, Ok(tuning))) => compiler.log(tuning.get().log.clone()),
+            Some((path, _)) => compiler.log_file(path.extract::<PathBuf>()?),
             None => compiler,
-        })
+        }))
     }
 
     fn model(&self, py: Python<'_>, source: Readable) -> PyResult<Model> {
@@ -116,12 +113,18 @@ impl Compiler {
         source: Readable,
         log: Option<PathBuf>,
         seconds: Option<f64>,
-        trials: Option<usize>,
+        trials: Option<i64>,
         worker: Vec<OsString>,
     ) -> PyResult<Tuning> {
-        let time = seconds.map(Duration::try_from_secs_f64).transpose().ok();
-        let time = time.filter(|time| *time != Some(Duration::ZERO) && trials != Some(0));
-        let time = time.ok_or_else(|| PyValueError::new_err("time and trials must be positive"))?;
+        /// About three years.
+        const MAX_SECONDS: f64 = 1e8;
+        let is_timely = seconds.is_none_or(|seconds| 0.0 < seconds && seconds <= MAX_SECONDS);
+        if !is_timely || trials.is_some_and(|trials| trials < 1) {
+            let complaint =
+                format!("time and trials must be positive, and time at most {MAX_SECONDS:e}");
+            return Err(PyValueError::new_err(complaint));
+        }
+        let (time, trials) = (seconds.map(Duration::from_secs_f64), trials.map(|it| it as usize));
         let (budget, worker) = (Budget { trials, time }, process::command(&worker));
         let (log, summary) = released(py, || self.0.tune(source, budget, log.as_deref(), worker))?;
         let speedup = summary.curve.last().copied().unwrap_or(1.0);

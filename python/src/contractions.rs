@@ -32,12 +32,13 @@ pub fn matmul<'py>(
     a: &Bound<'py, PyAny>,
     b: &Bound<'py, PyAny>,
     out: Option<Bound<'py, PyAny>>,
-    threads: Option<usize>,
+    threads: Option<i64>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, mut lender) = (a.py(), Lender::default());
     let (a, b) = (lender.input("operand_1", a, &[])?, lender.input("operand_2", b, &[])?);
     let place = out.as_ref().map(|out| lender.output("out", out)).transpose()?;
-    result(py, released(py, || compiler(threads).matmul(a, b, place))?, out)
+    let compiler = compiler(threads)?;
+    result(py, released(py, || compiler.matmul(a, b, place))?, out)
 }
 
 /// Returns the contraction that `subscripts` states, such as "bik,bkj->bij", as numpy.einsum does.
@@ -50,14 +51,15 @@ pub fn einsum<'py>(
     subscripts: &str,
     operands: &Bound<'py, PyTuple>,
     out: Option<Bound<'py, PyAny>>,
-    threads: Option<usize>,
+    threads: Option<i64>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, mut lender, mut lent) = (operands.py(), Lender::default(), Few::new());
     for operand in operands.iter_borrowed() {
         lent.push(lender.input("operand", &operand, &[])?);
     }
     let place = out.as_ref().map(|out| lender.output("out", out)).transpose()?;
-    result(py, released(py, || compiler(threads).einsum(subscripts, &lent, place))?, out)
+    let compiler = compiler(threads)?;
+    result(py, released(py, || compiler.einsum(subscripts, &lent, place))?, out)
 }
 
 /// Returns how many kernels matmul and einsum keep now, which is at most MAX_KEPT_KERNELS.

@@ -22,11 +22,14 @@ fn find<'a>(ports: &'a [Port], name: &str) -> Option<&'a Port> {
 
 /// The usual numbers, without the time that an array of one would take.
 fn number<'a>(object: &Bound<'_, PyAny>, name: &str, inputs: &[Port]) -> Option<Argument<'a>> {
-    if !(object.is_exact_instance_of::<PyInt>() || object.is_exact_instance_of::<PyFloat>()) {
-        return None;
-    }
     // What is no input is a size.
-    match find(inputs, name).map_or(Some(Type::I64), |port| port.ty)? {
+    let Some(port) = find(inputs, name) else { return Some(object.extract::<i64>().ok()?.into()) };
+    match port.ty? {
+        _ if !(object.is_exact_instance_of::<PyInt>()
+            || object.is_exact_instance_of::<PyFloat>()) =>
+        {
+            None
+        }
         Type::F32 => Some(object.extract::<f32>().ok()?.into()),
         Type::F64 => Some(object.extract::<f64>().ok()?.into()),
         Type::I32 => Some(object.extract::<i32>().ok()?.into()),

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use hopt::Error;
-use pyo3::exceptions::PyKeyError;
+use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyMapping};
 
 use crate::arrays::{Few, Lender, places, released, to_numpy};
-use crate::errors::raised;
+use crate::errors::{count, raised};
 use crate::ports::{NodeArg, described, number_of};
 
 /// What hopt.Model holds.
@@ -29,6 +29,10 @@ impl Cache {
         self.0.len()
     }
 
+    fn __contains__(&self, name: &str) -> bool {
+        self.0.keeps(name) && !self.0.is_empty()
+    }
+
     fn __getitem__<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         match self.0.get(name) {
             Err(Error::Name(message)) => Err(PyKeyError::new_err(message)),
@@ -37,13 +41,14 @@ impl Cache {
     }
 
     /// Takes back all but the first `length` positions. With 0, the cache is as good as new.
-    fn truncate(&mut self, length: usize) {
-        self.0.truncate(length);
+    fn truncate(&mut self, length: i64) -> PyResult<()> {
+        count("length", length).map(|length| self.0.truncate(length))
     }
 }
 
 #[pyfunction]
-pub fn load(py: Python<'_>, path: PathBuf, threads: Option<usize>) -> PyResult<Model> {
+pub fn load(py: Python<'_>, path: PathBuf, threads: Option<i64>) -> PyResult<Model> {
+    let threads = threads.map(|threads| count("threads", threads)).transpose()?;
     // SAFETY: `hopt.load` tells its caller that the library's code runs.
     released(py, || unsafe { hopt::Model::load(path, threads) }).map(Model)
 }
@@ -58,18 +63,24 @@ impl Model {
         described(self.0.outputs())
     }
 
-    fn new_cache(&self, capacity: usize) -> PyResult<Cache> {
-        raised(self.0.cache(capacity)).map(Cache)
+    fn new_cache(&self, capacity: i64) -> PyResult<Cache> {
+        raised(self.0.cache(count("capacity", capacity)?)).map(Cache)
     }
 
     fn run<'py>(
         &self,
-        output_names: Option<Vec<PyBackedStr>>,
+        output_names: Option<&Bound<'py, PyAny>>,
         input_feed: &Bound<'py, PyAny>,
         out: Option<&Bound<'py, PyAny>>,
-        mut cache: Option<PyRefMut<'py, Cache>>,
+        cache: Option<&Bound<'py, Cache>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let (py, ports) = (input_feed.py(), self.0.outputs());
+        let busy = |_| PyValueError::new_err("another thread is using the cache");
+        let mut cache = cache.map(Bound::try_borrow_mut).transpose().map_err(busy)?;
+        let not_names = |_| PyTypeError::new_err("output_names must be a list of names, or None");
+        let output_names = output_names
+            .map(|it| it.extract::<Vec<PyBackedStr>>().map_err(not_names))
+            .transpose()?;
         let mut cache = cache.as_deref_mut().map(|cache| &mut cache.0);
         let is_kept = |at: &usize| cache.as_ref().is_some_and(|it| it.keeps(&ports[*at].name));
         let wanted: Few<usize> = match output_names.filter(|names| !names.is_empty()) {

@@ -1,6 +1,6 @@
 //! What a thread does while it waits for the compiler: it shows progress, warns, and heeds Ctrl-C.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::CString;
 use std::sync::{Arc, LazyLock};
 
@@ -8,23 +8,19 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 
-thread_local! {
-    /// That of a signal's handler, or of a warning that is an error.
-    static EXCEPTION: Cell<Option<PyErr>> = const { Cell::new(None) };
-    static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) };
-}
+use crate::errors::{PENDING, count};
 
-pub fn take_exception() -> PyResult<()> {
-    EXCEPTION.take().map_or(Ok(()), Err)
+thread_local! {
+    static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) };
 }
 
 struct Interpreter;
 
 /// Runs `action` unless an exception is waiting, and says whether one is after that.
 fn attempt(action: impl FnOnce(Python<'_>) -> PyResult<()>) -> bool {
-    let exception = EXCEPTION.take().or_else(|| Python::try_attach(action)?.err());
+    let exception = PENDING.take().or_else(|| Python::try_attach(action)?.err());
     let has_failed = exception.is_some();
-    EXCEPTION.set(exception);
+    PENDING.set(exception);
     has_failed
 }
 
@@ -58,7 +54,8 @@ impl hopt::Observer for Interpreter {
 }
 
 /// With no count, it takes one thread for each core.
-pub fn compiler(threads: Option<usize>) -> hopt::Compiler {
+pub fn compiler(threads: Option<i64>) -> PyResult<hopt::Compiler> {
     static INTERPRETER: LazyLock<Arc<Interpreter>> = LazyLock::new(|| Arc::new(Interpreter));
-    hopt::Compiler::new().threads(threads.unwrap_or(0)).observer(INTERPRETER.clone())
+    let threads = count("threads", threads.unwrap_or(0))?;
+    Ok(hopt::Compiler::new().threads(threads).observer(INTERPRETER.clone()))
 }

@@ -1,3 +1,5 @@
+import array
+
 import numpy as np
 import pytest
 from helpers import EXAMPLES, MASKED_SUM, model, scattered, whole
@@ -236,3 +238,31 @@ def test_linalg_on_tensors_returns_its_result():
     function = hopt.compile(text)
     for rows in [3, 11, 3]:
         assert_allclose(function(x=whole(rows, 8)), np.exp(whole(rows, 8)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["i8", "i16", "i32", "f64"])
+def test_a_returned_number_keeps_its_value_and_its_place(kind):
+    function = hopt.compile(f"""func.func @f(%x: tensor<2x{kind}>, %y: tensor<3xf32>)
+        -> (tensor<3xf32>, {kind}, tensor<2x{kind}>) {{
+      %one = arith.constant 1 : index
+      %last = tensor.extract %x[%one] : tensor<2x{kind}>
+      return %y, %last, %x : tensor<3xf32>, {kind}, tensor<2x{kind}>
+    }}""")
+    assert [it.tolist() for it in function([3, -5], [1, 2, 3])] == [
+        [1, 2, 3],
+        -5,
+        [3, -5],
+    ]
+    assert [port.shape for port in function.get_outputs()] == [[3], [], [2]]
+
+
+def test_no_conversion_wraps():
+    function = hopt.compile(
+        "size N input a: i32 input X: i8[2] Y[i: N] = a + i32(X[1])"
+    )
+    assert_array_equal(function(np.int64(3), (1, 2), N=np.int32(2)), [5, 5])
+    for a, x in [(np.int64(2**32 + 3), [1, 2]), (3, [np.array(1), np.array(300)])]:
+        with pytest.raises(OverflowError, match="cannot hold"):
+            function(a, x, N=1)
+    with pytest.raises(TypeError, match="must be of i8, but is of i64"):
+        function(3, array.array("q", [1, 300]), N=1)

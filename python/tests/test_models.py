@@ -81,6 +81,7 @@ def test_out_is_written_in_place(two):
             ValueError,
             "no output 'twyce'; the outputs are 'twice'",
         ),
+        ("twice", FEED, None, TypeError, "output_names must be a list"),
         (None, {"x": X}, None, ValueError, "the input 'picks' is missing"),
         (
             None,
@@ -191,6 +192,7 @@ def test_an_input_that_decides_a_shape_compiles_for_each_value(tmp_path):
         RuntimeWarning, match=r"the input 'to' decides a shape \(in 'y'\)"
     ):
         session = hopt.InferenceSession(path)
+    path.unlink()
     assert session.get_outputs()[0].shape == [None, None]
     for seed, to in enumerate([(2, 3), (3, 2), (2, 3), (4, -1)]):
         x = whole(6 if to[1] > 0 else 8, seed=seed)
@@ -199,9 +201,35 @@ def test_an_input_that_decides_a_shape_compiles_for_each_value(tmp_path):
         )
     with pytest.raises(ValueError, match="Reshape"):
         session.run(None, {"x": whole(6), "to": (4, 4)})
+
+
+def test_no_code_is_compiled_of_a_file_that_has_changed(tmp_path):
+    path = tmp_path / "model.onnx"
     path.write_bytes(model(MASKED_SUM))
-    with pytest.raises(hopt.CompileError, match="the model's file has changed"):
-        session.run(None, {"x": whole(6), "to": (6, 1)})
+    session = hopt.InferenceSession(path, dims={"batch": 2, "length": [1, 9]})
+    assert session.get_inputs()[0].shape == [2, "length", 2]
+    path.write_bytes(model(MASKED_SUM.replace("Mul", "PRelu")))
+    with pytest.raises(ValueError, match="must equal.*the model's file has changed"):
+        session.run(None, {"x": whole(2, 3, 2), "mask": whole(2, 1, 1)})
+
+
+def test_any_byte_but_zero_is_true():
+    text = "f (bool[4] x) => (float[4] y) { y = Cast<to=1>(x) }"
+    mask = np.array([0, 1, 2, 255], np.uint8).view(bool)
+    assert hopt.InferenceSession(model(text)).run(None, {"x": mask})[0].tolist() == [
+        0,
+        1,
+        1,
+        1,
+    ]
+
+
+def test_a_producer_from_before_dlpacks_versions_is_an_input(two):
+    class Old(Producer):
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+    assert_array_equal(two.run(["twice"], FEED | {"x": Old(X)})[0], 2 * X)
 
 
 def test_a_model_is_refused_when_it_is_opened(tmp_path):

@@ -220,3 +220,25 @@ def test_tensors_of_torch_are_read_and_written_in_place():
     assert torch.equal(out, a.float() @ b.float())
     with pytest.raises(ValueError, match="negated lazily"):
         hopt.matmul(torch.tensor([1 + 2j]).conj().imag, torch.ones(1))
+
+
+@pytest.mark.skipif(
+    len(os.sched_getaffinity(0)) < 2, reason="one core starts no thread"
+)
+def test_no_room_for_a_threads_stack_is_an_exception():
+    program = """
+        import resource
+        import numpy as np
+        import hopt
+
+        text = "input A: f32[300, 300] C[i: 300, j: 300] = sum[k: 300] A[i, k] * A[j, k]"
+        square, a = hopt.compile(text, threads=2), np.ones((300, 300), np.float32)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        for room in [4 << 20, 200 << 20]:
+            resource.setrlimit(resource.RLIMIT_AS, (used + room, resource.RLIM_INFINITY))
+            try:
+                print(square(a)[0, 0])
+            except MemoryError:
+                print("refused")
+    """
+    assert python(program).split() == ["refused", "300.0"]

@@ -47,7 +47,7 @@ pub struct Compiler {
 /// The cores that this process may use, or as many as OpenMP is told to use if those are fewer.
 fn available_threads() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = process::cores();
         let told = std::env::var("OMP_NUM_THREADS").ok();
         let told = told.and_then(|list| list.split(',').next()?.trim().parse().ok());
         told.unwrap_or(cores).clamp(1, cores.min(MAX_THREADS as usize))

@@ -39,6 +39,16 @@ pub enum Error {
     Interrupted,
 }
 
+/// A message of the compiler, without the flags that it tells the commands' users to give.
+fn without_flags(message: &str) -> String {
+    let advice =
+        regex_lite::Regex::new(r"[,;] [^,;\n]* with --(dim|input|shape)[^(\n]*?( \(|(?m:$))");
+    advice
+        .expect("it is valid")
+        .replace_all(message, "$2")
+        .replace(" with --entry:", " as the entry:")
+}
+
 impl Error {
     pub(super) fn of_work(error: anyhow::Error) -> Error {
         let message = format!("{error:#}");
@@ -49,7 +59,7 @@ impl Error {
         } else if let Some(cause) = error.downcast_ref::<io::Error>() {
             Error::File(cause.kind(), message)
         } else {
-            Error::Compile(message)
+            Error::Compile(without_flags(&message))
         }
     }
 

@@ -15,9 +15,10 @@ use crate::codegen::export::results;
 use crate::codegen::export::signature::{Access, Parameter, Returns, Role, Signature};
 use crate::codegen::{Options, expression};
 use crate::content::Content;
+use crate::execute::Compiled;
 use crate::execute::arguments::{self, Known, Value};
 use crate::execute::memory::{Extents, dense_strides};
-use crate::execute::{Compiled, prepare};
+use crate::execute::prepare::{self, Built};
 use crate::mlir::source;
 
 /// The kernels that an expression keeps for arrays that lie otherwise than it declares.
@@ -62,6 +63,8 @@ pub struct Function {
     recipes: Arc<Kept<Geometry, Recipe>>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    /// Among the outputs, if it returns one.
+    place_of_number: usize,
 }
 
 fn is_written(parameter: &Parameter) -> bool {
@@ -105,17 +108,17 @@ fn place_constants(
     Ok(Arc::new(placed))
 }
 
-/// The code, and the parameters that are sizes of its results.
+/// The code, the parameters that are sizes of its results, and how many results follow a number.
 fn compile_mlir(
     source: source::Source,
     compiler: &Compiler,
     options: &Options,
-) -> anyhow::Result<(Compiled, Vec<usize>)> {
+) -> anyhow::Result<(Compiled, Vec<usize>, usize)> {
     ensure!(
         compiler.trusts_mlir,
         "MLIR may touch any memory, so it needs `Compiler::trusting_mlir`"
     );
-    let (code, remembers) =
+    let Built { code, public, remembers, .. } =
         prepare::Function { source, entry: compiler.entry.clone() }.compile(options)?;
     let first_result = code.signature().parameters.iter().position(is_result).unwrap_or(usize::MAX);
     let sizes = code.signature().sizes().map(|(number, _)| number);
@@ -124,7 +127,7 @@ fn compile_mlir(
         open.is_empty() || !remembers,
         "a function whose results have dynamic sizes may be run twice, so its module must have no global variable"
     );
-    Ok((code, open))
+    Ok((code, open, public.results_after_number))
 }
 
 impl Compiler {
@@ -164,8 +167,10 @@ impl Function {
             _ => None,
         };
         let constants = place_constants(expression.as_deref(), constants)?;
-        let (code, open) = match content {
-            Content::Expression(function) => (Compiled::as_chosen(&function, options)?, Vec::new()),
+        let (code, open, after_number) = match content {
+            Content::Expression(function) => {
+                (Compiled::as_chosen(&function, options)?, Vec::new(), 0)
+            }
             Content::Module(source) => compile_mlir(source, &compiler, options)?,
             Content::Model(_) => bail!("this is an ONNX model, and not an expression or MLIR"),
         };
@@ -181,8 +186,12 @@ impl Function {
             Vec::from_iter(wanted.map(|(_, parameter)| port(parameter, expression.as_deref())))
         };
         let (inputs, mut outputs) = (ports(|it| !is_result(it)), ports(is_written));
+        let place_of_number = outputs.len() - after_number;
         if let Returns::Number(element) = signature.returns {
-            outputs.push(port(&Parameter::new("return", Role::Number(element)), None));
+            outputs.insert(
+                place_of_number,
+                port(&Parameter::new("return", Role::Number(element)), None),
+            );
         }
         let sizes = signature.sizes().map(|(number, _)| number).filter(|_| expression.is_some());
         Ok(Function {
@@ -196,6 +205,7 @@ impl Function {
             open,
             inputs,
             outputs,
+            place_of_number,
         })
     }
 
@@ -204,7 +214,7 @@ impl Function {
         &self.inputs
     }
 
-    /// What it writes, in order. A number that an MLIR function returns is last.
+    /// What it writes, in order: an MLIR function's arguments first, and then its results.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
     }
@@ -241,7 +251,7 @@ impl Function {
             let number = Tensor::new(Type(Kind::Plain(element)), &[])?;
             let bytes = bits.to_le_bytes()[..element.bytes() as usize].into();
             number.cells.view.write(&Data { element, shape: Vec::new(), bytes });
-            outputs.push(Some(number));
+            outputs.insert(self.place_of_number, Some(number));
         }
         Ok(outputs)
     }

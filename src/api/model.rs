@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use hopt_graph::Kind;
+use hopt_graph::onnx::Bound;
 use hopt_passes::te::Data;
 
 use super::compiler::check_room;
@@ -77,12 +78,6 @@ fn as_declared(ports: Vec<Declared>) -> Vec<Port> {
     ports.into_iter().map(port).collect()
 }
 
-/// An error of the importer, without the flags that it tells the commands' users to give.
-fn without_advice(error: &str) -> String {
-    let advice = regex_lite::Regex::new(r"[,;] [^,;]* with --[^(]*").expect("it is valid");
-    advice.replace_all(error, " ").trim_end().into()
-}
-
 fn load(source: &onnx::Model, options: &Options) -> anyhow::Result<Loaded> {
     options.reporter.send(Event::Progress { done: 0, total: 1, message: "reading the model" });
     // The file, its packed weights and their place in memory are there at once.
@@ -93,26 +88,31 @@ fn load(source: &onnx::Model, options: &Options) -> anyhow::Result<Loaded> {
 impl Compiler {
     /// Compiles a model, unless the cache on disk has it.
     pub fn model(&self, source: impl Into<Source>) -> Result<Model, Error> {
-        let (source, compiler) = (source.into().model(self.settings()?), self.clone());
+        let (settings, compiler) = (self.settings()?, self.clone());
+        let (dimensions, mut source) = (settings.dimensions.clone(), source.into().model(settings));
         self.compile(move |options| {
-            let stamp = source.stamp();
-            let (inputs, outputs, general) = match load(&source, options) {
+            let mut stamp = source.stamp();
+            let (mut inputs, outputs, general) = match load(&source, options) {
                 Ok(mut loaded) => {
                     let inputs = as_declared(std::mem::take(&mut loaded.declared));
                     (inputs, worked_out(&loaded.blueprint.outputs), Some(Runnable::new(loaded)))
                 }
                 Err(error) => {
                     options.reporter.check()?;
-                    let reason = without_advice(&one_line(&format!("{error:#}")));
                     let error = Error::of_work(error);
-                    let ports = matches!(error, Error::Compile(_)).then(|| source.ports_if_deferrable());
-                    let [inputs, outputs] = ports.flatten().ok_or(error)?.map(as_declared);
+                    let ports =
+                        matches!(error, Error::Compile(_)).then(|| source.defer()).flatten();
+                    let Some(ports) = ports else { bail!(error) };
                     options.reporter.warn(format!(
-                        "no one build serves all calls, so each new kind of call will compile: {reason}"
+                        "no one build serves all calls, so each new kind of call will compile: {}",
+                        one_line(&error.to_string())
                     ));
+                    let [inputs, outputs] = ports.map(as_declared);
+                    stamp = source.stamp();
                     (inputs, outputs, None)
                 }
             };
+            inputs.iter_mut().for_each(|input| input.fix(&dimensions));
             let (compiler, specials) = (compiler.settled(options), Kept::new(MAX_SPECIALS));
             let origin = Some(Origin { source, stamp, compiler, specials });
             Ok(Model { inputs, outputs, general, origin })
@@ -143,9 +143,9 @@ impl Origin {
             return Ok(known);
         }
         if self.source.stamp() != self.stamp {
-            return Err(Error::Compile(
-                "this call needs code of its own, but the model's file has changed".into(),
-            ));
+            let reason =
+                "code for just this call cannot be tried, since the model's file has changed";
+            return Err(Error::File(std::io::ErrorKind::Other, reason.into()));
         }
         let cells = |it: &Operand<'_>| {
             it.view.sizes.iter().fold(it.ty.bytes() as u64, |a, b| a.saturating_mul(*b as u64))
@@ -179,6 +179,19 @@ impl Origin {
 }
 
 impl Port {
+    /// Gives its axes the sizes that the user has fixed.
+    fn fix(&mut self, dimensions: &[(String, Bound)]) {
+        for (axis, extent) in self.shape.iter_mut().flatten().enumerate() {
+            let names = [format!("{}:{axis}", self.name), extent.to_string()];
+            let stated = |name: &String| dimensions.iter().find(|(own, _)| own == name)?.1.range;
+            if let Some([size, _]) =
+                names.iter().find_map(stated).filter(|[least, most]| least == most)
+            {
+                *extent = Extent::Fixed(size);
+            }
+        }
+    }
+
     fn check_shape(&self, found: &[i64]) -> Result<(), Error> {
         let Some(shape) = &self.shape else { return Ok(()) };
         let fits = |(own, size): (&Extent, &i64)| !matches!(own, Extent::Fixed(it) if it != size);
@@ -297,7 +310,10 @@ impl Model {
                 Outcome::Done(outputs) => Ok(outputs),
                 Outcome::Refused(error) => Err(error),
             },
-            (Some(Err(Error::Interrupted)), _) => Err(Error::Interrupted),
+            (Some(Err(Error::File(_, reason))), Some(refusal)) => {
+                Err(Error::Input(format!("{refusal}; {reason}")))
+            }
+            (Some(Err(error @ (Error::Interrupted | Error::OutOfMemory))), _) => Err(error),
             (_, Some(error)) | (Some(Err(error)), None) => Err(error),
             (None, None) => Err(Error::Input("the cache is that of another model".into())),
         }

@@ -107,15 +107,21 @@ impl StandIns {
         Ok(start)
     }
 
-    /// The start of the operand if that is dense and aligned, and else of a copy that is.
+    /// The start of the operand if that is dense and aligned, and else of a copy that is. The same goes
+    /// for bools that are 0 or 1, since NumPy takes any other byte for true.
     pub fn dense(
         &mut self,
-        Operand { view, is_written, .. }: Operand<'_>,
+        Operand { ty, view, is_written, .. }: Operand<'_>,
     ) -> Result<*mut u8, Error> {
-        match view.is_dense() && view.is_aligned() {
-            true => Ok(view.start()),
-            false => self.add(view, &dense_strides(&view.sizes), is_written),
+        let has_odd_bools = ty == Type::BOOL && !is_written && view.has_byte_over_one();
+        if view.is_dense() && view.is_aligned() && !has_odd_bools {
+            return Ok(view.start());
         }
+        let start = self.add(view, &dense_strides(&view.sizes), is_written)?;
+        if let Some((copy, _)) = self.copies.last_mut().filter(|_| has_odd_bools) {
+            copy.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(start)
     }
 
     /// Copies those that are written to the arrays that they stand for.

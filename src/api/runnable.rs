@@ -9,6 +9,7 @@ use crate::execute::memory::{Extents, View};
 use crate::onnx::Described;
 use crate::onnx::engine::{self, Engine, Refusal};
 use crate::onnx::wording::first_few;
+use crate::system::process;
 
 /// A cache starts with room for so many positions, unless it is asked for more.
 const LEAST_CAPACITY: i64 = 64;
@@ -253,6 +254,9 @@ impl Runnable {
         }
 
         let mut workspace = self.workspace(bytes)?;
+        if !process::has_room_for_threads(self.engine.threads()) {
+            return Err(Error::OutOfMemory);
+        }
         // SAFETY: each tensor has the type, the rank and the memory of its port. The caller has seen to it
         // that its outputs overlap nothing, and all others are this call's or the cache's own.
         let outcome = unsafe { self.engine.run(&inputs, &outputs, workspace.cells.bytes_mut()) };

@@ -11,6 +11,7 @@ use crate::codegen::llvm::glue::{self, Entry};
 use crate::codegen::llvm::{Code, Options, Output, Unit, link};
 use crate::codegen::target;
 use crate::mlir::Module;
+use crate::system::process;
 
 type End = unsafe extern "C" fn();
 
@@ -68,6 +69,11 @@ impl Program {
         };
         let entries = symbols.iter().map(entry).collect::<Result<_>>()?;
         Ok(Program { entries, described: Vec::new(), ends: None, image })
+    }
+
+    /// The most that a call uses, if it was compiled for `planned` threads.
+    pub fn threads(&self, planned: i64) -> usize {
+        if self.image.has_threads { process::cores().min(planned as usize) } else { 1 }
     }
 
     pub fn address(&self, entry: usize) -> usize {

@@ -132,6 +132,14 @@ impl View {
         }
     }
 
+    pub fn has_byte_over_one(&self) -> bool {
+        let mut bits = 0;
+        self.each_run(|start, count| {
+            bits |= unsafe { std::slice::from_raw_parts(start, count) }.iter().fold(0, |a, b| a | b)
+        });
+        bits > 1
+    }
+
     pub fn clear(&self) {
         self.each_run(|start, count| unsafe { start.write_bytes(0, count) });
     }

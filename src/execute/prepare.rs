@@ -119,6 +119,15 @@ pub struct Function {
     pub entry: Option<String>,
 }
 
+pub struct Built {
+    pub code: Compiled,
+    pub public: Public,
+    /// Whether a call may leave something behind for the next.
+    pub remembers: bool,
+    /// What a mismatch with its plain loops ends in.
+    doubt: &'static str,
+}
+
 #[derive(Clone, Copy)]
 enum Build {
     Optimized,
@@ -136,7 +145,7 @@ fn tell_apart<'a>(names: impl Iterator<Item = &'a mut String>) {
 }
 
 impl Function {
-    fn export(&self, build: Build, options: &Options) -> Result<Exported> {
+    fn export(&self, build: Build, options: &Options) -> Result<(Exported, Public)> {
         let mut module = pipeline::load(&self.source, &options.reporter)?;
         let public =
             [select(module::survey(&module, &self.source), self.entry.as_deref(), &self.source)?];
@@ -151,14 +160,15 @@ impl Function {
         let mut interface = module::export(&module, &public, Caller::ThisProcess)?;
         let signature = interface.functions[0].signature.as_mut().expect("it is a plain one");
         tell_apart(signature.parameters.iter_mut().map(|parameter| &mut parameter.name));
-        Ok(Exported { module, interface })
+        let [public] = public;
+        Ok((Exported { module, interface }, public))
     }
 
     /// The reference is what the function's plain loops write.
     fn against_plain_loops(self, values: Values, options: Options, doubt: &'static str) -> Verify {
         Box::new(move |found| {
             let plain =
-                Arc::new(Compiled::watched(self.export(Build::Reference, &options)?, &options)?);
+                Arc::new(Compiled::watched(self.export(Build::Reference, &options)?.0, &options)?);
             let mut bound = Bound::new(plain, &values, Placement::staggered)?;
             let (outcome, record) = watch::during(true, || bound.run());
             outcome?;
@@ -172,25 +182,23 @@ impl Function {
         })
     }
 
-    /// Its code, and whether a call may leave something behind for the next.
-    pub fn compile(&self, options: &Options) -> Result<(Compiled, bool)> {
-        let exported = self.export(Build::Optimized, options)?;
-        let remembers = has_variables(&exported.module);
-        Ok((Compiled::new(exported, options)?, remembers))
+    pub fn compile(&self, options: &Options) -> Result<Built> {
+        let (exported, public) = self.export(Build::Optimized, options)?;
+        let (remembers, doubt) =
+            (has_variables(&exported.module), original::doubt(&exported.module));
+        Ok(Built { code: Compiled::new(exported, options)?, public, remembers, doubt })
     }
 
     /// Its outputs are the arguments that it may write, and the arrays that it returns.
     pub fn on_cpu(self, given: Given, options: &Options) -> Result<Box<dyn Callable>> {
-        let exported = self.export(Build::Optimized, options)?;
-        let (remembers, doubt) =
-            (has_variables(&exported.module), original::doubt(&exported.module));
-        let mut code = Arc::new(Compiled::new(exported, options)?);
+        let Built { code, remembers, doubt, .. } = self.compile(options)?;
+        let mut code = Arc::new(code);
         let mut values = given.for_signature(code.signature())?;
         if reports_sizes(code.signature()) {
             find_sizes_of_results(&code, &mut values)?;
             if remembers {
                 let quiet = Options { reporter: Reporter::default(), ..options.clone() };
-                code = Arc::new(self.compile(&quiet)?.0);
+                code = Arc::new(self.compile(&quiet)?.code);
             }
         }
         let bound = Bound::new(code, &values, Placement::staggered)?;

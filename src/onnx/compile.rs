@@ -158,11 +158,17 @@ impl Model {
         Bindings { arrays: &self.arrays, shapes, dimensions, is_typical: false }
     }
 
-    /// For a model that does not compile: its ports, if it may once it has the arrays of a call.
-    pub(crate) fn ports_if_deferrable(&self) -> Option<[Vec<Declared>; 2]> {
+    /// For a model that does not compile: its ports, if it may once it has the arrays of a call. Its
+    /// file may be gone by then, so it is kept in memory unless it has external data.
+    pub(crate) fn defer(&mut self) -> Option<[Vec<Declared>; 2]> {
         let source = self.read().ok()?;
-        let ports = Declared::ports(&source);
-        onnx::may_suit_one_call(source, &self.path, self.bindings()).then_some(ports)
+        let (ports, is_whole) =
+            (Declared::ports(&source), onnx::external_files(&source, &self.path).is_empty());
+        onnx::may_suit_one_call(source, &self.path, self.bindings()).then_some(())?;
+        if is_whole && self.bytes.is_none() {
+            self.bytes = Some(Arc::new(std::fs::read(&self.path).ok()?));
+        }
+        Some(ports)
     }
 
     pub(super) fn array(&self, name: &str) -> Option<&Array> {

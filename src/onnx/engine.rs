@@ -42,6 +42,9 @@ pub trait Engine: Send + Sync {
     /// The inputs, and the outputs.
     fn ports(&self) -> [&[Described]; 2];
 
+    /// The most that a call uses.
+    fn threads(&self) -> usize;
+
     /// Gives the outputs their shapes, and returns the bytes of the workspace. It reads no data.
     fn shapes(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<i64, Refusal>;
 

@@ -19,7 +19,7 @@ use crate::codegen::gpu::{self, Entry, Routine};
 use crate::codegen::llvm::{Output, Unit};
 use crate::codegen::{Options, export, expression, target};
 use crate::diagnostic::Event;
-use crate::system::digest;
+use crate::system::{digest, process};
 
 /// Each has a context of MLIR's, which takes time and memory.
 const MAX_THREADS: usize = 8;
@@ -144,8 +144,7 @@ impl Compiler<'_> {
             self.options.reporter.send(Event::Progress { done: *done, total, message });
             kernel
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = cores.min(sources.len()).min(MAX_THREADS);
+        let threads = process::cores().min(sources.len()).min(MAX_THREADS);
         let keeps_order = self.options.printing.is_any() || self.options.is_explaining;
         let in_pool = || {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads);

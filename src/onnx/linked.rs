@@ -10,7 +10,7 @@ use object::{Object, ObjectKind};
 
 use super::blueprint::{Axis, Described};
 use super::engine::{Engine, Refusal, Tensor};
-use crate::system::libraries;
+use crate::system::{libraries, process};
 
 #[repr(C)]
 struct StatedAxis {
@@ -42,6 +42,7 @@ pub struct Linked {
     shapes: unsafe extern "C" fn(*const Tensor, *mut Tensor, *mut i64) -> i32,
     run: unsafe extern "C" fn(*const Tensor, *const Tensor, *mut u8, i64) -> i32,
     message: unsafe extern "C" fn(i32) -> *const c_char,
+    threads: usize,
     _library: Library,
 }
 
@@ -83,8 +84,8 @@ fn inspect(path: &Path) -> Result<(String, bool)> {
     };
     let prefix = names.iter().filter_map(|name| name.strip_suffix("_describe")).find(has_all);
     let prefix = prefix.context(
-        "it has no function NAME_describe, so hopt did not build it of a model, or did so for a GPU \
-         or in release 0.1.0",
+        "it has no function NAME_describe, so it is not a library that this hopt has built of a model \
+         for a CPU",
     )?;
     let imports = file.imports().context(NOT_SHARED)?;
     Ok((prefix.into(), imports.iter().any(|import| import.name().starts_with(b"omp_"))))
@@ -118,6 +119,7 @@ impl Linked {
                 shapes: *library.get(&name("shapes"))?,
                 run: *library.get(&name("run"))?,
                 message: *library.get(&name("message"))?,
+                threads: if has_threads { process::cores() } else { 1 },
                 _library: library,
             })
         }
@@ -131,6 +133,10 @@ impl Linked {
 impl Engine for Linked {
     fn ports(&self) -> [&[Described]; 2] {
         self.ports.each_ref().map(Vec::as_slice)
+    }
+
+    fn threads(&self) -> usize {
+        self.threads
     }
 
     fn shapes(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<i64, Refusal> {

@@ -50,6 +50,7 @@ pub struct Loaded {
     code: Program,
     routines: Vec<usize>,
     weights: Array,
+    threads: usize,
 }
 
 // Nothing writes its weights once it is made.
@@ -107,7 +108,8 @@ impl Loaded {
         let code = Program::load(objects, &symbols, &llvm::Options::new(options.cpu_or_host()))?;
         let routines =
             (ENTRIES.len() - 1..symbols.len()).map(|entry| code.address(entry)).collect();
-        Ok(Loaded { blueprint, declared, code, routines, weights })
+        let threads = code.threads(options.threads);
+        Ok(Loaded { blueprint, declared, code, routines, weights, threads })
     }
 
     fn restore(
@@ -230,6 +232,10 @@ impl Loaded {
 impl Engine for Loaded {
     fn ports(&self) -> [&[Described]; 2] {
         [&self.blueprint.inputs, &self.blueprint.outputs]
+    }
+
+    fn threads(&self) -> usize {
+        self.threads
     }
 
     fn shapes(&self, inputs: &[Tensor], outputs: &mut [Tensor]) -> Result<i64, Refusal> {

@@ -149,3 +149,17 @@ pub fn has_room_for(bytes: usize) -> bool {
         start != libc::MAP_FAILED && libc::munmap(start, bytes) == 0
     }
 }
+
+/// Those that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Whether a call may start so many threads. OpenMP ends the process if it cannot map a stack.
+pub fn has_room_for_threads(count: usize) -> bool {
+    /// A stack, and the buffers that a kernel allocates for that thread first.
+    const BYTES_EACH: usize = 18 << 20;
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    (count > 1).then(|| unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) });
+    limit.rlim_cur == libc::RLIM_INFINITY || has_room_for(count * BYTES_EACH)
+}

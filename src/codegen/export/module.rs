@@ -41,6 +41,8 @@ pub struct Public {
     /// Each parameter's name, and whether it may be written.
     pub parameters: Vec<(String, bool)>,
     returns_tensor: Vec<bool>,
+    /// How many results follow the one that is a number.
+    pub results_after_number: usize,
 }
 
 /// It also keeps bufferization from reusing the memory of the tensors that callers pass, but for those
@@ -67,6 +69,11 @@ pub fn survey(module: &Module, source: &Source) -> Vec<Public> {
         Some(Public {
             name: function.string("sym_name")?,
             parameters: arguments(body).into_iter().enumerate().map(parameter).collect(),
+            results_after_number: results
+                .iter()
+                .rev()
+                .position(|ty| number(*ty).is_some())
+                .unwrap_or(0),
             returns_tensor: results.iter().map(TypeLike::is_tensor).collect(),
         })
     };

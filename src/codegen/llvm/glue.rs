@@ -228,7 +228,12 @@ impl Writer<'_> {
                 _ => Returned::Void,
             };
             let (builder, none) = (self.builder, c"".as_ptr());
+            let is_integer =
+                LLVMGetTypeKind(LLVMTypeOf(result)) == LLVMTypeKind::LLVMIntegerTypeKind;
             let bits = match returned {
+                Returned::Void if is_integer => {
+                    LLVMBuildIntCast2(builder, result, self.word, 0, none)
+                }
                 Returned::Void => self.number(0),
                 Returned::I64 | Returned::F64 => LLVMBuildBitCast(builder, result, self.word, none),
                 Returned::I32 | Returned::F32 => {

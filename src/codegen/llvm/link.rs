@@ -73,7 +73,11 @@ pub fn is_in_c_library(name: &CStr) -> bool {
 pub struct Undefined(String);
 
 /// Linked code.
-pub struct Image(LLVMOrcLLJITRef);
+pub struct Image {
+    jit: LLVMOrcLLJITRef,
+    /// Whether it calls OpenMP.
+    pub has_threads: bool,
+}
 
 impl Image {
     pub fn load(objects: &[&[u8]], options: &Options) -> Result<Image> {
@@ -92,7 +96,9 @@ impl Image {
         unsafe {
             let mut jit = null_mut();
             check(LLVMOrcCreateLLJIT(&raw mut jit, null_mut()))?;
-            let (image, dylib) = (Image(jit), LLVMOrcLLJITGetMainJITDylib(jit));
+            let has_threads =
+                imports.iter().any(|(name, _)| name.as_c_str() == c"__kmpc_fork_call");
+            let (image, dylib) = (Image { jit, has_threads }, LLVMOrcLLJITGetMainJITDylib(jit));
             let import = |(name, address): &(CString, u64)| {
                 let flags = LLVMJITSymbolFlags {
                     GenericFlags: LLVMJITSymbolGenericFlags::LLVMJITSymbolGenericFlagsExported
@@ -120,13 +126,13 @@ impl Image {
 
     pub fn address(&self, name: &CStr) -> Result<usize> {
         let mut address = 0;
-        unsafe { check(LLVMOrcLLJITLookup(self.0, &raw mut address, name.as_ptr())) }?;
+        unsafe { check(LLVMOrcLLJITLookup(self.jit, &raw mut address, name.as_ptr())) }?;
         Ok(address as usize)
     }
 }
 
 impl Drop for Image {
     fn drop(&mut self) {
-        _ = unsafe { check(LLVMOrcDisposeLLJIT(self.0)) };
+        _ = unsafe { check(LLVMOrcDisposeLLJIT(self.jit)) };
     }
 }
