@@ -2,7 +2,8 @@
 
 use super::{
     attention, control, conv_transpose, einsum, elementwise, functions, indexing, movement,
-    normalize, ordering, products, recurrent, reductions, resize, sampling, shapes, windows,
+    normalize, ordering, products, quantized, recurrent, reductions, resize, sampling, shapes,
+    windows,
 };
 use crate::onnx::operator::{Operator, operator};
 use crate::onnx::signature::Type::{
@@ -20,6 +21,7 @@ const AXIS: Part = attribute("axis", Int);
 const ALPHA: Part = attribute("alpha", Float);
 const BETA: Part = attribute("beta", Float);
 const EPSILON: Part = attribute("epsilon", Float);
+const GROUP: Part = attribute("group", Int);
 const AUTO_PAD: Part = attribute("auto_pad", Type::String);
 const KERNEL_SHAPE: Part = attribute("kernel_shape", Ints);
 const PADS: Part = attribute("pads", Ints);
@@ -57,7 +59,7 @@ const PRODUCTS: &[Operator] = &[
             X,
             input("W"),
             input("B").optional(),
-            attribute("group", Int),
+            GROUP,
             AUTO_PAD,
             DILATIONS,
             KERNEL_SHAPE,
@@ -88,7 +90,7 @@ const PRODUCTS: &[Operator] = &[
             X,
             input("W"),
             input("B").optional(),
-            attribute("group", Int),
+            GROUP,
             attribute("output_padding", Ints),
             attribute("output_shape", Ints),
             AUTO_PAD,
@@ -689,6 +691,110 @@ const CONTROL: &[Operator] = &[
     ),
 ];
 
+const BLOCK_SIZE: Part = attribute("block_size", Int).since(21);
+
+const QUANTIZED: &[Operator] = &[
+    operator(
+        "QuantizeLinear",
+        10,
+        quantized::quantize,
+        &[
+            X,
+            input("y_scale"),
+            input("y_zero_point").optional(),
+            AXIS.since(13),
+            SATURATE,
+            BLOCK_SIZE,
+            attribute("output_dtype", Int).since(21),
+            attribute("precision", Int).since(23),
+        ],
+    ),
+    operator(
+        "DequantizeLinear",
+        10,
+        quantized::dequantize,
+        &[
+            X,
+            input("x_scale"),
+            input("x_zero_point").optional(),
+            AXIS.since(13),
+            BLOCK_SIZE,
+            attribute("output_dtype", Int).since(23),
+        ],
+    ),
+    operator(
+        "DynamicQuantizeLinear",
+        11,
+        quantized::quantize_dynamically,
+        &[X, output("y_scale"), output("y_zero_point")],
+    ),
+    operator(
+        "MatMulInteger",
+        10,
+        quantized::integer_product,
+        &[
+            input("A"),
+            input("B"),
+            input("a_zero_point").optional(),
+            input("b_zero_point").optional(),
+        ],
+    ),
+    operator(
+        "ConvInteger",
+        10,
+        quantized::integer_product,
+        &[
+            X,
+            input("w"),
+            input("x_zero_point").optional(),
+            input("w_zero_point").optional(),
+            GROUP,
+            AUTO_PAD,
+            DILATIONS,
+            KERNEL_SHAPE,
+            PADS,
+            STRIDES,
+        ],
+    ),
+    operator(
+        "QLinearMatMul",
+        10,
+        quantized::scaled_product,
+        &[
+            input("a"),
+            input("a_scale"),
+            input("a_zero_point"),
+            input("b"),
+            input("b_scale"),
+            input("b_zero_point"),
+            input("y_scale"),
+            input("y_zero_point"),
+        ],
+    ),
+    operator(
+        "QLinearConv",
+        10,
+        quantized::scaled_product,
+        &[
+            X,
+            input("x_scale"),
+            input("x_zero_point"),
+            input("w"),
+            input("w_scale"),
+            input("w_zero_point"),
+            input("y_scale"),
+            input("y_zero_point"),
+            input("B").optional(),
+            GROUP,
+            AUTO_PAD,
+            DILATIONS,
+            KERNEL_SHAPE,
+            PADS,
+            STRIDES,
+        ],
+    ),
+];
+
 pub const GROUPS: &[(&str, &[Operator])] = &[
     ("Products", PRODUCTS),
     ("Pooling", POOLING),
@@ -704,4 +810,5 @@ pub const GROUPS: &[(&str, &[Operator])] = &[
     ("Images", IMAGES),
     ("Sequences", SEQUENCES),
     ("Control", CONTROL),
+    ("Quantized", QUANTIZED),
 ];

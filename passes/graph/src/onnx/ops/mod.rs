@@ -15,6 +15,7 @@ mod normalize;
 mod numbers;
 mod ordering;
 mod products;
+mod quantized;
 mod recurrent;
 mod reductions;
 mod resize;

@@ -144,8 +144,10 @@ impl Window {
     }
 }
 
+/// The quantized operators call it on integers.
 pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
-    let input = node.input(0)?.require_float()?;
+    let input = node.input(0)?;
+    let input = if node.operator() == "Conv" { input.require_float()? } else { input };
     let (weights, bias, rank) =
         (node.required_like(1, &input)?, node.like(2, &input)?, input.rank());
     ensure!(

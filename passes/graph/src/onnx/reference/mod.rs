@@ -15,6 +15,7 @@ mod indexing;
 mod lanes;
 mod movement;
 mod products;
+mod quantized;
 mod recurrent;
 mod reductions;
 mod resize;
@@ -96,6 +97,7 @@ impl Call<'_> {
             lanes::run,
             movement::run,
             products::run,
+            quantized::run,
             recurrent::run,
             reductions::run,
             resize::run,

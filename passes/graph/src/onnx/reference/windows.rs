@@ -145,7 +145,7 @@ pub fn run(call: &Call<'_>) -> Outcome {
         Window::new(call, x.shape(), &taps)
     };
     let result = match call.node.operator.as_str() {
-        "Conv" => convolve(call, x)?,
+        "Conv" => convolve(call, &x.floats(), &call.input(1)?.floats(), call.optional(2))?,
         "ConvTranspose" => spread(call, x)?,
         "LpPool" => {
             let (window, p) = (pool(), call.integer("p").unwrap_or(2) as f64);
@@ -163,8 +163,12 @@ pub fn run(call: &Call<'_>) -> Outcome {
     Ok(Some(vec![Tensor::of_floats(x.kind, result)]))
 }
 
-fn convolve(call: &Call<'_>, x: &Tensor) -> Result<ArrayD<f64>> {
-    let weights = call.input(1)?.floats();
+pub fn convolve(
+    call: &Call<'_>,
+    x: &ArrayD<f64>,
+    weights: &ArrayD<f64>,
+    bias: Option<&Tensor>,
+) -> Result<ArrayD<f64>> {
     let (filters, depth, taps) = (weights.shape()[0], weights.shape()[1], &weights.shape()[2..]);
     let window = Window::new(call, x.shape(), taps);
     let weights = weights.to_shape((filters, depth, taps.iter().product()))?;
@@ -172,7 +176,7 @@ fn convolve(call: &Call<'_>, x: &Tensor) -> Result<ArrayD<f64>> {
     let mut shape = window.shape();
     let (batch, places) = (shape[0], shape[2..].iter().product());
     let mut sums = Array3::zeros((batch, filters, places));
-    let padded = window.pad(&x.floats(), 0.0, 0.0);
+    let padded = window.pad(x, 0.0, 0.0);
     for (tap, cells) in window.taps(&padded).enumerate() {
         let cells = cells.to_shape((batch, depth * groups, places))?;
         for (image, group) in ndarray::indices((batch, groups)) {
@@ -182,7 +186,7 @@ fn convolve(call: &Call<'_>, x: &Tensor) -> Result<ArrayD<f64>> {
             general_mat_mul(1.0, &factors, &channels, 1.0, &mut sums.slice_mut(s![image, own, ..]));
         }
     }
-    if let Some(bias) = call.optional(2) {
+    if let Some(bias) = bias {
         sums += &bias.floats().insert_axis(Axis(1));
     }
     shape[1] = filters;
