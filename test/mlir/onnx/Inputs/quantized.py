@@ -151,6 +151,44 @@ def check_random(seed):
         np.testing.assert_array_equal(own, other, f"seed {seed}", strict=True)
 
 
+def check_few_bits(seed):
+    draw = Draw(seed)
+    bits, block, k, n = (
+        draw.pick(4, 4, 2, 8),
+        draw.pick(16, 32),
+        draw.pick(16, 80, 99),
+        draw.pick(1, 21),
+    )
+    blocks = -(-k // block)
+    zeros = [None, draw.integers(np.uint8, n, -(-blocks * bits // 8))]
+    # onnxruntime has zero points of floats for four bits only.
+    zeros += (
+        [np.float32(draw.random.integers(16, size=(n, blocks)))] if bits == 4 else []
+    )
+    inputs = [
+        np.float32(draw.integers(np.int8, *draw.pick([1], [2, 7]), k) // 32),
+        draw.integers(np.uint8, n, blocks, block * bits // 8),
+        draw.scales(*draw.pick([n, blocks], [n * blocks])),
+        draw.pick(*zeros),
+        None,
+        draw.pick(None, draw.scales(n)),
+    ]
+    model, feed = single(
+        "MatMulNBits",
+        inputs,
+        draw.fed(inputs),
+        domain="com.microsoft",
+        K=k,
+        N=n,
+        bits=bits,
+        block_size=block,
+    )
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    np.testing.assert_array_equal(
+        run(model, feed, "--verify")["y0"], peer(model, feed)["y0"], f"seed {seed}"
+    )
+
+
 def check_edges():
     """ONNX's evaluator takes a list for the columns, where the standard has it for the rows."""
     a, b, zeros = (
@@ -236,5 +274,6 @@ def check_quantized_by_onnxruntime():
 
 with ThreadPoolExecutor(2) as pool:
     list(pool.map(check_random, seeds(48)))
+    list(pool.map(check_few_bits, seeds(16)))
 check_edges()
 check_quantized_by_onnxruntime()

@@ -2,8 +2,8 @@
 
 use super::{
     attention, control, conv_transpose, einsum, elementwise, functions, indexing, movement,
-    normalize, ordering, products, quantized, recurrent, reductions, resize, sampling, shapes,
-    windows,
+    normalize, ordering, packed_weights, products, quantized, recurrent, reductions, resize,
+    sampling, shapes, windows,
 };
 use crate::onnx::operator::{Operator, operator};
 use crate::onnx::signature::Type::{
@@ -791,6 +791,25 @@ const QUANTIZED: &[Operator] = &[
             KERNEL_SHAPE,
             PADS,
             STRIDES,
+        ],
+    ),
+    operator(
+        "MatMulNBits",
+        1,
+        packed_weights::matmul,
+        &[
+            input("A"),
+            input("B"),
+            input("scales"),
+            input("zero_points").optional(),
+            input("g_idx").optional(),
+            input("bias").optional(),
+            attribute("K", Int).required(),
+            attribute("N", Int).required(),
+            attribute("block_size", Int).required(),
+            attribute("bits", Int),
+            attribute("accuracy_level", Int),
+            attribute("weight_prepacked", Int),
         ],
     ),
 ];

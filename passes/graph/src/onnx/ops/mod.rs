@@ -14,6 +14,7 @@ mod movement;
 mod normalize;
 mod numbers;
 mod ordering;
+mod packed_weights;
 mod products;
 mod quantized;
 mod recurrent;
@@ -36,7 +37,11 @@ use declarations::GROUPS;
 const MAX_OPERANDS: usize = 64;
 
 pub fn find(node: &proto::Node) -> Option<&'static Operator> {
-    named(&node.operator).filter(|_| proto::is_standard(&node.domain))
+    let is_in_domain = match node.operator.as_str() {
+        "MatMulNBits" => node.domain == "com.microsoft",
+        _ => proto::is_standard(&node.domain),
+    };
+    named(&node.operator).filter(|_| is_in_domain)
 }
 
 pub fn named(wanted: &str) -> Option<&'static Operator> {

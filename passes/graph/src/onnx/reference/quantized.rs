@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use hopt_passes::ir::Scalar;
-use ndarray::{ArrayD, Axis, arr0};
+use ndarray::{Array2, ArrayD, Axis, arr0};
 
 use super::products::matmul;
 use super::tensor::{Tensor, number, zip};
@@ -27,6 +27,7 @@ pub fn run(call: &Call<'_>) -> Outcome {
         "DynamicQuantizeLinear" => quantize_dynamically(&call.input(0)?.floats())?,
         "MatMulInteger" | "ConvInteger" => vec![sums(call, [0, 2, 1, 3])?],
         "QLinearMatMul" | "QLinearConv" => vec![scaled_product(call)?],
+        "MatMulNBits" => vec![product_of_few_bits(call)?],
         _ => return Ok(None),
     }))
 }
@@ -120,4 +121,29 @@ fn scaled_product(call: &Call<'_>) -> Result<Tensor> {
     let factor = zip(&both, &parameter(call, 6, 0), |both, own| single(both / own))?;
     let steps = zip(&sums, &factor, |sum, factor| single(single(sum) * factor))?;
     saturate(call.input(7)?.kind, &steps, &parameter(call, 7, 0))
+}
+
+fn product_of_few_bits(call: &Call<'_>) -> Result<Tensor> {
+    let [depth, columns, block] =
+        ["K", "N", "block_size"].map(|name| call.integer(name).unwrap_or(1) as usize);
+    let bits = call.integer("bits").unwrap_or(4) as usize;
+    let by_column = |tensor: &Tensor| -> Result<Array2<f64>> {
+        Ok(tensor.floats().to_shape((columns, tensor.bits.len() / columns))?.into_owned())
+    };
+    let field = |bytes: &Array2<f64>, column: usize, at: usize| {
+        ((bytes[[column, at * bits / 8]] as usize >> (at * bits % 8)) % (1 << bits)) as f64
+    };
+    let (bytes, scales) = (by_column(call.input(1)?)?, by_column(call.input(2)?)?);
+    let zeros =
+        call.optional(3).map(|it| by_column(it).map(|cells| (cells, it.is_float()))).transpose()?;
+    let weights = Array2::from_shape_fn((depth, columns), |(k, column)| {
+        let zero = match &zeros {
+            Some((cells, true)) => cells[[column, k / block]],
+            Some((bytes, false)) => field(bytes, column, k / block),
+            None => f64::from(1 << (bits - 1)),
+        };
+        (field(&bytes, column, k) - zero) * scales[[column, k / block]]
+    });
+    let (a, bias) = (call.input(0)?, call.optional(5).map_or(arr0(0.0).into_dyn(), Tensor::floats));
+    Ok(Tensor::of_floats(a.kind, matmul(a.floats(), weights.into_dyn())? + bias))
 }
