@@ -14,6 +14,7 @@ mod matrix;
 mod model;
 mod operands;
 mod operator;
+mod origin;
 #[allow(unsafe_code)]
 mod product;
 #[allow(unsafe_code)]

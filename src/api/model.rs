@@ -1,37 +1,18 @@
 //! An ONNX model that is ready to run.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, bail};
 use hopt_graph::Kind;
 use hopt_graph::onnx::Bound;
-use hopt_passes::te::Data;
 
-use super::compiler::check_room;
-use super::kept::Kept;
 use super::operands::{self, Few, Operand};
+use super::origin::{Origin, load};
 use super::runnable::{Cache, Call, Outcome, Runnable};
 use super::{Argument, Compiler, Error, Extent, Port, Source, Tensor, Type};
-use crate::codegen::Options;
-use crate::diagnostic::{Event, one_line};
+use crate::diagnostic::one_line;
 use crate::execute::overlap::share_memory;
-use crate::onnx::{self, Declared, Described, Linked, Loaded};
-
-/// The builds that a model keeps for calls that its general code cannot serve. Each has the weights.
-const MAX_SPECIALS: usize = 8;
-
-/// The shape of each input, and the bytes of each whose value is compiled in.
-type Circumstances = Vec<(Vec<i64>, Option<Vec<u8>>)>;
-
-/// What a model is compiled from, when a call needs code of its own.
-struct Origin {
-    source: onnx::Model,
-    stamp: (u64, Option<SystemTime>),
-    compiler: Compiler,
-    specials: Arc<Kept<Circumstances, Runnable>>,
-}
+use crate::onnx::{Declared, Described, Linked};
 
 /// A compiled ONNX model, for all the shapes that it takes. It is `Send` and `Sync`.
 ///
@@ -78,13 +59,6 @@ fn as_declared(ports: Vec<Declared>) -> Vec<Port> {
     ports.into_iter().map(port).collect()
 }
 
-fn load(source: &onnx::Model, options: &Options) -> anyhow::Result<Loaded> {
-    options.reporter.send(Event::Progress { done: 0, total: 1, message: "reading the model" });
-    // The file, its packed weights and their place in memory are there at once.
-    check_room(source.stamp().0.saturating_mul(3))?;
-    Loaded::new(source, options)
-}
-
 impl Compiler {
     /// Compiles a model, unless the cache on disk has it.
     pub fn model(&self, source: impl Into<Source>) -> Result<Model, Error> {
@@ -113,67 +87,8 @@ impl Compiler {
                 }
             };
             inputs.iter_mut().for_each(|input| input.fix(&dimensions));
-            let (compiler, specials) = (compiler.settled(options), Kept::new(MAX_SPECIALS));
-            let origin = Some(Origin { source, stamp, compiler, specials });
+            let origin = Some(Origin::new(source, stamp, compiler.settled(options)));
             Ok(Model { inputs, outputs, general, origin })
-        })
-    }
-}
-
-impl Origin {
-    /// The code for just these inputs.
-    fn special(&self, inputs: &[Operand<'_>]) -> Result<Arc<Runnable>, Error> {
-        fn find(
-            kept: &Kept<Circumstances, Runnable>,
-            suits: impl Fn(usize, &[i64], Option<&Vec<u8>>) -> bool,
-        ) -> Option<Arc<Runnable>> {
-            kept.with(|entries| {
-                let suit = |all: &&Circumstances| {
-                    all.iter().zip(0..).all(|((shape, value), at)| suits(at, shape, value.as_ref()))
-                };
-                let key = entries.iter().map(|(key, _)| key).find(suit)?.clone();
-                entries.get(&key).cloned()
-            })
-        }
-        let suits = |at: usize, shape: &[i64], value: Option<&Vec<u8>>| {
-            let view = inputs[at].view;
-            view.sizes[..] == *shape && value.is_none_or(|bytes| view.data().bytes == *bytes)
-        };
-        if let Some(known) = find(&self.specials, suits) {
-            return Ok(known);
-        }
-        if self.source.stamp() != self.stamp {
-            let reason =
-                "code for just this call cannot be tried, since the model's file has changed";
-            return Err(Error::File(std::io::ErrorKind::Other, reason.into()));
-        }
-        let cells = |it: &Operand<'_>| {
-            it.view.sizes.iter().fold(it.ty.bytes() as u64, |a, b| a.saturating_mul(*b as u64))
-        };
-        let bytes = inputs.iter().map(cells).fold(0, u64::saturating_add).saturating_mul(4);
-        check_room(bytes)
-            .and_then(|()| crate::execute::check_memory(bytes.min(1 << 62) as i64))
-            .map_err(Error::of_work)?;
-        let values: Arc<[Data]> = inputs.iter().map(|input| input.view.data()).collect();
-        let array = |(input, data): (&Operand<'_>, &Data)| {
-            (input.name.into(), hopt_graph::Array { kind: input.ty.0, data: data.clone() })
-        };
-        let (source, own) =
-            (self.source.given(inputs.iter().zip(&*values).map(array).collect()), values.clone());
-        let again = move |kept: &_| {
-            find(kept, |at, shape, value| {
-                own[at].shape == shape && value.is_none_or(|it| *it == own[at].bytes)
-            })
-        };
-        self.specials.compile(&self.compiler, again, move |options| {
-            let loaded = load(&source, options)?;
-            let circumstance = |(at, data): (usize, &Data)| {
-                (
-                    data.shape.clone(),
-                    loaded.blueprint.fixed.contains(&at).then(|| data.bytes.clone()),
-                )
-            };
-            Ok((values.iter().enumerate().map(circumstance).collect(), Runnable::new(loaded)))
         })
     }
 }
@@ -303,8 +218,8 @@ impl Model {
                 None => None,
             };
         // General code asks more of the sizes than the standard does, so code for just these may do.
-        let special =
-            origin.map(|origin| origin.special(&Vec::from_iter(inputs.iter().flatten().copied())));
+        let special = origin
+            .map(|origin| origin.build_for(&Vec::from_iter(inputs.iter().flatten().copied())));
         match (special, refusal) {
             (Some(Ok(special)), _) => match special.run(call, None)? {
                 Outcome::Done(outputs) => Ok(outputs),
