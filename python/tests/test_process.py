@@ -227,18 +227,21 @@ def test_tensors_of_torch_are_read_and_written_in_place():
 )
 def test_no_room_for_a_threads_stack_is_an_exception():
     program = """
-        import resource
+        import os, resource, warnings
         import numpy as np
         import hopt
 
         text = "input A: f32[300, 300] C[i: 300, j: 300] = sum[k: 300] A[i, k] * A[j, k]"
         square, a = hopt.compile(text, threads=2), np.ones((300, 300), np.float32)
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        for room in [4 << 20, 200 << 20]:
+        def attempt(room):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (used + room, resource.RLIM_INFINITY))
             try:
-                print(square(a)[0, 0])
+                print(square(a)[0, 0], flush=True)
             except MemoryError:
-                print("refused")
+                print("refused", flush=True)
+        attempt(4 << 20), attempt(200 << 20)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        os.wait() if os.fork() else attempt(4 << 20)
     """
-    assert python(program).split() == ["refused", "300.0"]
+    assert python(program).split() == ["refused", "300.0", "refused"]

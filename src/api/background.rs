@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::Error;
 use crate::diagnostic::{Diagnostic, Event, Reporter, Severity};
 use crate::mlir::STACK_BYTES;
+use crate::system::process;
 
 /// How often an observer is asked whether to go on.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -52,6 +53,7 @@ pub struct Pause {
 impl Pause {
     /// Waits for the compilations that have begun.
     pub fn begin() -> Pause {
+        process::forget_threads();
         let lock = |it: &'static RwLock<()>| it.write().unwrap_or_else(PoisonError::into_inner);
         Pause { _locks: [&COMPILING, &LOOKING_UP].map(lock) }
     }

@@ -2,6 +2,7 @@
 //! is worked out once, so that a call which is like an earlier one has only its addresses to fill in.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hopt_graph::Kind;
 use smallvec::SmallVec;
@@ -13,6 +14,7 @@ use crate::execute::Compiled;
 use crate::execute::arguments::{self, Value, Words};
 use crate::execute::memory::{Extents, View};
 use crate::execute::overlap::{may_repeat_cells, share_memory};
+use crate::system::process;
 
 /// All about some arguments but where they are and what they hold.
 pub type Geometry = SmallVec<[i64; 36]>;
@@ -104,6 +106,8 @@ pub struct Recipe {
     /// Those of the sizes and the strides are final.
     words: Words,
     feeds: Vec<Feed>,
+    /// No other has it.
+    number: usize,
 }
 
 /// What a call has come to.
@@ -158,7 +162,9 @@ impl Recipe {
         }
         let words = arguments::words(signature, sizes, &samples).map_err(Error::Input)?;
         drop(samples);
-        Ok(Recipe { variant, geometry: given.geometry.clone(), words, feeds })
+        static COUNT: AtomicUsize = AtomicUsize::new(1);
+        let (geometry, number) = (given.geometry.clone(), COUNT.fetch_add(1, Ordering::Relaxed));
+        Ok(Recipe { variant, geometry, words, feeds, number })
     }
 
     /// The value of a parameter that is a size.
@@ -230,6 +236,9 @@ impl Recipe {
                 outputs.push(None);
             }
             words[word] = (start as u64).wrapping_sub(offset);
+        }
+        if !process::has_room_for_threads(code.threads, [self.number, 0]) {
+            return Err(Error::OutOfMemory);
         }
         // SAFETY: the words were checked against the signature for arrays that lie as these do. Each is the
         // caller's, and apart from all that is written, or else it is this call's own.

@@ -254,7 +254,10 @@ impl Runnable {
         }
 
         let mut workspace = self.workspace(bytes)?;
-        if !process::has_room_for_threads(self.engine.threads()) {
+        let sizes = inputs.iter().flat_map(|tensor| tensor.shape).map(|size| size as usize);
+        let digest = || sizes.fold(0, |all: usize, size| all.rotate_left(13) ^ size);
+        let (threads, own) = (self.engine.threads(), Arc::as_ptr(&self.identity).addr());
+        if threads > 1 && !process::has_room_for_threads(threads, [own, digest()]) {
             return Err(Error::OutOfMemory);
         }
         // SAFETY: each tensor has the type, the rank and the memory of its port. The caller has seen to it

@@ -20,7 +20,6 @@ use crate::codegen::export::{self, Caller, Exported};
 use crate::codegen::expression::{self, Variant, choose_for};
 use crate::codegen::{Options, llvm, pipeline};
 use crate::npy;
-use crate::system::process;
 
 /// Why a call did nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +36,8 @@ pub struct Compiled {
     signatures: Vec<Signature>,
     /// What its packed constants know it by.
     identity: Arc<()>,
-    threads: usize,
+    /// The most that a call uses.
+    pub threads: usize,
 }
 
 /// A constant in the layout that one [`Operator`](crate::Operator) reads it in. It is `Send` and `Sync`.
@@ -228,9 +228,6 @@ impl Compiled {
     ///
     /// The words must be what its signature describes.
     pub unsafe fn call_guarded(&self, words: &[u64]) -> Result<u64, Fault> {
-        if !process::has_room_for_threads(self.threads) {
-            return Err(Fault::OutOfMemory);
-        }
         match unsafe { self.program.call_guarded(0, words) } {
             Ok(bits) => self.check_status(0, bits).map(|()| bits),
             Err(message) if message == Fault::OutOfMemory.to_string() => Err(Fault::OutOfMemory),

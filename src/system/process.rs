@@ -1,5 +1,6 @@
 //! What running generated code means for this process: its signals, clocks and heap, and C's standard output.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -155,11 +156,28 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+thread_local! {
+    /// The last call that had room for its threads. Each thread that calls has a team of its own.
+    static ADMITTED: Cell<[usize; 2]> = const { Cell::new([0; 2]) };
+}
+
 /// Whether a call may start so many threads. OpenMP ends the process if it cannot map a stack.
-pub fn has_room_for_threads(count: usize) -> bool {
+///
+/// `call` tells it from others. One that repeats the last finds its threads there, and is spared the
+/// system call, which takes as long as a small kernel.
+pub fn has_room_for_threads(count: usize, call: [usize; 2]) -> bool {
     /// A stack, and the buffers that a kernel allocates for that thread first.
     const BYTES_EACH: usize = 18 << 20;
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    (count > 1).then(|| unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) });
-    limit.rlim_cur == libc::RLIM_INFINITY || has_room_for(count * BYTES_EACH)
+    if count < 2 || ADMITTED.get() == call {
+        return true;
+    }
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &raw mut limit) };
+    let has_room = limit.rlim_cur == libc::RLIM_INFINITY || has_room_for(count * BYTES_EACH);
+    has_room.then(|| ADMITTED.set(call)).is_some()
+}
+
+/// For a thread that is about to fork, since the child has none of its team.
+pub fn forget_threads() {
+    ADMITTED.take();
 }
