@@ -9,7 +9,8 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList, PyTuple, PyType};
 use smallvec::SmallVec;
 
 use crate::errors::raised;
@@ -145,8 +146,13 @@ impl<'py> Lender<'py> {
         object: &Bound<'py, PyAny>,
         is_output: bool,
     ) -> PyResult<Option<Argument<'a>>> {
+        static SCALAR: PyOnceLock<Py<PyType>> = PyOnceLock::new();
         match object.cast::<PyUntypedArray>() {
             Ok(array) => self.of_numpy(name, array, is_output).map(Some),
+            // NumPy's newer scalars are producers too, but count as numbers in every version.
+            Err(_) if object.is_instance(SCALAR.import(object.py(), "numpy", "generic")?)? => {
+                Ok(None)
+            }
             Err(_) if object.get_type().hasattr(intern!(object.py(), "__dlpack__"))? => {
                 self.of_dlpack(name, object).map(Some)
             }

@@ -256,6 +256,15 @@ def test_a_returned_number_keeps_its_value_and_its_place(kind):
     assert [port.shape for port in function.get_outputs()] == [[3], [], [2]]
 
 
+def test_a_scalar_of_numpy_is_a_number_even_if_it_exports_itself():
+    class Exporting(np.float64):
+        def __dlpack__(self, **options):
+            return np.array(self).__dlpack__(**options)
+
+    function = hopt.compile("input a: f32 Y[i: 2] = a")
+    assert_array_equal(function(Exporting(1.5)), [1.5, 1.5])
+
+
 def test_no_conversion_wraps():
     function = hopt.compile(
         "size N input a: i32 input X: i8[2] Y[i: N] = a + i32(X[1])"
