@@ -11,10 +11,25 @@
 declare i32 @dprintf(i32, ptr, ...)
 declare void @exit(i32)
 
+define internal i1 @hopt.has(i32 %bits, i32 %wanted) #0 {
+  %present = and i32 %bits, %wanted
+  %all = icmp eq i32 %present, %wanted
+  ret i1 %all
+}
+
+; The bit for a feature, which is its place in `Feature::ALL`, if the CPU's own word shows it.
+define internal i32 @hopt.feature(i32 %bits, i32 %wanted, i32 %place) #0 {
+  %is_present = call i1 @hopt.has(i32 %bits, i32 %wanted)
+  %one = zext i1 %is_present to i32
+  %bit = shl i32 %one, %place
+  ret i32 %bit
+}
+
 ; Says whether there is a variant for this CPU.
 define i1 @hopt.choose() #0 {
   %identity = call i32 @hopt.identify()
-  %variant = call i64 @hopt.variant_for(i32 %identity)
+  %features = call i32 @hopt.features()
+  %variant = call i64 @hopt.variant_for(i32 %identity, i32 %features)
   store atomic i64 %variant, ptr @hopt.variant monotonic, align 8
   %is_found = icmp sge i64 %variant, 0
   ret i1 %is_found

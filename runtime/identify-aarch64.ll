@@ -18,3 +18,17 @@ read:
   %identity = and i32 %word, u0xff00fff0
   ret i32 %identity
 }
+
+; HWCAP_ASIMDDP, of AT_HWCAP, and HWCAP2_I8MM and HWCAP2_BF16, of AT_HWCAP2.
+define internal i32 @hopt.features() #0 {
+  %first = call i64 @getauxval(i64 16)
+  %second = call i64 @getauxval(i64 26)
+  %older = trunc i64 %first to i32
+  %newer = trunc i64 %second to i32
+  %dotprod = call i32 @hopt.feature(i32 %older, i32 u0x100000, i32 3)
+  %i8mm = call i32 @hopt.feature(i32 %newer, i32 u0x2000, i32 4)
+  %bf16 = call i32 @hopt.feature(i32 %newer, i32 u0x4000, i32 5)
+  %bytes = or i32 %dotprod, %i8mm
+  %all = or i32 %bytes, %bf16
+  ret i32 %all
+}

@@ -6,6 +6,7 @@
 Each variant is a list of flags for hopt build. --symbolic builds each again with no shape fixed.
 A size that is not given is 1, and one without a name is INPUT:AXIS.
 Every contender is first checked against onnxruntime, and keeps its buffers from call to call.
+A quantized model needs a wider --tolerance, which is a share of the largest value.
 """
 
 import argparse
@@ -22,10 +23,9 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from racing import RANDOM, Array, race
+from racing import RANDOM, Array, aligned, race
 
 Arrays = dict[str, Array]
-TOLERANCE = 1e-3
 # The positions that a cache has to spare, as it does in the middle of a text.
 SPARE_POSITIONS = 64
 
@@ -65,13 +65,6 @@ class Model(ctypes.Structure):
         ("inputs", ctypes.POINTER(Port)),
         ("outputs", ctypes.POINTER(Port)),
     ]
-
-
-def aligned(shape: Any, dtype: Any) -> Array:
-    """Zeros that start on a cache line, as the peers' own buffers do."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
 
 
 def shape_of(port: Any, sizes: dict[str, int]) -> list[int]:
@@ -202,7 +195,7 @@ def with_hopt(
     )
 
 
-def is_right(contender: Contender, expected: Arrays) -> bool:
+def is_right(contender: Contender, expected: Arrays, tolerance: float) -> bool:
     contender.call()
     errors = [
         abs(contender.outputs[name].astype(float) - its).max(initial=0)
@@ -211,17 +204,17 @@ def is_right(contender: Contender, expected: Arrays) -> bool:
     ]
     error = np.max(errors)
     print(f"{contender.name}: the largest error is {error:.1e} of the largest value")
-    return bool(error <= TOLERANCE)
+    return bool(error <= tolerance)
 
 
 def report(
-    seconds: dict[str, Array], peers: list[str], static_of: dict[str, str]
+    seconds: dict[str, Array], peers: list[str], rival_of: dict[str, str]
 ) -> None:
     """A ratio is the median over the rounds, with its quartiles."""
     fastest = min(peers, key=lambda name: float(np.median(seconds[name])))
     for name, own in seconds.items():
         line = f"{name}: {1e3 * np.median(own):.2f} ms"
-        for other in [] if name in peers else [fastest, static_of.get(name)]:
+        for other in [] if name in peers else [fastest, rival_of.get(name)]:
             if other:
                 low, ratio, high = np.percentile(seconds[other] / own, [25, 50, 75])
                 line += f", {ratio:.3f} ({low:.3f}-{high:.3f}) of the speed of {other}"
@@ -235,6 +228,7 @@ def main() -> None:
     parser.add_argument("--variant", action="append", default=[""], metavar="FLAGS")
     parser.add_argument("--rounds", type=int, default=31)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--tolerance", type=float, default=1e-3)
     parser.add_argument("--symbolic", action="store_true")
     flags = parser.parse_args()
     sizes = {name: int(size) for name, size in (each.split("=") for each in flags.size)}
@@ -252,28 +246,30 @@ def main() -> None:
         peers.append(with_openvino(flags.model, feed, expected, flags.threads))
     except (ImportError, RuntimeError) as error:
         print(f"warning: OpenVINO is left out: {error}")
-    peers = [peer for peer in peers if is_right(peer, expected)]
+    peers = [peer for peer in peers if is_right(peer, expected, flags.tolerance)]
 
     shapes = [
         f"--shape={name}={'x'.join(map(str, array.shape))}"
         for name, array in feed.items()
         if array.ndim
     ]
-    builds, static_of = {}, {}
+    builds, rival_of = {}, {}
     for variant in flags.variant:
         name, arguments = f"hopt {variant}".strip(), shlex.split(variant)
         builds[name] = [flags.model, *shapes, *arguments]
         if flags.symbolic:
             builds[f"symbolic {name}"] = [flags.model, *arguments]
-            static_of[f"symbolic {name}"] = name
+            rival_of[f"symbolic {name}"] = name
+        if variant:
+            rival_of[name] = "hopt"
     own = []
     for name, arguments in builds.items():
         own.append(with_hopt(name, arguments, feed, expected, flags.threads))
-        if not is_right(own[-1], expected):
+        if not is_right(own[-1], expected, flags.tolerance):
             raise SystemExit("error: the outputs differ")
     calls = {contender.name: contender.call for contender in peers + own}
     seconds = dict(zip(calls, race([*calls.values()], flags.rounds, flags.threads)))
-    report(seconds, [peer.name for peer in peers], static_of)
+    report(seconds, [peer.name for peer in peers], rival_of)
 
 
 if __name__ == "__main__":

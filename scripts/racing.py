@@ -14,6 +14,13 @@ LEAST_SECONDS = 0.02
 LONG_SECONDS = 0.25
 
 
+def aligned(shape: Any, dtype: Any) -> Array:
+    """Zeros that start on a cache line, as the peers' own buffers do."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
+
+
 def wait_for_workers() -> None:
     """Each runtime's workers spin for a while after a call, on the cores that the next one needs."""
     pause = 0.02

@@ -1,6 +1,6 @@
 //! What a `hop.matmul` computes, and how its attributes ask for it to be computed.
 
-use crate::ir::{Affine, Kernel, Packing, Scalar, Var, substitute};
+use crate::ir::{Affine, Binary, Cell, Kernel, Packing, Scalar, Span, Var, substitute};
 
 /// A size or a stride; `None` if it is known only at run time.
 pub type Extent = Option<i64>;
@@ -36,6 +36,27 @@ pub struct Nesting {
     pub is_guarded: bool,
     /// What a dynamic M, N or K usually is.
     pub typical: [Extent; 3],
+    pub decoding: Decoding,
+}
+
+/// What a step of a register tile takes beyond a product's, in vector instructions, where its term makes
+/// numbers of a constant's bits. Whatever comes in pairs is for A and for B.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Decoding {
+    pub each_sum: f64,
+    pub each_operand: [f64; 2],
+    pub loads: [f64; 2],
+    pub registers: i64,
+    /// What a step reads of the constants for one cell of the result, if it takes many terms.
+    pub bytes: Option<i64>,
+}
+
+impl Decoding {
+    pub fn transposed(mut self) -> Decoding {
+        self.each_operand.reverse();
+        self.loads.reverse();
+        self
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +67,30 @@ pub struct Operand {
     /// Elements from one contiguous run to the next.
     pub leading: Extent,
     pub cells: Cells,
+    /// What its numbers are as factors, if an instruction could take them in words.
+    pub factor: Option<Cell>,
+    pub reading: Reading,
+}
+
+/// How a byte of A or B becomes a factor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub is_unsigned: bool,
+    /// It is taken off each byte.
+    pub zero_point: i64,
+}
+
+impl Reading {
+    /// Of the bytes themselves.
+    pub fn span(self) -> Span {
+        if self.is_unsigned { Span { least: 0, most: 255 } } else { Span::of(Scalar::I8) }
+    }
+
+    /// What is done in turn to a byte that is widened with its sign.
+    pub fn steps(self) -> impl Iterator<Item = (Binary, f64)> {
+        let zero = (self.zero_point != 0).then_some((Binary::Sub, self.zero_point as f64));
+        self.is_unsigned.then_some((Binary::And, 255.0)).into_iter().chain(zero)
+    }
 }
 
 /// How an operand's runs are made up. In a matrix, a run has one element of each row or column. With
@@ -129,7 +174,26 @@ impl Operand {
             [Some(1), leading] => (Major::Column, leading),
             [leading, _] => (Major::Neither, leading),
         };
-        Operand { element, batching, major, leading, cells: Cells::PLAIN }
+        let factor = (element == Scalar::I8).then_some(Cell::I8);
+        Operand {
+            element,
+            batching,
+            major,
+            leading,
+            cells: Cells::PLAIN,
+            factor,
+            reading: Reading::default(),
+        }
+    }
+
+    /// For one of `i8`.
+    pub fn read_as(self, reading: Reading) -> Operand {
+        let span = reading.span().combine(
+            Binary::Sub,
+            Span::point(reading.zero_point as f64),
+            Scalar::I32,
+        );
+        Operand { factor: Cell::holding(span, Scalar::I8), reading, ..self }
     }
 
     pub fn transposed(self) -> Operand {
@@ -185,7 +249,8 @@ impl Product {
         let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
         let [rows, columns] = self.nesting.sides;
         let [m, n, k] = self.nesting.typical;
-        let nesting = Nesting { sides: [columns, rows], typical: [n, m, k], ..self.nesting };
+        let (sides, decoding) = ([columns, rows], self.nesting.decoding.transposed());
+        let nesting = Nesting { sides, typical: [n, m, k], decoding, ..self.nesting };
         Product { m: self.n, n: self.m, a, b, c, nesting, ..*self }
     }
 

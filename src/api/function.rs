@@ -11,8 +11,8 @@ use super::kept::Kept;
 use super::operands::{self, Operand, StandIns};
 use super::recipe::{Geometry, Given, Recipe, Results, Supply, Variant};
 use super::{Argument, Compiler, Error, Extent, Port, Source, Tensor, Type};
-use crate::codegen::export::results;
 use crate::codegen::export::signature::{Access, Parameter, Returns, Role, Signature};
+use crate::codegen::export::{self, results};
 use crate::codegen::{Options, expression};
 use crate::content::Content;
 use crate::execute::Compiled;
@@ -96,12 +96,17 @@ fn place_constants(
         let found = expression.and_then(|function| {
             let (dag, id) = (function.typical(), function.typical().named(&name)?);
             let at = expression::operands(function).iter().position(|operand| *operand == id)?;
-            (dag[id].definition == Definition::Constant).then_some((at, &dag[id]))
+            (dag[id].definition == Definition::Constant).then_some((
+                at,
+                &dag[id],
+                export::expression::kind(function, id),
+            ))
         });
-        let Some((at, tensor)) = found.filter(|(at, _)| placed.iter().all(|it| it.0 != *at)) else {
+        let Some((at, tensor, kind)) = found.filter(|(at, ..)| placed.iter().all(|it| it.0 != *at))
+        else {
             bail!(Error::Name(format!("there is no constant '{name}', or it is given twice")));
         };
-        let (argument, wanted) = (Argument::from(&value), Type(Kind::Plain(tensor.element)));
+        let (argument, wanted) = (Argument::from(&value), Type(kind));
         Operand::new(&name, &argument, Some(wanted), false)?.check_shape(&tensor.shape)?;
         placed.push((at, value));
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hopt_passes::ir::Scalar;
-use hopt_passes::machine::{Isa, Machine};
+use hopt_passes::machine::{Machine, Vectors};
 use libloading::Library;
 
 use super::operands::Operands;
@@ -51,12 +51,12 @@ pub fn default_directory() -> Option<PathBuf> {
 /// BLIS falls back to slow ones on any CPU that is newer than it is.
 fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
     let is_zen = machine.name.starts_with("znver");
-    let kernels = match machine.isa {
-        Isa::Avx512 => Some(("AVX512", "SkylakeX", "skx")),
-        Isa::Avx2 if is_zen => Some(("AVX2", "Zen", "zen3")),
-        Isa::Avx2 => Some(("AVX2", "Haswell", "haswell")),
-        Isa::Sse2 => Some(("SSE4_2", "Nehalem", "penryn")),
-        Isa::Neon => None,
+    let kernels = match machine.isa.vectors {
+        Vectors::Avx512 => Some(("AVX512", "SkylakeX", "skx")),
+        Vectors::Avx2 if is_zen => Some(("AVX2", "Zen", "zen3")),
+        Vectors::Avx2 => Some(("AVX2", "Haswell", "haswell")),
+        Vectors::Sse2 => Some(("SSE4_2", "Nehalem", "penryn")),
+        Vectors::Neon => None,
     };
     let mut settings = vec![
         ("MKL_THREADING_LAYER", if threads > 1 { "INTEL" } else { "SEQUENTIAL" }.into()),
@@ -71,7 +71,7 @@ fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
     if let Some((mkl, openblas, blis)) = kernels {
         settings.extend([("OPENBLAS_CORETYPE", openblas.into()), (BLIS_KERNELS, blis.into())]);
         if machine.isa != crate::codegen::target::host().isa {
-            let xsmm = if machine.isa == Isa::Avx2 { "hsw" } else { "wsm" };
+            let xsmm = if machine.isa.vectors == Vectors::Avx2 { "hsw" } else { "wsm" };
             settings
                 .extend([("MKL_ENABLE_INSTRUCTIONS", mkl.into()), ("LIBXSMM_TARGET", xsmm.into())]);
         }

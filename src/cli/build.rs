@@ -160,6 +160,7 @@ fn check_replaceable(header: &Path) -> Result<()> {
 
 pub fn run(flags: &Flags, console: &Console) -> Result<()> {
     let format = Format::of(&flags.output)?;
+    ensure!(flags.file.is_some() || !flags.model.has_weights(), "--weights is for ONNX models");
     match flags.gpu {
         Some(_) => ensure!(
             format == Format::Ptx || format.is_library(),
@@ -184,6 +185,15 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),
         None => compile(flags, input.as_ref(), format, console),
     }?;
+    if let Some(Content::Model(model)) = &input {
+        let options = codegen::Options { reporter: console.reporter.clone(), ..Default::default() };
+        match model.describe_rounding(&options) {
+            Ok(text) => text.iter().for_each(|text| console.reporter.show(text)),
+            Err(error) => {
+                console.reporter.warn(format!("the error of --weights was not measured: {error:#}"))
+            }
+        }
+    }
     artifact.warnings.iter().for_each(|warning| console.reporter.warn(warning));
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
     let made = [&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat();

@@ -71,12 +71,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         ("CPU", format!("{}, which reports itself as {}", host.name, llvm::host_cpu_name())),
         (
             "vectors",
-            format!(
-                "{}: {} registers of {} f32",
-                isa.name(),
-                isa.registers(),
-                host.lanes(Scalar::F32)
-            ),
+            format!("{isa}: {} registers of {} f32", isa.registers(), host.lanes(Scalar::F32)),
         ),
         (
             "FMA",

@@ -32,6 +32,7 @@ pub(super) fn open(
         return Ok(Content::Model(Box::new(model)));
     }
     ensure!(!flags.has_sizes(), "--shape, --dim and --typical are for ONNX models");
+    ensure!(!flags.has_weights(), "--weights is for ONNX models");
     Content::read(path, |source| console.quote(source))
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use hopt_graph::onnx::Bound;
-use hopt_graph::passes::Pass;
+use hopt_graph::passes::{Pass, Precision};
 use hopt_graph::sizes::MAX_SIZE;
 
 use super::input;
@@ -31,6 +31,9 @@ pub struct Flags {
     /// The size of a dimension that kernels are planned for; may be repeated [default: 1 for a batch, 224 for an image's side, or 128]
     #[arg(long, value_name = "NAME=N", value_parser = input::named::<i64>)]
     typical: Vec<(String, i64)>,
+    /// Round the large f32 weights to this type. It changes the results, and hopt build says by how much
+    #[arg(long, value_name = "TYPE", value_parser = precision())]
+    weights: Option<Precision>,
     /// Print the graph on standard error after these graph passes
     #[arg(long, value_name = "PASS,...", value_delimiter = ',', value_parser = pass(|_| true))]
     print_graph_after: Vec<Pass>,
@@ -70,6 +73,10 @@ impl Flags {
         !(self.shapes.is_empty() && self.dimensions.is_empty() && self.typical.is_empty())
     }
 
+    pub(super) fn has_weights(&self) -> bool {
+        self.weights.is_some()
+    }
+
     pub(super) fn arrays(&self) -> Result<Arrays> {
         let mut all = Vec::new();
         for (name, path) in &self.inputs {
@@ -100,6 +107,7 @@ impl Flags {
             shown: self.print_graph_after.clone(),
             dump_folder: self.dump_graphs.clone(),
             without: self.without.clone(),
+            weights: self.weights,
             bypasses_cache: self.no_cache,
         }
     }
@@ -145,6 +153,12 @@ fn pass(is_offered: fn(Pass) -> bool) -> impl TypedValueParser<Value = Pass> {
         offered.map(|(_, name, summary)| PossibleValue::new(name).help(summary)),
     )
     .map(|name| Pass::named(&name).expect("it is in the table"))
+}
+
+fn precision() -> impl TypedValueParser<Value = Precision> {
+    let named = |name: String| Precision::ALL.into_iter().find(|it| it.name() == name);
+    PossibleValuesParser::new(Precision::ALL.map(Precision::name))
+        .try_map(move |name| named(name).ok_or("no such type"))
 }
 
 fn shape(text: &str) -> Result<(String, Vec<i64>), String> {

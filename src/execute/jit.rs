@@ -43,7 +43,7 @@ unsafe impl Send for Program {}
 impl Program {
     /// Its entry points are these functions of a lowered module.
     pub fn compile(module: &Module, functions: &[&str], options: &Options) -> Result<Program> {
-        target::check_runnable(&options.machine)?;
+        target::check_features(&options.machine, &target::features(module))?;
         let unit = Unit::translate(module, options)?;
         let symbols = Vec::from_iter((0..functions.len()).map(|at| format!("hopt.entry.{at}")));
         let symbols = Vec::from_iter(symbols.iter().map(String::as_str));

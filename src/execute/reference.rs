@@ -2,7 +2,8 @@
 
 use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::ir::Scalar;
-use hopt_passes::te::{self, Dag, Data};
+use hopt_passes::product::Reading;
+use hopt_passes::te::{self, Cells, Dag, Data};
 
 use super::Arrays;
 use super::memory::View;
@@ -43,8 +44,23 @@ impl Reference<'_> {
     }
 
     /// Of `C = alpha A B + beta C`, with C as it is before.
-    pub fn of_product(operands: [&View; 3], alpha: f64, beta: f64) -> Reference<'static> {
-        let ranges = Some(Enclosure::of_product(operands.map(View::data).each_ref(), alpha, beta));
+    pub fn of_product(
+        operands: [&View; 3],
+        readings: [Reading; 2],
+        alpha: f64,
+        beta: f64,
+    ) -> Reference<'static> {
+        let mut operands = operands.map(View::data);
+        for (data, Reading { is_unsigned, zero_point }) in operands.iter_mut().zip(readings) {
+            if is_unsigned || zero_point != 0 {
+                let number =
+                    |byte: &u8| if is_unsigned { i64::from(*byte) } else { (*byte as i8).into() };
+                let cells =
+                    data.bytes.iter().map(|byte| number(byte).wrapping_sub(zero_point)).collect();
+                *data = Data::new(Scalar::I32, &data.shape, Cells::Integers(cells));
+            }
+        }
+        let ranges = Some(Enclosure::of_product(operands.each_ref(), alpha, beta));
         Reference { ranges, values: Vec::new() }
     }
 

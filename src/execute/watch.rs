@@ -110,7 +110,7 @@ unsafe extern "C" fn enter(watched: usize, arguments: *const u64, original: Opti
 }
 
 unsafe fn start(description: &Description, arguments: *const u64) -> RunningProduct {
-    let Description { input, ranks, transposed, factors } = *description;
+    let Description { input, ranks, transposed, factors, readings } = *description;
     let mut words =
         unsafe { std::slice::from_raw_parts(arguments, description.lowered_parameters()) };
     let mut take = |count: usize| words.split_off(..count).expect("there are enough words");
@@ -126,7 +126,7 @@ unsafe fn start(description: &Description, arguments: *const u64) -> RunningProd
         (Factor::RunTime, _) => (take(2)[0] as i32).into(),
     });
     let expected = with_record(|record| record.is_checking)
-        .then(|| Reference::of_product([&a, &b, &c], alpha, beta));
+        .then(|| Reference::of_product([&a, &b, &c], readings, alpha, beta));
     let operations =
         c.sizes.iter().chain(a.sizes.last()).fold(2.0, |count, size| count * *size as f64);
     RunningProduct { c, expected, operations, started: Instant::now() }

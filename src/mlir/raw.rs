@@ -30,6 +30,14 @@ irdl.dialect @hop {
     %factor = irdl.any
     irdl.operands(a: %a, b: %b, c: %c, factors: variadic %factor)
   }
+  irdl.operation @dot {
+    %words = irdl.any
+    %sum = irdl.any
+    %cells = irdl.base \"#builtin.string\"
+    irdl.operands(a: %words, b: %words, sum: %sum)
+    irdl.results(result: %sum)
+    irdl.attributes {\"cells\" = %cells}
+  }
 }";
 
 thread_local! {

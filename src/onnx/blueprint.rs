@@ -1,7 +1,10 @@
 //! All of a compiled model but its kernels' code and its weights.
 
+use std::collections::BTreeSet;
+
 use hopt_graph::plan::{Plan, Port};
 use hopt_graph::{Dim, Graph, Kernel, Kind};
+use hopt_passes::machine::Feature;
 use serde::{Deserialize, Serialize};
 
 use super::program::Program;
@@ -75,12 +78,18 @@ pub struct Blueprint {
     pub program: Program,
     /// Those of the kernels.
     pub symbols: Vec<String>,
+    /// The names of the CPU's features that the kernels use.
+    features: BTreeSet<String>,
     /// The text of each that is an expression, from which a profile counts its operations.
     pub expressions: Vec<Option<String>>,
     pub weight_bytes: i64,
 }
 
 impl Blueprint {
+    pub fn features(&self) -> Vec<Feature> {
+        self.features.iter().filter_map(|name| Feature::named(name)).collect()
+    }
+
     pub fn new(graph: &Graph, plan: &Plan<super::kernels::Kernel, Dim>) -> Blueprint {
         let mut inputs = Vec::from_iter(plan.ports.iter().map(Described::new));
         let mut outputs = inputs.split_off(graph.inputs.len());
@@ -99,6 +108,7 @@ impl Blueprint {
             inputs,
             outputs,
             program: Program::new(plan, &graph.sizes, &graph.caches),
+            features: plan.routines.iter().flat_map(|kernel| kernel.features.clone()).collect(),
             symbols: plan.routines.iter().map(|kernel| kernel.symbol.clone()).collect(),
             expressions: graph.kernels.iter().map(text).collect(),
             weight_bytes: plan.weight_bytes,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hopt_graph::onnx::{self, Bindings, Bound, proto};
-use hopt_graph::passes::{self, Pass};
+use hopt_graph::passes::{self, Pass, Precision};
 use hopt_graph::plan::Plan;
 use hopt_graph::{Dim, Graph, subnormals};
 use hopt_passes::machine::{CACHE_LINE, Machine};
@@ -33,6 +33,8 @@ pub struct Settings {
     /// Gets the graph after each pass, as text and as Graphviz.
     pub dump_folder: Option<PathBuf>,
     pub without: Vec<Pass>,
+    /// What its weights are rounded to.
+    pub weights: Option<Precision>,
     pub bypasses_cache: bool,
 }
 
@@ -155,7 +157,7 @@ impl Model {
 
     fn bindings(&self) -> Bindings<'_> {
         let Settings { shapes, dimensions, .. } = &self.settings;
-        Bindings { arrays: &self.arrays, shapes, dimensions, is_typical: false }
+        Bindings { arrays: &self.arrays, shapes, dimensions, ..Bindings::default() }
     }
 
     /// For a model that does not compile: its ports, if it may once it has the arrays of a call. Its
@@ -191,16 +193,23 @@ impl Model {
     ) -> Result<(Graph, BTreeSet<PathBuf>)> {
         let (files, settings) = (onnx::external_files(&source, &self.path), &self.settings);
         self.check_unwritten(&files)?;
-        let mut graph = onnx::import(source, &self.path, self.bindings())
-            .with_context(|| self.path.display().to_string())?;
         let cpu = options.gpu.is_none().then(|| options.cpu_or_host());
-        passes::optimize(&mut graph, cpu.as_ref(), &settings.without, |pass, graph| {
-            options.reporter.check()?;
-            (pass == Pass::Prune && cpu.is_none())
-                .then(|| super::on_gpu::check(graph))
-                .transpose()?;
-            settings.show(pass, graph, options)
-        })?;
+        let bindings = Bindings { cpu: cpu.map(|machine| machine.isa), ..self.bindings() };
+        let mut graph = onnx::import(source, &self.path, bindings)
+            .with_context(|| self.path.display().to_string())?;
+        passes::optimize(
+            &mut graph,
+            cpu.as_ref(),
+            &settings.without,
+            settings.weights,
+            |pass, graph| {
+                options.reporter.check()?;
+                (pass == Pass::Prune && cpu.is_none())
+                    .then(|| super::on_gpu::check(graph))
+                    .transpose()?;
+                settings.show(pass, graph, options)
+            },
+        )?;
         Ok((graph, files))
     }
 

@@ -31,6 +31,8 @@ pub struct Kernel {
     /// The inputs that it takes packed, each with the axes and strides of its layout.
     pub packed: Vec<(usize, Vec<(usize, i64)>)>,
     scratch: Scratch,
+    /// The names of the CPU's features that it uses.
+    pub features: Vec<String>,
     /// Its launches, if it is for a GPU.
     pub entries: Vec<Entry>,
     /// An object file, bitcode, or a GPU's code.
@@ -67,7 +69,8 @@ impl Compiler<'_> {
     fn finish(&self, unit: Unit, symbol: String) -> Result<Kernel> {
         unit.hide(&symbol)?;
         let code = if self.is_bitcode { unit.bitcode() } else { unit.emit(Output::Object)? };
-        Ok(Kernel { symbol, code, ..Kernel::default() })
+        let features = unit.features.iter().map(|feature| feature.name().into()).collect();
+        Ok(Kernel { symbol, features, code, ..Kernel::default() })
     }
 
     fn compile_builtin(&self, builtin: Builtin, symbol: String) -> Result<Kernel> {

@@ -298,7 +298,8 @@ pub fn compile(model: &Model, symbol: &str, format: Format, options: &Options) -
         text += &declare_fixed(plan.at(&Dim::typical, drop), &blueprint, symbol, &mut interface);
     }
     declare_any(&blueprint, symbol, options.threads, &mut interface);
-    let unit = export::unit_of_text(&text, target::baseline(machine.isa))?;
+    let mut unit = export::unit_of_text(&text, target::baseline(machine.isa))?;
+    unit.features = blueprint.features();
     let program =
         Vec::from_iter(blueprint.program.words.iter().flat_map(|word| word.to_le_bytes()));
     unit.define_data(c"hopt.program", &program);

@@ -16,6 +16,7 @@ use super::engine::{Engine, Refusal, Tensor};
 use super::library::RUNTIME;
 use super::program::Mode;
 use crate::codegen::llvm::{self, Output};
+use crate::codegen::target;
 use crate::codegen::{Options, export};
 use crate::diagnostic::{Diagnostic, Event, Severity};
 use crate::execute;
@@ -82,9 +83,10 @@ impl Model {
         let log = checksum(format!("{records:?}").as_bytes());
         let (shapes, dimensions, without) =
             (&settings.shapes, &settings.dimensions, &settings.without);
-        let (threads, flushes) = (options.threads, options.flushes_subnormals);
+        let (threads, flushes, weights) =
+            (options.threads, options.flushes_subnormals, settings.weights);
         Some(format!(
-            "{contents} {machine:?} {threads} {flushes} {log} {given:?} {shapes:?} {dimensions:?} {without:?}"
+            "{contents} {machine:?} {threads} {flushes} {log} {given:?} {shapes:?} {dimensions:?} {without:?} {weights:?}"
         ))
     }
 
@@ -105,6 +107,7 @@ impl Loaded {
     ) -> Result<Loaded> {
         let symbols =
             Vec::from_iter(ENTRIES.into_iter().chain(blueprint.symbols.iter().map(String::as_str)));
+        target::check_features(&options.cpu_or_host(), &blueprint.features())?;
         let code = Program::load(objects, &symbols, &llvm::Options::new(options.cpu_or_host()))?;
         let routines =
             (ENTRIES.len() - 1..symbols.len()).map(|entry| code.address(entry)).collect();

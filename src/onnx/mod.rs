@@ -1,6 +1,7 @@
 //! Compiles the kernels of the graphs that [`hopt_graph`] makes of ONNX models, and runs or exports
 //! their plans.
 
+mod accuracy;
 mod blueprint;
 mod builtins;
 mod cache;

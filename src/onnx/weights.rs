@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hopt_graph::plan::Weight;
-use hopt_passes::machine::{CACHE_LINE, Isa};
+use hopt_passes::machine::{CACHE_LINE, Isa, Vectors};
 use object::write::elf::{FileHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 use xxhash_rust::xxh3::Xxh3;
@@ -18,7 +18,7 @@ pub fn object_file(weights: Vec<Weight>, bytes: usize, isa: Isa) -> Result<(Vec<
     const PREFIX: &str = "hopt.weights.";
     // The symbol is known only once all is written, so it first has zeros for its digits.
     let blank = format!("{PREFIX}{:032x}", 0);
-    let (is_arm, mut file) = (isa == Isa::Neon, Vec::new());
+    let (is_arm, mut file) = (isa.vectors == Vectors::Neon, Vec::new());
     let mut writer = Writer::new(Endianness::Little, true, &mut file);
     writer.reserve_file_header();
     // On x86 they go after all other sections, which the code then reaches however large they are.

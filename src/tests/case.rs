@@ -1,6 +1,7 @@
 //! One product, one way to compile it, and the check of the result.
 
 use hopt_passes::ir::Scalar;
+use hopt_passes::product::Reading;
 
 use super::expressions::pick;
 use super::extremes;
@@ -52,6 +53,7 @@ pub struct Case {
     pub calls: Vec<[i64; 4]>,
     pub layouts: [Layout; 3],
     pub factors: [Factor; 2],
+    pub readings: [Reading; 2],
     pub attributes: Vec<String>,
     pub passes: Vec<Own>,
     /// Whether the module is printed and parsed again after each pass.
@@ -67,6 +69,7 @@ impl Case {
             calls: vec![[1, m, n, k]],
             layouts: Default::default(),
             factors: [Factor::Attribute(1.0); 2],
+            readings: Default::default(),
             attributes: Vec::new(),
             passes: vec![Own::All],
             is_piped: false,
@@ -141,6 +144,10 @@ impl Case {
                 Factor::Attribute(value) => attributes.push(format!("{name} = {value:?}")),
             }
         }
+        for (name, Reading { is_unsigned, zero_point }) in ["a", "b"].into_iter().zip(self.readings) {
+            attributes.extend(is_unsigned.then(|| format!("hopt.unsigned_{name}")));
+            attributes.extend((zero_point != 0).then(|| format!("hopt.zero_point_{name} = {zero_point}")));
+        }
         let parameters: Vec<String> =
             operands.iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
         let (names, types): (Vec<_>, Vec<_>) = operands.into_iter().unzip();
@@ -164,7 +171,7 @@ impl Case {
         let cpu = self
             .options
             .cpu
-            .filter(|cpu| target::check_runnable(cpu).is_ok())
+            .filter(|cpu| target::host().isa.includes(cpu.isa))
             .unwrap_or_else(target::host);
         execute::lower(&mut module, &codegen::Options { cpu: Some(cpu), ..self.options.clone() })?;
         Program::compile(
@@ -228,8 +235,12 @@ impl Case {
     /// Makes one call on `arrays`, and checks C and the cells between its own.
     pub fn call(&self, program: &Program, arrays: &[Array; 3]) -> anyhow::Result<()> {
         let [alpha, beta] = self.factors.map(Factor::value);
-        let expected =
-            Reference::of_product(arrays.each_ref().map(|array| &array.view), alpha, beta);
+        let expected = Reference::of_product(
+            arrays.each_ref().map(|array| &array.view),
+            self.readings,
+            alpha,
+            beta,
+        );
         let bits = |factor: &Factor| match (*factor, self.element(2)) {
             (Factor::Attribute(_), _) => None,
             (Factor::Operand(value), Scalar::F64) => Some(value.to_bits()),

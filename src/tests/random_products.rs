@@ -142,9 +142,8 @@ fn passes(random: &mut Rng) -> Vec<Own> {
     [first, &later].concat()
 }
 
-fn case(random: &mut Rng) -> Case {
-    use Scalar::*;
-    let input = pick(random, &[F64, F64, F64, F32, F32, F32, F16, BF16, I8, I32]);
+fn case(random: &mut Rng, inputs: &[Scalar]) -> Case {
+    let input = pick(random, inputs);
     let is_batch = one_in(random, 5);
     let layouts = [0, 1, 2].map(|at| {
         let batched = if at == 2 {
@@ -181,6 +180,7 @@ fn case(random: &mut Rng) -> Case {
         calls,
         layouts,
         factors,
+        readings: Default::default(),
         attributes: attributes(random, !passes.contains(&Own::Blis), is_b_static),
         passes,
         is_piped: one_in(random, 4),
@@ -195,9 +195,31 @@ fn case(random: &mut Rng) -> Case {
 
 #[test]
 fn random_products_match_the_reference() {
+    use Scalar::*;
+    assert_each_matches(0..250, |random| case(random, &[F64, F64, F64, F32, F32, F32, F16, BF16, I8, I32]));
+}
+
+#[test]
+fn random_products_of_bytes_are_exact_with_any_signs_and_zero_points() {
+    assert_each_matches(0..50, |random| {
+        let mut case = case(random, &[Scalar::I8]);
+        for reading in &mut case.readings {
+            reading.is_unsigned = random.bool();
+            let span = reading.span();
+            reading.zero_point = pick(random, &[0, 0, 0, span.least, span.least + 128, span.most]) as i64;
+        }
+        if let Some(at) = case.passes.iter().position(|own| *own == Own::Hopt) {
+            let later = random.usize(at + 1..=case.passes.len());
+            case.passes.insert(pick(random, &[at + 1, at + 1, later]), Own::Tensorize);
+        }
+        case
+    });
+}
+
+fn assert_each_matches(seeds: std::ops::Range<u64>, draw: impl Fn(&mut Rng) -> Case) {
     let mut faults = Vec::new();
-    for seed in super::seeds(0..250) {
-        let case = case(&mut Rng::with_seed(seed));
+    for seed in super::seeds(seeds) {
+        let case = draw(&mut Rng::with_seed(seed));
         // A crash leaves this as the last line.
         eprint!("seed {seed}");
         let started = std::time::Instant::now();

@@ -1,6 +1,6 @@
 //! A register tile stays in registers, on every CPU of the table.
 
-use hopt_passes::machine::{Isa, MACHINES, Machine};
+use hopt_passes::machine::{MACHINES, Machine, Vectors};
 
 use super::seeds;
 use crate::codegen::pipeline::{self, Own, Step};
@@ -34,7 +34,7 @@ fn counts(assembly: &str) -> [usize; 2] {
 fn assert_few_spills(sizes: [i64; 3], element: &str, machine: Machine) {
     let [products, spills] = counts(&assembly(sizes, element, machine));
     // Without FMA, each product passes through one more register.
-    let rarity = if machine.isa == Isa::Sse2 { 10 } else { 20 };
+    let rarity = if machine.isa.vectors == Vectors::Sse2 { 10 } else { 20 };
     assert!(
         rarity * spills < products,
         "{sizes:?} in {element} on {}: {spills} accesses to the stack for {products} products",

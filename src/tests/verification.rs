@@ -51,7 +51,9 @@ fn a_product_is_judged_at_its_extremes() {
             Array::of(&data(element, shape, cells), Placement::Start).unwrap()
         };
         let [a, b, c] = [array(&[1, 3], &a), array(&[3, 1], &b), array(&[1, 1], &[c])];
-        Reference::of_product([&a.view, &b.view, &c.view], 1.0, 0.0).check_product(&c.view).is_ok()
+        Reference::of_product([&a.view, &b.view, &c.view], Default::default(), 1.0, 0.0)
+            .check_product(&c.view)
+            .is_ok()
     };
     let sums = |a, results: [f64; 3]| results.map(|c| allows(Scalar::F32, a, [1.0; 3], c));
     assert_eq!(sums([INF, 1.0, 2.0], [INF, NAN, -INF]), [true, false, false]);

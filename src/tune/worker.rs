@@ -123,7 +123,12 @@ impl OnCpu {
             };
             let [alpha, beta] = [product.alpha, product.beta]
                 .map(|factor| if let Factor::Constant(value) = factor { value } else { 1.0 });
-            Reference::of_product([0, 1, 2].map(|at| &bound.arrays[at].view), alpha, beta)
+            Reference::of_product(
+                [0, 1, 2].map(|at| &bound.arrays[at].view),
+                [product.a.reading, product.b.reading],
+                alpha,
+                beta,
+            )
         });
         bound.run().map_err(invalid)?;
         reference.check(&bound.outputs()).map_err(wrong)?;

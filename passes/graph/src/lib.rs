@@ -16,6 +16,7 @@ pub mod einsum;
 mod evaluate;
 mod formulas;
 mod graph;
+mod narrow;
 pub mod onnx;
 pub mod passes;
 pub mod plan;

@@ -264,6 +264,12 @@ fn integer(kind: Binary, a: Option<i64>, b: Option<i64>, element: Scalar) -> Opt
         Binary::ShiftLeft => a.wrapping_mul(power_of_two(b, element)),
         Binary::ShiftRight => a.div_euclid(power_of_two(b, element)),
         Binary::And => a & b,
+        Binary::Dot4 => {
+            let byte = |word: i128, place: u32| word.div_euclid(256_i128.pow(place));
+            (0..4)
+                .map(|at| byte(a, at).rem_euclid(256) * i128::from(wrap(byte(b, at), Scalar::I8)))
+                .sum()
+        }
         Binary::Pow | Binary::Round | Binary::Rem => unreachable!("it takes floats"),
     };
     Some(wrap(exact, element))

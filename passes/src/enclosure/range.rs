@@ -244,7 +244,12 @@ impl Format {
             Binary::Max => Range::point(a.max(b)),
             Binary::Min => Range::point(a.min(b)),
             Binary::Rem => Range::point(a % b),
-            Binary::Mod | Binary::Round | Binary::ShiftLeft | Binary::ShiftRight | Binary::And => {
+            Binary::Mod
+            | Binary::Round
+            | Binary::ShiftLeft
+            | Binary::ShiftRight
+            | Binary::And
+            | Binary::Dot4 => {
                 unreachable!("it is made of others, or takes integers")
             }
         };

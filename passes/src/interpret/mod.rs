@@ -4,6 +4,7 @@
 //! buffers start as NaN, which shows a read of a cell that was never written. A parallel loop runs
 //! its iterations one after another, and a [`shadow`] of memory finds those that would race.
 
+mod bits;
 pub mod shadow;
 mod tensor_cores;
 mod threads;
@@ -15,7 +16,7 @@ use self::threads::InFlight;
 pub use self::threads::run_launch;
 use crate::ir::{
     Access, Affine, Binary, Block, BufferId, Call, Kernel, Loop, Op, Param, Scalar, Stmt, Storage,
-    Value, Var, Window,
+    Type, Value, Var, Window,
 };
 
 /// A row-major array.
@@ -247,7 +248,7 @@ impl State<'_> {
                 self.block(if holds { &branch.then } else { &branch.otherwise }, &[])?;
             }
             Stmt::Let(value, op) => {
-                let mut lanes = self.evaluate(op, value.ty.lanes as usize)?;
+                let mut lanes = self.evaluate(op, value.ty)?;
                 if !value.ty.element.is_float() {
                     lanes.iter_mut().for_each(|lane| *lane = lane.trunc());
                 }
@@ -288,7 +289,8 @@ impl State<'_> {
         Ok(())
     }
 
-    fn evaluate(&mut self, op: &Op, width: usize) -> Result<Vec<f64>, Fault> {
+    fn evaluate(&mut self, op: &Op, ty: Type) -> Result<Vec<f64>, Fault> {
+        let width = ty.lanes as usize;
         Ok(match op {
             Op::Constant(number) => vec![number.get(); width],
             Op::Load(access) => {
@@ -300,12 +302,19 @@ impl State<'_> {
                 let pairs = self.get(*a)?.into_iter().zip(self.get(*b)?);
                 pairs.map(|(left, right)| combine(*kind, left, right, a.ty.element)).collect()
             }
-            Op::FusableMul(a, b) => self.evaluate(&Op::Binary(Binary::Mul, *a, *b), width)?,
+            Op::FusableMul(a, b) => self.evaluate(&Op::Binary(Binary::Mul, *a, *b), ty)?,
+            Op::Dot(dot, a, b) => {
+                let apply = |(a, b): (f64, f64)| {
+                    if (a + b).is_nan() { f64::NAN } else { dot.apply(a as i64, b as i64) }
+                };
+                self.get(*a)?.into_iter().zip(self.get(*b)?).map(apply).collect()
+            }
+            Op::Bitcast(value) => bits::recast(&self.get(*value)?, value.ty.element, ty.element),
             Op::Lookup { access, axis, position } => {
                 let (mut access, last) =
                     (access.clone(), self.memory[access.buffer.0].shape[*axis] - 1);
                 access.index[*axis] = (self.get(*position)?[0] as i64).clamp(0, last).into();
-                self.evaluate(&Op::Load(access), width)?
+                self.evaluate(&Op::Load(access), ty)?
             }
             Op::Index(index) => vec![self.least(std::slice::from_ref(index)) as f64],
             Op::Unary(kind, value) => {
@@ -320,6 +329,10 @@ impl State<'_> {
             }
             Op::Assemble(values) => {
                 values.iter().map(|value| Ok(self.get(*value)?[0])).collect::<Result<_, _>>()?
+            }
+            Op::Convert(value) if !value.ty.element.is_float() && !ty.element.is_float() => {
+                let wrap = |lane| combine(Binary::Add, lane, 0.0, ty.element);
+                self.get(*value)?.into_iter().map(wrap).collect()
             }
             Op::Widen(value) | Op::Convert(value) => self.get(*value)?,
             Op::Broadcast(value) => self.get(*value)?.repeat(width),

@@ -1,6 +1,6 @@
 //! The operations on numbers, and their meaning.
 
-use super::{Number, Scalar};
+use super::{Dot, Number, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
@@ -26,6 +26,8 @@ pub enum Binary {
     Round,
     /// `a - floor(a / b) * b`. The loop IR has it written out.
     Mod,
+    /// For `i32`: [`Dot::BYTES`]. The loop IR has an op of its own for it.
+    Dot4,
 }
 
 impl Binary {
@@ -45,6 +47,7 @@ impl Binary {
             Binary::Rem => a % b,
             Binary::Round => (a / b).round_ties_even() * b,
             Binary::Mod => a - (a / b).floor() * b,
+            Binary::Dot4 => Dot::BYTES.apply(a as i64, b as i64),
         }
     }
 
@@ -66,6 +69,7 @@ impl Binary {
             Binary::ShiftLeft if is_count => a << b,
             Binary::ShiftRight => a >> if is_count { b } else { 63 },
             Binary::And => a & b,
+            Binary::Dot4 => Dot::BYTES.apply(a, b) as i64,
             Binary::Div | Binary::Mod | Binary::ShiftLeft => 0,
             Binary::Pow | Binary::Round | Binary::Rem => 0,
         };

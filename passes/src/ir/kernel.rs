@@ -77,6 +77,12 @@ pub enum Param {
     Index(Var),
 }
 
+impl From<Value> for Param {
+    fn from(value: Value) -> Param {
+        Param::Scalar(value)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Kernel {
     pub params: Vec<Param>,

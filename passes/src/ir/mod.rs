@@ -6,9 +6,11 @@
 
 mod affine;
 mod arithmetic;
+mod dot;
 mod effect;
 mod intrinsic;
 mod kernel;
+mod span;
 mod stmt;
 mod types;
 mod walk;
@@ -16,9 +18,11 @@ mod walk;
 pub use affine::gcd;
 pub use affine::{Affine, Atom, Var};
 pub use arithmetic::{Binary, Comparison, Reduction, Unary};
+pub use dot::{Cell, Dot};
 pub use effect::{Dependence, Effect};
 pub use intrinsic::{Intrinsic, IntrinsicKind, MatrixUnit, Multiply, Tile};
 pub use kernel::{Buffer, BufferId, Kernel, Packing, Param, Storage};
+pub use span::Span;
 pub use stmt::{
     Access, Block, Branch, Call, Carried, Lanes, Locality, Loop, Marks, Op, Role, Stmt, Window,
 };

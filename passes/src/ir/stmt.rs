@@ -1,7 +1,7 @@
 //! Statements, and the accesses and operations in them.
 
 use super::{
-    Affine, Binary, BufferId, Comparison, Intrinsic, Number, Reduction, Unary, Value, Var,
+    Affine, Binary, BufferId, Comparison, Dot, Intrinsic, Number, Reduction, Unary, Value, Var,
 };
 
 pub type Block = Vec<Stmt>;
@@ -157,6 +157,10 @@ pub enum Op {
     /// A product that is only ever a term of a sum, and so may join its addition in an FMA. Where
     /// the second factor is another such term, the first may be applied to the whole sum instead.
     FusableMul(Value, Value),
+    /// Of two words of type `i32`, in each lane. It is only ever a term of a sum if its cells are floats.
+    Dot(Dot, Value, Value),
+    /// The same bytes as another type, with any number of lanes.
+    Bitcast(Value),
     /// The third value if the first two compare so, and else the fourth.
     Choose(Comparison, [Value; 4]),
     /// Any change of type but widening. A float must fit the integer that it becomes.

@@ -38,7 +38,7 @@ impl Stmt {
     }
 
     pub fn is_product(&self) -> bool {
-        matches!(self, Stmt::Let(_, Op::Binary(Binary::Mul, ..) | Op::FusableMul(..)))
+        matches!(self, Stmt::Let(_, Op::Binary(Binary::Mul, ..) | Op::FusableMul(..) | Op::Dot(..)))
     }
 
     /// The access of a load, store or update.
@@ -128,6 +128,8 @@ impl Stmt {
                 Op::Constant(_) | Op::Load(_) | Op::Index(_) => Vec::new(),
                 Op::Widen(a) | Op::Convert(a) | Op::Broadcast(a) | Op::Exchange(a, _) => vec![a],
                 Op::Unary(_, a) | Op::Reduce(_, a) | Op::Lookup { position: a, .. } => vec![a],
+                Op::Bitcast(a) => vec![a],
+                Op::Dot(_, a, b) => vec![a, b],
                 Op::Choose(_, values) => values.iter_mut().collect(),
                 Op::Assemble(values) => values.iter_mut().collect(),
                 Op::Binary(_, a, b) | Op::FusableMul(a, b) | Op::Shuffle(a, b, _) => vec![a, b],

@@ -31,16 +31,18 @@ pub fn run(product: &Product, request: &Request, machine: &Machine) -> Result<Ke
     let (batch, vars) = (kernel.fresh_var(), [(); 3].map(|()| kernel.fresh_var()));
     let [i, j, k] = vars;
     let mut body = Block::new();
-    let mut load = |access: Access| {
-        let element = kernel.buffer(access.buffer).element;
-        let value = kernel.define(&mut body, element, Op::Load(access));
-        if element == product.c.element {
-            value
-        } else {
-            kernel.define(&mut body, product.c.element, Op::Widen(value))
+    let mut load = |access: Access, operand: Operand| {
+        let (wide, mut value) =
+            (product.c.element, kernel.define(&mut body, operand.element, Op::Load(access)));
+        if operand.element != wide {
+            value = kernel.define(&mut body, wide, Op::Widen(value));
         }
+        operand.reading.steps().fold(value, |value, (kind, number)| {
+            let number = kernel.define(&mut body, wide, Op::Constant(number.into()));
+            kernel.define(&mut body, wide, Op::Binary(kind, value, number))
+        })
     };
-    let (left, right) = (load(a.at(batch, i, k)), load(b.at(batch, k, j)));
+    let (left, right) = (load(a.at(batch, i, k), product.a), load(b.at(batch, k, j), product.b));
     let multiply = |body: &mut Block, x: Value, y| kernel.define(body, x.ty, Op::FusableMul(x, y));
     let mut term = multiply(&mut body, left, right);
     if let Some(alpha) = alpha.multiplier() {

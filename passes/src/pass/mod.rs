@@ -19,6 +19,7 @@ pub mod scalrep;
 pub mod schedule;
 mod search;
 pub mod sums;
+pub mod tensorize;
 pub mod unroll;
 pub mod vect;
 
@@ -33,6 +34,7 @@ pub type Pass = fn(&mut Kernel, &Machine) -> Result<Remarks, Refusal>;
 
 /// What `-hopt-all` does to the loops that `-hopt` gives.
 ///
-/// Packing comes first, so that vectors are made for the layout that they will meet. Registers
+/// Packing comes before vectors, so that those are made for the layout that they will meet. Registers
 /// need the unrolled tile, and prefetches the final step of each loop.
-pub const ALL: [Pass; 5] = [copy::run, vect::run, unroll::run, scalrep::run, prefetch::run];
+pub const ALL: [Pass; 6] =
+    [tensorize::run, copy::run, vect::run, unroll::run, scalrep::run, prefetch::run];

@@ -7,7 +7,7 @@ use super::{Remarks, copy_loops, edges, has_vectors, loops_around, sums};
 use crate::Refusal;
 use crate::analysis::{Facts, Reordering, find_dependence};
 use crate::ir::{Access, Kernel, Loop, Op, Role, Scalar, Stmt, Unary, Var, count, visit};
-use crate::machine::{Isa, Machine};
+use crate::machine::{Machine, Vectors};
 use crate::primitives::{
     Home, Region, Tail, demote, partition, peel, simplify, vectorize, version_by_lower_bound,
 };
@@ -243,6 +243,7 @@ pub(super) fn short_width(target: &Loop, trips: i64, machine: &Machine) -> i64 {
         Stmt::Let(value, _) => value.ty.element == Scalar::F32,
         _ => false,
     };
-    let widens = trips == 2 && machine.isa != Isa::Neon && count(&target.body, computes) > 0;
+    let widens =
+        trips == 2 && machine.isa.vectors != Vectors::Neon && count(&target.body, computes) > 0;
     if widens { 4 } else { (trips as u64).next_power_of_two() as i64 }
 }

@@ -35,17 +35,21 @@ pub fn room(problem: &Problem<'_>, level: usize) -> i64 {
 }
 
 pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> Vec<Tiles<i64>> {
-    let Problem { sizes, bytes, machine, .. } = *problem;
+    let Problem { sizes, bytes, machine, terms, .. } = *problem;
     let ([l1, l2, _], given) = (machine.caches, problem.request.tiles);
     let (inner, outer) = (resident as usize, resident.other() as usize);
     let low = depth_for_l1(l1, tile[outer] * bytes, tile[inner] * bytes);
-    let unit = if problem.axis == Axis::K { 2 * problem.lanes } else { CACHE_LINE / bytes };
+    let unit = if problem.axis == Axis::K {
+        2 * problem.lanes * terms
+    } else {
+        (CACHE_LINE / bytes).max(1)
+    };
     let longest = problem.most(2);
     let cut = |most: i64| match longest {
         Some(longest) if longest <= most => longest,
         Some(longest) if most > 4 * unit => even(longest, most, unit),
         _ if most > unit => most / unit * unit,
-        _ => most,
+        _ => (most / terms).max(1) * terms,
     };
     // From a few rows that stream side by side, past Low's, to all that L2 holds of the narrowest block.
     let is_distant = sizes[outer] > 4 * MIN_REUSE;
@@ -81,7 +85,8 @@ pub fn candidates(problem: &Problem<'_>, tile: [i64; 2], resident: Resident) -> 
             [given.mc, given.nc][side].unwrap_or(chosen)
         };
         // Sums that wait for an epilogue fill a buffer: one outer block, by the whole other side.
-        let waiting = [room(problem, 1), MAX_BLOCK_BYTES].map(|room| room / sizes[inner] * kc);
+        let waiting = [room(problem, 1), MAX_BLOCK_BYTES]
+            .map(|room| room / sizes[inner] * kc * bytes / problem.product.c.element.bytes());
         let beyond = match problem.epilogue_waits(kc) {
             true => [beyond[0].min(waiting[0]), beyond[1].min(waiting[1])],
             false => beyond,

@@ -4,11 +4,12 @@
 //! second does, and else part of the batch. The reduction's axes are the depth. With each group
 //! taken as one long axis, that is a [`Product`], and the planner treats it like any other.
 
+use super::term::Term;
 use super::variants::streaming;
-use crate::ir::{Affine, Atom, Binary, Packing, Reduction, Var};
+use crate::ir::{Affine, Atom, Packing, Reduction, Var};
 use crate::machine::CACHE_LINE;
 use crate::product::{Batching, Cells, Factor, Major, Nesting, Operand, Product, Request};
-use crate::te::{Dag, Definition, Expr, Function, Guarded, MAX_CELLS, Strides, Tensor, TensorId};
+use crate::te::{Dag, Definition, Function, Guarded, MAX_CELLS, Strides, Tensor, TensorId};
 
 /// Rows that lie at most this many bytes apart are read as one run.
 const MAX_SPAN: i64 = 2 * CACHE_LINE;
@@ -42,6 +43,8 @@ pub struct Contraction {
     pub innermost: usize,
     /// The places of A and of B among the stage's reads.
     pub reads: [usize; 2],
+    /// Those of the other constants that the sum steps through, such as the scales of B's blocks.
+    pub companions: Vec<usize>,
     pub product: Product,
     /// For each axis, the most steps that it has in any call.
     pub limits: Vec<i64>,
@@ -156,17 +159,6 @@ fn size(group: &[usize], extents: &[i64]) -> i64 {
     group.iter().map(|axis| extents[*axis]).fold(1, i64::saturating_mul)
 }
 
-/// The loads that are factors of a term. `None` if it has anything but those and constants.
-fn factors(term: &Expr) -> Option<Vec<(TensorId, &[Affine])>> {
-    match term {
-        Expr::Binary(Binary::Mul, pair) => Some([factors(&pair[0])?, factors(&pair[1])?].concat()),
-        Expr::Cast(_, only) if only.operands().is_empty() => factors(only),
-        Expr::Load(tensor, index) => Some(vec![(*tensor, index)]),
-        Expr::Constant(_) => Some(Vec::new()),
-        _ => None,
-    }
-}
-
 impl Contraction {
     /// `None` unless the stage sums products of two reads, and one of them is used again. Nor is it
     /// one if vectors would have to run along the batch, or if it only slides a window.
@@ -177,17 +169,21 @@ impl Contraction {
         let body = &tensor.compute().filter(|_| tensor.reduction() == Some(Reduction::Add))?.body;
         let guarded = Guarded::of(dag, id);
         let term = guarded.as_ref().map_or(body, |guarded| &guarded.term);
-        let (factors, rank) = (factors(term)?, tensor.shape.len());
+        let rank = tensor.shape.len();
         let long = |range: std::ops::Range<usize>| range.filter(|axis| extents[*axis] > 1);
-        let varies = |at: &usize| long(0..extents.len()).any(|axis| moves(factors[*at].1, axis));
-        let mut reads: [usize; 2] =
-            Vec::from_iter((0..factors.len()).filter(varies)).try_into().ok()?;
+        let moving = |index: &[Affine]| {
+            long(0..extents.len()).filter(|axis| moves(index, *axis)).map(|axis| 1 << axis).sum()
+        };
+        let mut term = Term::of(term, dag, moving)?;
+        let factors = term.reads.clone();
         // B is the operand that moves along the rows of the result.
         let is_moved_by = |axis: usize, read: usize| moves(factors[read].1, axis);
-        let own_axis = |axis: &usize| is_moved_by(*axis, reads[0]) != is_moved_by(*axis, reads[1]);
-        if is_moved_by((0..rank).rfind(own_axis)?, reads[0]) {
-            reads.reverse();
+        let [first, second] = term.operands;
+        let own_axis = |axis: &usize| is_moved_by(*axis, first) != is_moved_by(*axis, second);
+        if is_moved_by((0..rank).rfind(own_axis)?, first) {
+            term.swap();
         }
+        let Term { operands: reads, cells, decoding, .. } = term;
         let group = |is_of: [bool; 2]| {
             Vec::from_iter(
                 long(0..rank).filter(|axis| reads.map(|read| is_moved_by(*axis, read)) == is_of),
@@ -236,13 +232,31 @@ impl Contraction {
         let stated = Vec::from_iter(
             typical.iter().zip(&extents).map(|(size, most)| *size.max(most.min(&2))),
         );
+        // The cells of a word have to be neighbours along the innermost loop, from a multiple of four on.
+        let has_words = |view: &View<'_>| {
+            let var = Var(innermost as u32);
+            let mut moved = view.index.iter().filter(|index| index.uses(var));
+            let is_aligned =
+                |index: &Affine| (index - var).is_multiple_of(4) && !(index - var).uses(var);
+            moved.next().is_some_and(is_aligned) && moved.next().is_none()
+        };
+        let takes_words = has_words(&a) && has_words(&b) && guarded.is_none();
+        let operand = |side: usize, groups| {
+            let own = [&a, &b][side].operand(groups, &batch, &stated);
+            let is_whole = decoding.bytes.is_none() || is_constant([&a, &b][side]);
+            // A step that takes many terms reads more of an input than the one cell that stands for it.
+            let major = if is_whole { own.major } else { [Major::Row, Major::Column][side] };
+            let own_cells =
+                if is_whole { own.cells } else { Cells { is_packable: false, ..Cells::PLAIN } };
+            Operand { factor: cells[side].filter(|_| takes_words), major, cells: own_cells, ..own }
+        };
         let product = Product {
             batch: (!batch.is_empty()).then(|| Some(size(&batch, &typical))),
             m,
             n,
             k,
-            a: a.operand([&sides[0], &depth], &batch, &stated),
-            b: b.operand([&depth, &sides[1]], &batch, &stated),
+            a: operand(0, [&sides[0], &depth]),
+            b: operand(1, [&depth, &sides[1]]),
             c: c.operand([&sides[0], &sides[1]], &batch, &stated),
             alpha: Factor::Constant(1.0),
             beta: Factor::Constant(0.0),
@@ -253,11 +267,14 @@ impl Contraction {
                 has_epilogue: false,
                 is_guarded: guarded.is_some(),
                 typical: groups.map(|group| Some(size(group, &typical))),
+                decoding,
             },
         };
         let is_read_once = |tensor: TensorId| {
             let all = dag.tensors.iter().flat_map(Tensor::reads);
-            all.filter(|(read, _)| *read == tensor).count() == 1
+            let own = factors.iter().filter(|(read, _)| *read == tensor).count();
+            all.filter(|(read, _)| *read == tensor).count()
+                == if decoding.bytes.is_some() { own } else { 1 }
         };
         let once = |(view, at): (&View<'_>, usize)| {
             let may =
@@ -267,6 +284,15 @@ impl Contraction {
         let bound = |group: &Vec<usize>| {
             Some(size(group, &extents)).filter(|most| fixed(group).is_none() && *most < MAX_CELLS)
         };
+        let is_companion = |at: &usize| {
+            let (id, index) = factors[*at];
+            dag[id].definition == Definition::Constant
+                && reads.iter().all(|read| factors[*read].0 != id)
+                && factors.iter().position(|(other, _)| *other == id) == Some(*at)
+                && is_read_once(id)
+                && depth.iter().any(|axis| moves(index, *axis))
+        };
+        let companions = (0..factors.len()).filter(is_companion).collect();
         let packing = [(&a, reads[0]), (&b, reads[1])].map(once);
         let mut request = Request { packing, up_to: groups.map(bound), ..Request::default() };
         if packing[1].is_none() && depth.len() == 1 {
@@ -278,6 +304,7 @@ impl Contraction {
             depth,
             innermost,
             reads,
+            companions,
             product,
             limits: extents,
             request,

@@ -332,12 +332,12 @@ impl<'a> Walk<'a> {
         if problem.axis == Axis::J && !holds_vectors && problem.sizes[1] > 1 {
             cost.stalls += 3.0 * m * n * self.depth_blocks;
         }
-        let lines = m * n * problem.bytes as f64 / CACHE_LINE as f64;
+        let lines = m * n * c.element.bytes() as f64 / CACHE_LINE as f64;
         let mut revisit = distance(problem, bytes * 2.0);
         if problem.epilogue_waits(self.kc) {
             // The sums of one outer block are in a buffer, which the epilogue takes a pass over.
             let cells = self.block[1 - self.inner] as f64 * problem.sizes[self.inner] as f64;
-            revisit = distance(problem, cells * problem.bytes as f64 * 2.0);
+            revisit = distance(problem, cells * c.element.bytes() as f64 * 2.0);
             cost.packing +=
                 lines * (Copying::Straight.each_line() + 2.0 * (revisit + self.first_touch));
         }

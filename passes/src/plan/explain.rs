@@ -84,6 +84,14 @@ pub fn explain(product: &Product, request: &Request, machine: &Machine) -> Vec<S
             reason(request.resident.is_some(), vec![swapped])
         ),
     ];
+    lines.extend(super::instruction(product, machine).map(|fit| {
+        let (name, dot) = (fit.instruction.name, fit.dot());
+        let flip = if fit.is_flipped { ", with one operand moved by 128" } else { "" };
+        format!(
+            "instruction: {name}, which takes {} terms of {dot} in each lane{flip}",
+            dot.terms()
+        )
+    }));
     for (side, operand) in Resident::ALL.into_iter().enumerate() {
         let alternative = |packing: Packing| {
             let mut other = Request { vectorize: Some(chosen.vectorize), ..request.clone() };

@@ -16,6 +16,7 @@ mod problem;
 mod registers;
 mod rivals;
 mod sharing;
+mod term;
 mod variants;
 
 use crate::ceil_div;
@@ -27,7 +28,7 @@ use problem::Problem;
 pub(crate) use contraction::moves;
 pub use contraction::{Contraction, has_reuse};
 pub use explain::{explain, explain_sharing, heading};
-pub use problem::ASSUMED_SIZE;
+pub use problem::{ASSUMED_SIZE, instruction};
 pub use registers::ENOUGH_STEPS;
 pub use rivals::rivals;
 pub use sharing::{for_threads, team};
@@ -118,7 +119,10 @@ fn candidates(product: &Product, request: &Request, machine: &Machine) -> Vec<Pl
     };
     let axes = request.vectorize.map_or(vec![Axis::J, Axis::I, Axis::K], |axis| vec![axis]);
     // Vectors along k would end with each run of its innermost axis.
-    let is_possible = |axis: &Axis| *axis != Axis::K || product.nesting.depth.is_none();
+    let is_possible = |axis: &Axis| {
+        *axis != Axis::K
+            || product.nesting.depth.is_none() && product.nesting.decoding == Default::default()
+    };
     axes.into_iter().filter(is_possible).flat_map(along).collect()
 }
 

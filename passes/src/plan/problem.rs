@@ -1,6 +1,7 @@
 //! A product as the planner sees it: numbers for its sizes, and an axis for its vectors.
 
 use crate::ir::Packing;
+use crate::machine::instruction::{Fit, Instruction};
 use crate::machine::{KNOWN_PRICES, Machine, Prices};
 use crate::product::{Axis, Extent, Major, Operand, Product, Request};
 
@@ -22,8 +23,17 @@ pub struct Problem<'a> {
     pub sizes: [i64; 2],
     pub k: i64,
     pub lanes: i64,
-    /// The size of an element of C, and of a packed one.
+    /// The size of a packed element.
     pub bytes: i64,
+    pub fit: Option<Fit>,
+    /// How many terms each step along k takes.
+    pub terms: i64,
+}
+
+/// The instruction that multiplies the product's factors, unless a plain one does.
+pub fn instruction(product: &Product, machine: &Machine) -> Option<Fit> {
+    let fit = Instruction::best(machine.isa, [product.a.factor?, product.b.factor?], None)?;
+    product.nesting.depth.or(product.k).is_none_or(|run| run >= fit.dot().terms()).then_some(fit)
 }
 
 impl<'a> Problem<'a> {
@@ -52,7 +62,9 @@ impl<'a> Problem<'a> {
             let known = [product.m, product.n, product.k][at].or(product.nesting.typical[at]);
             known.or(request.up_to[at]).unwrap_or(ASSUMED_SIZE).clamp(1, 1 << 40)
         });
-        let (lanes, bytes) = (machine.lanes(product.c.element), product.c.element.bytes());
+        let (lanes, fit) = (machine.lanes(product.c.element), instruction(product, machine));
+        let terms = fit.map_or(1, |fit| fit.dot().terms());
+        let bytes = product.nesting.decoding.bytes.unwrap_or(product.c.element.bytes() / terms);
         Problem {
             product,
             request,
@@ -63,6 +75,31 @@ impl<'a> Problem<'a> {
             k,
             lanes,
             bytes,
+            fit,
+            terms,
+        }
+    }
+
+    /// The vector instructions that make one register of an operand, and the loads among those.
+    pub fn fetching(&self, side: usize, packing: Packing) -> (f64, f64) {
+        let (operand, decoding) = (self.operand(side), self.product.nesting.decoding);
+        let is_broadcast = side == 0 && self.axis != Axis::K;
+        let is_narrow = match self.fit {
+            None => operand.element != self.product.c.element,
+            Some(_) => operand.element.bytes() < self.bytes,
+        };
+        let widening = if is_broadcast { 2.0 } else { 1.0 } * f64::from(is_narrow);
+        let flip = f64::from(side == 0 && self.fit.is_some_and(|fit| fit.is_flipped));
+        match packing {
+            _ if decoding != Default::default() => {
+                (decoding.each_operand[side], 1.0 + decoding.loads[side])
+            }
+            Packing::Block | Packing::Fused => (0.0, 1.0),
+            // The cells of a word come from as many rows.
+            Packing::Never if self.terms > 1 && !self.runs_along_k(side) => {
+                (widening + flip + 1.5 * (self.terms - 1) as f64, self.terms as f64)
+            }
+            Packing::Never | Packing::Once => (widening + flip, 1.0),
         }
     }
 

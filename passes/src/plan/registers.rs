@@ -3,7 +3,8 @@
 use super::prices::{MAX_SHORT_SUM, NO_SLACK, TileStep};
 use super::{Problem, ceil_div};
 use crate::ir::Packing;
-use crate::machine::{CACHE_LINE, Isa};
+use crate::machine::instruction::Form;
+use crate::machine::{CACHE_LINE, Isa, Vectors};
 use crate::product::{Axis, Major, Tiles};
 
 const MAX_SIDE: i64 = 16;
@@ -47,18 +48,33 @@ pub fn vectors(problem: &Problem<'_>, [rows, columns]: [i64; 2]) -> [i64; 2] {
 pub fn needed(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
     let [rows, columns] = vectors(problem, tile);
     // Without FMA, each product needs a register on its way to the sum.
-    rows * columns + rows.min(columns) + 1 + i64::from(problem.machine.isa == Isa::Sse2)
+    let plain = i64::from(problem.machine.isa.vectors == Vectors::Sse2);
+    let on_the_way = problem.fit.map_or(plain, |fit| fit.instruction.spare_registers());
+    let flipping = if is_flipped(problem) { columns + 1 } else { 0 };
+    let decoding = problem.product.nesting.decoding.registers;
+    rows * columns + rows.min(columns) + 1 + on_the_way + flipping + decoding
+}
+
+/// Whether the tile has one more row of sums, for what a flip adds to the others.
+fn is_flipped(problem: &Problem<'_>) -> bool {
+    problem.fit.is_some_and(|fit| fit.is_flipped)
 }
 
 /// The FMAs and loads in one step along k.
 fn instructions(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
     let [rows, columns] = vectors(problem, tile);
-    rows * columns + rows + columns
+    let (each, decoding) = (
+        1 + problem.fit.map_or(0, |it| it.instruction.spare_registers()),
+        problem.product.nesting.decoding,
+    );
+    let [row, column] =
+        [0, 1].map(|side| 1 + (decoding.each_operand[side] + decoding.loads[side]) as i64);
+    rows * columns * (each + decoding.each_sum as i64) + rows * row + columns * column
 }
 
 /// The longest unrolled run that a core fetches at full speed. AVX-512's encodings are long.
 fn longest_run(isa: Isa) -> i64 {
-    if isa == Isa::Avx512 { 160 } else { 560 }
+    if isa.vectors == Vectors::Avx512 { 160 } else { 560 }
 }
 
 /// The tile of this width with the most rows that a dynamic size allows.
@@ -105,7 +121,7 @@ pub fn candidates(problem: &Problem<'_>) -> Vec<[i64; 2]> {
             && masked.is_none_or(|edge| needed(problem, edge) + MASK_REGISTERS <= isa.registers())
     };
     tiles.retain(|tile| *tile == smallest || fits(tile));
-    let depth = problem.k.min(if problem.axis == Axis::K { 1024 } else { 256 });
+    let depth = problem.k.min(problem.terms * if problem.axis == Axis::K { 1024 } else { 256 });
     let price = |tile: &[i64; 2]| cycles(problem, *tile, depth, ENOUGH_STEPS, [Packing::Block; 2]);
     // The bits of a positive float are in its order.
     tiles.sort_by_cached_key(|tile| price(tile).to_bits());
@@ -124,22 +140,27 @@ pub fn cycles(
     let (machine, along_k) = (problem.machine, problem.axis == Axis::K);
     let blocks = ceil_div(problem.k, kc) as f64;
     let steps = if along_k {
-        blocks * ceil_div(kc.min(problem.k), problem.lanes) as f64
+        blocks * ceil_div(kc.min(problem.k), problem.lanes * problem.terms) as f64
     } else {
-        problem.k as f64
+        ceil_div(problem.k, problem.terms) as f64
     };
-    let (is_short, depth) = (kc <= MAX_SHORT_SUM, kc.min(problem.k));
+    let (is_short, depth) =
+        (kc / problem.terms <= MAX_SHORT_SUM, ceil_div(kc.min(problem.k), problem.terms));
+    let instruction = problem.fit.map(|fit| fit.instruction);
+    let each_sum =
+        instruction.map_or(1.0, |it| it.cost) + problem.product.nesting.decoding.each_sum;
+    // Where a plain addition follows, the next step does not wait for a multiplication.
+    let waits = instruction.is_none_or(|it| it.form == Form::Accumulating) && each_sum == 1.0;
     let one = |cells: [i64; 2]| {
         let counts = vectors(problem, cells).map(|count| count as f64);
-        let (fmas, loads) = (counts[0] * counts[1], counts[0] + counts[1]);
-        let is_narrow = |side: &usize| {
-            packing[*side] == Packing::Never
-                && problem.operand(*side).element != problem.product.c.element
-        };
-        let widenings: f64 = (0..2)
-            .filter(is_narrow)
-            .map(|side| counts[side] * if side == 0 && !along_k { 2.0 } else { 1.0 })
-            .sum();
+        let fmas = counts[0] * counts[1];
+        let fetching = [0, 1].map(|side| problem.fetching(side, packing[side]));
+        let flipping = f64::from(is_flipped(problem)) * counts[1];
+        let widenings = (each_sum - 1.0) * fmas
+            + flipping
+            + fetching[0].0 * counts[0]
+            + fetching[1].0 * counts[1];
+        let loads = fetching[0].1 * counts[0] + fetching[1].1 * counts[1];
         // A vector that straddles two lines is two loads, and a slow one.
         let straddles = |side: &usize| {
             let is_vector = if along_k { problem.sizes[*side] > 1 } else { *side == 1 };
@@ -163,7 +184,7 @@ pub fn cycles(
             _ => ((machine.fma_latency * machine.fma_ports) as f64 / fmas).floor().max(1.0),
         };
         let slack = if problem.product.nesting.has_epilogue { NO_SLACK } else { 1.0 };
-        let chained = if is_short { 0.0 } else { slack / parts };
+        let chained = if is_short || !waits { 0.0 } else { slack / parts };
         let run = (instructions(problem, cells) * ku.min(depth)) as f64;
         let excess = (run / longest_run(machine.isa) as f64 - 1.0).clamp(0.0, 1.0);
         // Of two plans that are otherwise equal, the shorter code wins.
@@ -208,7 +229,18 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     if problem.axis == Axis::K {
         return chains.max(1);
     }
-    if let Some(run) = problem.product.nesting.depth {
+    let decoding = problem.product.nesting.decoding;
+    if decoding.bytes.is_some() {
+        return 1;
+    }
+    if let Some(run) = problem.product.nesting.depth.map(|run| run / problem.terms) {
+        // The place of a few bits in a word has to be a constant.
+        if decoding != Default::default()
+            && run <= 2 * ENOUGH_STEPS
+            && !problem.product.nesting.slides
+        {
+            return run;
+        }
         // Unrolled steps of a window would share their loads, and run out of registers.
         let divisor = (2..=ENOUGH_STEPS + 1).rfind(|ku| run % ku == 0);
         return if problem.product.nesting.slides {
@@ -220,7 +252,8 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
     let versions = problem
         .pieces(0, tile[0])
         .flat_map(|(rows, _)| problem.pieces(1, tile[1]).map(move |(columns, _)| [rows, columns]));
-    let depth = tiles.kc.min(problem.k);
+    let (kc, k) = (tiles.kc / problem.terms, problem.k / problem.terms);
+    let depth = kc.min(k).max(1);
     let runs = Vec::from_iter(versions.map(|cells| depth * instructions(problem, cells)));
     // Most of a short dynamic k would be left to the loop for the remainder.
     if problem.product.k.is_none() && problem.k <= 2 * MAX_SHORT_SUM {
@@ -233,6 +266,6 @@ pub fn unrolling(problem: &Problem<'_>, tiles: &Tiles<i64>) -> i64 {
         return depth;
     }
     let least = chains.max(ENOUGH_STEPS);
-    let leaves_no_rest = |ku: &i64| tiles.kc % ku == 0 && problem.k % ku == 0;
+    let leaves_no_rest = |ku: &i64| kc % ku == 0 && k % ku == 0;
     [least, least + 1].into_iter().find(leaves_no_rest).unwrap_or(least)
 }

@@ -40,7 +40,7 @@ pub use promote::{Start, promote};
 pub use reschedule::{Dimension, interchange, reschedule, shift_to_zero};
 pub use retile::retile;
 pub use simplify::simplify;
-pub use tensorize::{MicroKernel, tensorize};
+pub use tensorize::{MicroKernel, Words, group_terms, tensorize};
 pub use unpack::unpack;
 pub use unroll::{Copies, unroll, unroll_fully};
 pub use vectorize::{Tail, vectorize};

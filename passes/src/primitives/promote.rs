@@ -175,7 +175,7 @@ impl<'a> Promoter<'a> {
         let op = |value: Value| self.inner.get(&value).copied().flatten();
         let (mut scale, mut folds_lanes) = (None, false);
         if let (Reduction::Add, Some(Op::FusableMul(factor, rest))) = (kind, op(term))
-            && matches!(op(*rest), Some(Op::FusableMul(..) | Op::Reduce(..)))
+            && matches!(op(*rest), Some(Op::FusableMul(..) | Op::Dot(..) | Op::Reduce(..)))
             && !self.inner.contains_key(factor)
         {
             (scale, term) = (Some(*factor), *rest);

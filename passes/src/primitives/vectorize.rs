@@ -1,6 +1,6 @@
 //! Runs consecutive iterations of a loop in the lanes of vectors. The loop need not be innermost.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{check_order, check_plain, peel, single_lower_bound};
 use crate::Refusal;
@@ -57,6 +57,7 @@ fn vector_loop(kernel: &Kernel, var: Var, width: i64, is_full: bool) -> Result<L
         is_full,
         vectors: HashMap::new(),
         products: HashMap::new(),
+        dots: HashSet::new(),
     };
     let mut body = widener.block(&target.body)?;
     substitute(&mut body, &|other| (other == var).then(|| first.clone()));
@@ -75,6 +76,8 @@ struct Widener<'a> {
     vectors: HashMap<Value, Value>,
     /// The factors of each product that is a term of a sum.
     products: HashMap<Value, [Value; 2]>,
+    /// Those among them that are of two words.
+    dots: HashSet<Value>,
 }
 
 impl Widener<'_> {
@@ -160,9 +163,10 @@ impl Widener<'_> {
                 return Ok(());
             }
             Stmt::Let(value, op) if stmt.operands().iter().any(|operand| self.varies(operand)) => {
-                if let Op::FusableMul(a, b) = op {
+                if let Op::FusableMul(a, b) | Op::Dot(_, a, b) = op {
                     self.products.insert(*value, [*a, *b]);
                 }
+                self.dots.extend(matches!(op, Op::Dot(..)).then_some(*value));
                 let mut widened = Stmt::Let(self.declare(*value), op.clone());
                 for operand in widened.operands_mut() {
                     *operand = self.vector(*operand, out);
@@ -233,6 +237,7 @@ impl Widener<'_> {
         if let (Reduction::Add, Some(&[factor, rest])) = (kind, self.products.get(&value))
             && !self.varies(&factor)
             && self.products.contains_key(&rest)
+            && !self.dots.contains(&value)
         {
             let sum = self.fold_lanes(kind, rest, out);
             return self.kernel.define(out, value.ty, Op::FusableMul(factor, sum));

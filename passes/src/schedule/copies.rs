@@ -21,6 +21,7 @@ struct Read<'a> {
 
 pub fn pack(kernel: &mut Kernel, part: &Part<'_>) -> Result<Remarks, Refusal> {
     let (first_alias, mut reads, mut remarks) = (kernel.buffers.len(), Vec::new(), Remarks::new());
+    let mut sources = Vec::new();
     for (id, nest) in &part.stages {
         let numbers = &part.state.stages[id.0].cached_reads;
         for (cache, number) in part.state.caches(*id).iter().zip(numbers) {
@@ -37,13 +38,23 @@ pub fn pack(kernel: &mut Kernel, part: &Part<'_>) -> Result<Remarks, Refusal> {
             let level = outside.count();
             for at in part.state.distinct_reads(*id, cache.tensor, *number) {
                 let index = part.nests.local_index(cache.tensor, nest.body.reads()[at].1);
-                let alias = separate(kernel, nest, part.buffer(cache.tensor), &index);
+                let source = part.buffer(cache.tensor);
+                let mut words =
+                    part.words.iter().filter(|(stage, it)| stage == id && it.source == source);
+                let alias = match words
+                    .find(|(_, it)| without_offsets(it.index()) == without_offsets(&index))
+                {
+                    Some((_, words)) => words.buffer,
+                    None => {
+                        sources.push(source);
+                        separate(kernel, nest, source, &index)
+                    }
+                };
                 reads.push(Read { cache, alias, level });
             }
         }
     }
 
-    let sources = Vec::from_iter(reads.iter().map(|read| part.buffer(read.cache.tensor)));
     // A fused copy doubles the loops inside it, so it comes last.
     reads.sort_by_key(|read| (read.cache.is_fused, read.level));
     for Read { cache, alias, level } in reads {

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use super::constants::pack_once;
 use super::emit::Emitted;
+use super::instructions::{self, Operand};
 use super::{Level, Location, Lowered, Nest, Nests, State, Target, copies, micro_kernel};
 use crate::Refusal;
 use crate::analysis::{Facts, sites};
@@ -25,10 +26,17 @@ pub fn run(
     check_regions(&kernel, state, &buffers)?;
     let buffer = |id: TensorId| buffers[id.0].expect("it is read or written");
     let stages = Vec::from_iter(state.order.iter().filter_map(|id| Some((*id, nests.get(*id)?))));
+    let mut words = instructions::group_all(&mut kernel, state, nests, target.machine.isa)?;
     let mut packed = Vec::new();
     for (id, nest) in &stages {
         for cache in state.caches(*id).iter().filter(|cache| cache.location == Location::Nowhere) {
-            let layout = pack_once(&mut kernel, buffer(cache.tensor), nest, cache, nests);
+            let source = buffer(cache.tensor);
+            let mut own = words.iter_mut().map(|(_, it)| it).filter(|it| it.source == source);
+            let (own, other) = (own.next(), own.next());
+            if other.is_some() {
+                return Err(Refusal::unsupported("a constant is packed for one instruction only"));
+            }
+            let layout = pack_once(&mut kernel, (source, own), nest, cache, nests);
             packed.extend(layout.map(|layout| (cache.tensor, layout)));
         }
     }
@@ -44,13 +52,15 @@ pub fn run(
         let written = written_buffers(&part);
         let own = stages.iter().copied().filter(|(id, _)| written.contains(&buffer(*id)));
         kernel.body = part;
-        let part = Part { state, nests, target, buffers: &buffers, stages: own.collect() };
+        let part =
+            Part { state, nests, target, buffers: &buffers, words: &words, stages: own.collect() };
         remarks.extend(part.finish(&mut kernel)?);
         body.append(&mut kernel.body);
     }
     for (id, storage) in roots.iter().zip(storages).rev() {
         kernel.buffers[id.0].storage = storage;
     }
+    words.iter().for_each(|(_, words)| words.retire(&mut kernel));
     kernel.body = body;
     remarks.dedup();
     Ok(Lowered { kernel, packed, remarks })
@@ -106,6 +116,7 @@ pub(super) struct Part<'a> {
     pub nests: &'a Nests,
     target: &'a Target<'a>,
     buffers: &'a [Option<BufferId>],
+    pub words: &'a [Operand],
     pub stages: Vec<(TensorId, &'a Nest)>,
 }
 
@@ -123,6 +134,7 @@ impl Part<'_> {
         }
         primitives::simplify(kernel);
         remarks.extend(pass::vect::run_on_marks(kernel, machine)?);
+        self.words.iter().for_each(|(_, words)| words.form(kernel));
         pass::unroll::run(kernel, machine)?;
         pass::scalrep::run(kernel, machine)?;
         let stages = || self.stages.iter().map(|(id, _)| &self.state.stages[id.0]);
@@ -151,10 +163,14 @@ impl Part<'_> {
                 pass::prefetch::at_distance(kernel, self.buffer(*tensor), var, *distance);
             }
         }
-        if let Some((number, name)) = &stage.routine {
+        if let Some((number, name)) =
+            stage.routine.as_ref().filter(|it| !instructions::is_known(&it.1))
+        {
             let routine = self.target.routines().iter().find(|routine| routine.name() == name);
             let routine = routine.ok_or_else(|| {
-                Refusal::Invalid(format!("no micro-kernel is registered as '{name}'"))
+                Refusal::Invalid(format!(
+                    "no micro-kernel is registered as '{name}', nor is it an instruction"
+                ))
             })?;
             let depth = var(kernel, *number)
                 .ok_or_else(|| Refusal::unsupported("the loop runs only once"))?;

@@ -24,6 +24,10 @@ fn first_condition(expr: &mut Expr) -> Option<&mut Expr> {
     }
 }
 
+fn is_count(expr: &Expr, element: Scalar) -> bool {
+    matches!(expr, Expr::Constant(count) if (0..8 * element.bytes()).contains(&(count.get() as i64)))
+}
+
 impl Writer<'_> {
     /// Computes `expr` as an `element`, and ends with what `finish` makes of that. A branch of the
     /// loop IR gives no value, so each side of a condition gets the rest of the formula for itself.
@@ -108,7 +112,10 @@ impl Writer<'_> {
                 match kind {
                     Binary::Div if !element.is_float() => return self.divide(a, b, out),
                     Binary::Mod => return self.remainder(a, b, out),
-                    Binary::ShiftLeft | Binary::ShiftRight => return self.shift(*kind, a, b, out),
+                    Binary::ShiftLeft | Binary::ShiftRight if !is_count(&pair[1], element) => {
+                        return self.shift(*kind, a, b, out);
+                    }
+                    Binary::Dot4 => Op::Dot(pair[0].dot4(), a, b),
                     _ => Op::Binary(*kind, a, b),
                 }
             }

@@ -15,6 +15,7 @@ mod diagonal;
 mod emit;
 mod finish;
 mod formula;
+mod instructions;
 mod lower;
 mod micro_kernel;
 mod nests;
@@ -32,7 +33,7 @@ use crate::machine::Machine;
 use crate::pass::Remarks;
 use crate::te::{TensorId, TextError, check_version};
 
-pub use constants::packing_dag;
+pub use constants::{as_taken, packing_dag};
 pub use lower::{lower, lower_function};
 pub use micro_kernel::{Blis, Routine};
 pub use nests::{Level, Nest, Nests};

@@ -3,7 +3,7 @@
 use super::sketch::derive;
 use super::{Config, RULES, Sketch, Template, estimate, planned};
 use crate::machine::Machine;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Step};
 use crate::te::Dag;
 
 /// How many of the starting points go on after one round.
@@ -89,5 +89,12 @@ pub(super) fn complete(dag: &Dag, start: Sketch) -> Vec<Schedule> {
     let found = descend(&templates, cost)
         .into_iter()
         .filter_map(|(_, number, config)| schedule(&templates[number], &config));
-    found.chain([Schedule::default()]).collect()
+    // Lowering may find that the loops do not suit an instruction, and they are good loops without it.
+    let or_plainly = |schedule: Schedule| {
+        let mut plain = schedule.clone();
+        plain.steps.retain(|step| !matches!(step, Step::Tensorize { .. }));
+        let differs = plain != schedule;
+        [schedule].into_iter().chain(differs.then_some(plain))
+    };
+    found.flat_map(or_plainly).chain([Schedule::default()]).collect()
 }

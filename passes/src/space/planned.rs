@@ -214,6 +214,13 @@ impl Planned {
             });
         }
         self.mark_tile(&loops[hosted..], &mut steps);
+        let fit = plan::instruction(&self.contraction.product, &sketch.machine);
+        let depth = loops.iter().rfind(|each| each.part.band == Band::Depth);
+        steps.extend(fit.zip(depth).map(|(fit, depth)| Step::Tensorize {
+            stage: stage.clone(),
+            axis: depth.name.clone(),
+            routine: fit.instruction.name.into(),
+        }));
         let outermost_copy = self.pack(state, &loops, &mut steps);
         steps.push(Step::PrefetchAll { stage: stage.clone() });
         let Contraction { product, request, .. } = &self.contraction;
@@ -233,8 +240,9 @@ impl Planned {
             steps.push(Step::Parallel { stage, axis: String::new() });
         }
 
-        // What it reads may be computed for one block at a time, but not after it is packed.
-        let is_place = |each: &&Named| each.part.band <= outermost_copy;
+        // What it reads may be computed for one block at a time, but not after it is packed, nor
+        // if it is read in words.
+        let is_place = |each: &&Named| each.part.band <= outermost_copy && fit.is_none();
         let places =
             loops.iter().take_while(is_place).map(|each| format!("{} {}", each.stage, each.name));
         let places = Vec::from_iter(places);
@@ -315,6 +323,11 @@ impl Planned {
             let tensor = state.name_of_read(self.stage, self.contraction.reads[side]);
             let stage = state.dag[self.stage].name.clone();
             steps.push(Step::CacheRead { stage, tensor, placement, layout: None });
+        }
+        for place in &self.contraction.companions {
+            let (stage, tensor) =
+                (state.dag[self.stage].name.clone(), state.name_of_read(self.stage, *place));
+            steps.push(Step::CacheRead { stage, tensor, placement: Placement::Once, layout: None });
         }
         outermost
     }

@@ -126,6 +126,9 @@ impl Dag {
             Expr::Binary(Binary::And, _) if element.is_float() => {
                 Err(format!("bitand takes integers, not {element}; cast with i32(...)"))
             }
+            Expr::Binary(Binary::Dot4, _) if element != Scalar::I32 => {
+                Err(format!("dot4 takes four bytes in each i32, not {element}"))
+            }
             Expr::Unary(..) | Expr::Binary(..) | Expr::If(..) => same(expr.operands()),
             Expr::Select(_, all) => own(&all[..2]).and_then(|()| same(&all[2..])),
             Expr::Index(_) | Expr::Load(..) | Expr::Lookup { .. } | Expr::Cast(..) => {

@@ -3,7 +3,7 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::{Dag, TensorId};
-use crate::ir::{Affine, Binary, Comparison, Number, Scalar, Unary, Var};
+use crate::ir::{Affine, Binary, Cell, Comparison, Dot, Number, Scalar, Span, Unary, Var};
 
 /// Its variables are its tensor's axes: `Var(0)` is the first, and those of a reduction come last.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +60,11 @@ impl Expr {
 
     pub fn cast(self, element: Scalar) -> Expr {
         Expr::Cast(element, Box::new(self))
+    }
+
+    /// The lowest byte of an integer, as an `i32` from 0 to 255.
+    pub fn unsigned(self) -> Expr {
+        self.cast(Scalar::I32).combine(Binary::And, 255.0)
     }
 
     pub fn select(
@@ -214,6 +219,32 @@ impl Expr {
 
     pub fn common_element(all: &[Expr], dag: &Dag) -> Option<Scalar> {
         all.iter().find_map(|each| each.element(dag))
+    }
+
+    /// What `dot4` is with this for its first word. A mask may show that those bytes have seven bits.
+    pub(crate) fn dot4(&self) -> Dot {
+        match self {
+            Expr::Binary(Binary::And, pair) if matches!(pair[1], Expr::Constant(mask) if mask.get() as i64 & 0x8080_8080 == 0) => {
+                Dot([Cell::U7, Cell::I8])
+            }
+            _ => Dot::BYTES,
+        }
+    }
+
+    /// The values that it can have, as an integer of type `element`.
+    pub(crate) fn span(&self, element: Scalar, dag: &Dag) -> Span {
+        match self {
+            Expr::Constant(number) => Span::point(number.get()),
+            Expr::Cast(_, only) => match (only.element(dag), &**only) {
+                (Some(own), _) if !own.is_float() => only.span(own, dag).within(element),
+                (_, Expr::Constant(number)) => Span::point(number.get()).within(element),
+                _ => Span::of(element),
+            },
+            Expr::Binary(kind, pair) => {
+                pair[0].span(element, dag).combine(*kind, pair[1].span(element, dag), element)
+            }
+            _ => Span::of(element),
+        }
     }
 
     /// How many indices it has as values, if it is the same at every point. A size becomes such an

@@ -146,6 +146,11 @@ impl Function {
         self.overlay.passing(id).is_scalar
     }
 
+    /// Whether the text calls its cells `u8`. In the DAG they are `i8`, with the same bits.
+    pub fn is_unsigned(&self, id: TensorId) -> bool {
+        self.overlay.passing(id).is_unsigned
+    }
+
     pub fn accumulates(&self, id: TensorId) -> bool {
         self.overlay.passing(id).accumulates
     }

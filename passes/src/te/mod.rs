@@ -31,6 +31,9 @@ pub(crate) use check::reads_stay_inside;
 pub(crate) use sizes::Overlay;
 pub(crate) use syntax::is_name;
 
+/// The one type that only the text has.
+const UNSIGNED: &str = "u8";
+
 /// The version of the text formats of expressions, schedules and templates. A text may state it in
 /// a line `version 1`.
 pub const FORMAT_VERSION: u32 = 1;

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use super::sizes::Overlay;
-use super::{Dag, Definition, Expr, Function, MAX_CELLS, Size, Strides, Tensor, TensorId};
-use crate::ir::{Affine, Atom, Binary};
+use super::{
+    Dag, Definition, Expr, Function, MAX_CELLS, Size, Strides, Tensor, TensorId, UNSIGNED,
+};
+use crate::ir::{Affine, Atom, Binary, Scalar};
 
 impl fmt::Display for Dag {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,7 +35,7 @@ impl Function {
 }
 
 pub(super) fn extent(extent: &Affine, sizes: &[Size]) -> String {
-    let printer = Printer { dag: &Dag::default(), axes: &[], sizes };
+    let printer = Printer { dag: &Dag::default(), overlay: &Overlay::default(), axes: &[], sizes };
     printer.index(&Function::in_formula(extent))
 }
 
@@ -53,6 +55,7 @@ fn statement(dag: &Dag, overlay: &Overlay, id: TensorId) -> String {
     let Some(compute) = tensor.compute() else {
         let keyword = if tensor.definition == Definition::Input { "input" } else { "constant" };
         let shape = if passing.is_scalar { String::new() } else { format!("[{}]", list(extents)) };
+        let element = if passing.is_unsigned { UNSIGNED } else { element.name() };
         return format!("{strides}{keyword} {name}: {element}{shape}");
     };
     let mut axes =
@@ -62,7 +65,13 @@ fn statement(dag: &Dag, overlay: &Overlay, id: TensorId) -> String {
         .reduction()
         .map(|kind| format!("{}[{}] ", kind.name(), list(axes)))
         .unwrap_or_default();
-    let body = Printer { dag, axes: &compute.axes, sizes }.value(&compute.body, 0);
+    let printer = Printer { dag, overlay, axes: &compute.axes, sizes };
+    let body = match &compute.body {
+        Expr::Cast(_, whole) if passing.is_unsigned => {
+            format!("{UNSIGNED}({})", printer.value(whole, 0))
+        }
+        body => printer.value(body, 0),
+    };
     let keyword = if tensor.is_output { "output " } else { "" };
     let sign = if passing.accumulates { "+=" } else { "=" };
     format!("{strides}{keyword}{name}[{own}] {sign} {reduction}{body}")
@@ -70,6 +79,7 @@ fn statement(dag: &Dag, overlay: &Overlay, id: TensorId) -> String {
 
 struct Printer<'a> {
     dag: &'a Dag,
+    overlay: &'a Overlay,
     axes: &'a [String],
     sizes: &'a [Size],
 }
@@ -100,6 +110,13 @@ impl Printer<'_> {
 
     /// In brackets if it binds more loosely than `least`: 0 for a condition, 1 for a sum, 2 for a product.
     fn value(&self, expr: &Expr, least: u8) -> String {
+        if let Expr::Binary(Binary::And, pair) = expr
+            && let Expr::Cast(Scalar::I32, cell) = &pair[0]
+            && let Expr::Load(tensor, _) | Expr::Lookup { tensor, .. } = **cell
+            && self.overlay.passing(tensor).is_unsigned
+        {
+            return self.value(cell, least);
+        }
         let all = || list(expr.operands().iter().map(|operand| self.value(operand, 0)));
         let infix = |level: u8, symbol: &str, [left, right]: &[Expr; 2]| {
             (
@@ -145,6 +162,7 @@ impl Printer<'_> {
             Expr::Binary(Binary::Max, _) => (3, format!("max({})", all())),
             Expr::Binary(Binary::Min, _) => (3, format!("min({})", all())),
             Expr::Binary(Binary::And, _) => (3, format!("bitand({})", all())),
+            Expr::Binary(Binary::Dot4, _) => (3, format!("dot4({})", all())),
             Expr::Binary(Binary::Rem, _) => (3, format!("fmod({})", all())),
             Expr::Binary(Binary::Pow, _) => (3, format!("pow({})", all())),
             Expr::Select(test, all) => choice(

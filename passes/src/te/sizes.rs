@@ -74,6 +74,8 @@ pub struct Passing {
     pub accumulates: bool,
     /// A sum's term is a scalar times a product, and the scalar may be applied to the sum instead.
     pub(crate) is_scaled: bool,
+    /// Its bytes are numbers from 0 to 255. Each read of it is one of [`super::Expr::unsigned`].
+    pub(crate) is_unsigned: bool,
 }
 
 /// It lists only the tensors that differ from a plain DAG's.

@@ -2,6 +2,7 @@
 
 mod attention;
 mod contractions;
+mod instructions;
 mod loops;
 mod steps;
 mod text;
@@ -11,7 +12,7 @@ use fastrand::Rng;
 use hopt_passes::enclosure::{Enclosure, Processor};
 use hopt_passes::interpret::{self, Argument, Array};
 use hopt_passes::machine::MACHINES;
-use hopt_passes::schedule::{Lowered, Schedule, Target, lower_function, packing_dag};
+use hopt_passes::schedule::{Lowered, Schedule, Target, as_taken, lower_function, packing_dag};
 use hopt_passes::space;
 use hopt_passes::te::{self, Cells, Data, Function, Tensor};
 
@@ -22,10 +23,14 @@ fn small_numbers(random: &mut Rng, tensor: &Tensor) -> Data {
 
 /// Runs the kernel at these sizes, and holds its outputs against both references.
 fn check(function: &Function, lowered: &Lowered, sizes: &[i64]) -> Result<(), String> {
+    check_on(function, lowered, sizes, small_numbers)
+}
+
+fn check_on(function: &Function, lowered: &Lowered, sizes: &[i64], numbers: fn(&mut Rng, &Tensor) -> Data) -> Result<(), String> {
     let (dag, reference) = (function.at(sizes), function.reference(sizes));
     let mut random = Rng::with_seed(1);
     let inputs =
-        reference.inputs().into_iter().map(|id| small_numbers(&mut random, &reference[id]));
+        reference.inputs().into_iter().map(|id| numbers(&mut random, &reference[id]));
     let inputs = Vec::from_iter(inputs);
     let array =
         |data: &Data| Argument::Buffer(Array { shape: data.shape.clone(), cells: data.floats() });
@@ -33,7 +38,8 @@ fn check(function: &Function, lowered: &Lowered, sizes: &[i64]) -> Result<(), St
     let mut arguments = Vec::from_iter(sizes.iter().copied().map(Argument::Index));
     for (id, data) in dag.inputs().into_iter().zip(given.by_ref()) {
         arguments.push(match lowered.packed.iter().find(|(packed, _)| *packed == id) {
-            Some((_, layout)) => array(&te::evaluate(&packing_dag(&dag[id], layout), &[data])[0]),
+            Some((_, layout)) => { let packed = te::evaluate(&packing_dag(&dag[id], layout), &[data]).remove(0);
+ array(&as_taken(&lowered.kernel, &dag[id], packed)) }
             None if function.is_scalar(id) => Argument::Scalar(data.floats()[0]),
             None => array(data),
         });

@@ -25,6 +25,11 @@ fn size(size: &te::Size) -> Parameter {
         .saying(format!("from {least} to {bound}"))
 }
 
+pub fn kind(function: &te::Function, id: TensorId) -> Kind {
+    let element = function.typical()[id].element;
+    if function.is_unsigned(id) { Kind::Unsigned(element) } else { Kind::Plain(element) }
+}
+
 /// An input or an output, which is parameter number `first`, and then the strides that it is given.
 fn operand(function: &te::Function, id: TensorId, first: usize) -> Vec<Parameter> {
     let (tensor, shape) = (&function.typical()[id], function.shape(id));
@@ -40,14 +45,7 @@ fn operand(function: &te::Function, id: TensorId, first: usize) -> Vec<Parameter
         true if function.accumulates(id) => (Access::Update, ", which is added to"),
         true => (Access::Write, ""),
     };
-    let array = Array {
-        kind: Kind::Plain(tensor.element),
-        shape,
-        strides,
-        offset: 0,
-        access,
-        packer: None,
-    };
+    let array = Array { kind: kind(function, id), shape, strides, offset: 0, access, packer: None };
     let pointer = Parameter::new(&tensor.name, Role::Array(array))
         .saying(format!("{}[{spelled}]{remark}", tensor.element));
     let strides =
@@ -152,7 +150,7 @@ impl Exporter<'_> {
 
     fn add_packer(
         &mut self,
-        tensor: &te::Tensor,
+        (tensor, kind): (&te::Tensor, Kind),
         packing: &Packing,
         options: &Options,
     ) -> Result<()> {
@@ -169,7 +167,10 @@ impl Exporter<'_> {
 
         let cells = format!("{}_CELLS", name.to_uppercase());
         let mut signature = signature(&copies[0].function, self.returns);
-        let packed = Array::dense(Kind::Plain(tensor.element), &[packing.cells], Access::Write);
+        if let Role::Array(given) = &mut signature.parameters[0].role {
+            given.kind = kind;
+        }
+        let packed = Array::dense(kind, &[packing.cells], Access::Write);
         signature.parameters[1] =
             Parameter::new("packed", Role::Array(packed)).saying(format!("{cells} cells"));
         let packer = Function::new(
@@ -210,7 +211,7 @@ pub fn export(
             continue;
         }
         let packing = Packing::new(tensor, id, number, variants);
-        exporter.add_packer(tensor, &packing, options)?;
+        exporter.add_packer((tensor, kind(function, id)), &packing, options)?;
         packings.push(packing);
         let parameter = &mut own.parameters[number];
         parameter.remark.iter_mut().for_each(|it| *it += ", as its packing function gives it");

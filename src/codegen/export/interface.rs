@@ -136,10 +136,8 @@ impl Interface {
     }
 
     pub fn header(&self, machines: &[Machine], has_threads: bool) -> String {
-        let cpus: Vec<String> = machines
-            .iter()
-            .map(|machine| format!("{} ({})", machine.name, machine.isa.name()))
-            .collect();
+        let cpus: Vec<String> =
+            machines.iter().map(|machine| format!("{} ({})", machine.name, machine.isa)).collect();
         let libraries = if has_threads { "-lm and LLVM's OpenMP runtime, -lomp" } else { "-lm" };
         let sizes = self.sizes.iter().map(|(name, size)| format!("#define {name} {size}\n"));
         let declarations = self.functions.iter().filter_map(|each| each.declaration(&self.sizes));

@@ -17,7 +17,7 @@ mod unit;
 mod variants;
 
 use anyhow::Result;
-use hopt_passes::machine::Machine;
+use hopt_passes::machine::{Isa, Machine};
 
 use crate::codegen::Options;
 use crate::codegen::llvm::{self, Unit};
@@ -94,7 +94,8 @@ pub fn run(
     for machine in &machines {
         let code = compile(*machine)?;
         code.unit.internalize();
-        units.push((*machine, code.unit));
+        let isa = Isa::plain(machine.isa.vectors).with(&code.unit.features);
+        units.push((Machine { isa, ..*machine }, code.unit));
         // The builds for several CPUs may have the same weights.
         let own = Vec::from_iter(code.objects.into_iter().filter(|it| !objects.contains(it)));
         objects.extend(own);
@@ -105,6 +106,8 @@ pub fn run(
             .zip(earlier)
             .for_each(|((_, size), (_, other))| *size = other.max(*size));
     }
+    units.sort_by_key(|(machine, _)| (machine.isa.vector_bytes(), machine.isa.extras().count()));
+    let machines = Vec::from_iter(units.iter().map(|(machine, _)| *machine));
     let whole = variants::join(units, &interface)?;
     if format != Format::Ir {
         whole.use_init_arrays()?;

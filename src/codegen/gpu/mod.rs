@@ -27,6 +27,12 @@ pub fn named(name: &str) -> Result<Gpu, String> {
 /// The DAG that a function is, if it is no more than that.
 pub fn plain(function: &Function) -> Result<&Dag> {
     let dag = function.typical();
+    if let Some(id) = dag.ids().find(|id| function.is_unsigned(*id)) {
+        bail!(
+            "'{}' is a u8, which a GPU does not take; make it an i8, and read it as u8(...)",
+            dag[id].name
+        );
+    }
     let open = |id| match () {
         () if function.is_scalar(id) => Some("is a scalar"),
         () if function.accumulates(id) => Some("accumulates"),

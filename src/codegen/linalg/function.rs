@@ -53,7 +53,10 @@ pub fn define_product(
         Some(if operand.element.is_float() || operand.element == element {
             load
         } else {
-            load.cast(element)
+            operand
+                .reading
+                .steps()
+                .fold(load.cast(element), |cell, (kind, by)| cell.combine(kind, by))
         })
     };
     let body =

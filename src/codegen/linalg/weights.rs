@@ -1,7 +1,7 @@
 //! Lays out the constants of a run, while compiling, in the order that its kernels read them.
 
 use hopt_passes::analysis::Layout;
-use hopt_passes::schedule::packing_dag;
+use hopt_passes::schedule::{as_taken, packing_dag};
 use hopt_passes::te::{self, Definition, Function, TensorId};
 
 use super::Run;
@@ -69,8 +69,9 @@ pub fn define_all(
         if copies.iter().all(|(other, _)| *other != key) {
             let mut data = constants::cells(memref).expect("that made it a weight");
             if let Some(layout) = key.1 {
-                data =
-                    te::evaluate(&packing_dag(&function.typical()[id], layout), &[&data]).remove(0);
+                let tensor = &function.typical()[id];
+                let packed = te::evaluate(&packing_dag(tensor, layout), &[&data]).remove(0);
+                data = as_taken(&variant.lowered.kernel, tensor, packed);
             }
             copies.push((key, constants::define(top, "hopt_weights", &data)));
         }

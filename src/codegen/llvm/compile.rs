@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Once;
 
 use anyhow::{Result, bail};
+use hopt_passes::machine::Feature;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;
@@ -13,6 +14,7 @@ use llvm_sys::transforms::pass_builder::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity};
 
 use super::{Options, check, take_buffer, take_message};
+use crate::codegen::target;
 use crate::mlir::Module;
 
 /// LLVM's attribute on a kernel that needs no more of its optimizer than tidying up.
@@ -44,6 +46,8 @@ pub struct Unit {
     pub(super) module: LLVMModuleRef,
     machine: LLVMTargetMachineRef,
     level: u8,
+    /// Those of its CPU's that the code uses.
+    pub features: Vec<Feature>,
 }
 
 // The bindings lack these.
@@ -81,10 +85,10 @@ pub(super) fn initialize_targets() {
 impl Unit {
     pub fn translate(source: &Module, options: &Options) -> Result<Unit> {
         let (isa, cpu, level) = (options.machine.isa, options.machine.name, options.level);
-        Unit::translate_for(
-            source,
-            &Backend { triple: isa.triple(), cpu, features: isa.features(), level },
-        )
+        let backend = Backend { triple: isa.triple(), cpu, features: isa.features(), level };
+        let mut unit = Unit::translate_for(source, &backend)?;
+        unit.features = target::features(source);
+        Ok(unit)
     }
 
     pub fn translate_for(source: &Module, backend: &Backend<'_>) -> Result<Unit> {
@@ -118,7 +122,8 @@ impl Unit {
             // Its comments name each loop, spill and shuffle.
             LLVMSetTargetMachineAsmVerbosity(machine, 1);
             let context = LLVMContextCreate();
-            let mut unit = Unit { context, module: null_mut(), machine, level };
+            let mut unit =
+                Unit { context, module: null_mut(), machine, level, features: Vec::new() };
             unit.module = source.translate(context.cast())?.cast();
             let layout = LLVMCreateTargetDataLayout(machine);
             LLVMSetModuleDataLayout(unit.module, layout);

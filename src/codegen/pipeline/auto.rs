@@ -24,7 +24,9 @@ pub fn run(module: &Module, machine: &Machine, options: &Options) -> Result<(), 
             && request.schedule.is_none()
         {
             // A B that is best read where it lies has nothing to gain from a copy.
-            let is_packed = plan::plan(product, &request, machine).packing[1] != Packing::Never;
+            // And one that was packed ahead would be too wide for an instruction that takes words.
+            let is_packed = plan::plan(product, &request, machine).packing[1] != Packing::Never
+                && plan::instruction(product, machine).is_none();
             request.packing[1] = request.packing[1].or(is_packed.then_some(Packing::Once));
         }
         let variants = if matmul.variants.is_empty() {

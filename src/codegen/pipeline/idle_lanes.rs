@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use hopt_passes::ir::{Scalar, Type};
-use hopt_passes::machine::Isa;
+use hopt_passes::machine::{Isa, Vectors};
 
 use crate::mlir::{
     Builder, Op, OpExt, OperationLike, TypeLike, Value, ValueLike, arguments, attribute,
@@ -79,7 +79,7 @@ fn fill_value(value: Value, definition: Op, mask: Value, isa: Isa) {
     let filled = if !arithmetic.iter().all(|kind| QUIET.contains(kind)) {
         let first = attribute::integers(&vec![0; lanes as usize]);
         fenced(value, at.op("vector.shuffle", &[value, value]).with("mask", first).value(ty))
-    } else if isa == Isa::Avx2 {
+    } else if isa.vectors == Vectors::Avx2 {
         // Only here can a masked load not merge. A blend would take an FMA's port, and an OR need not.
         let words = types::vector(lanes, types::integer(8 * element.bytes() as u32));
         let both = [value, fenced(at.constant(ty, 0.0), all_ones())]

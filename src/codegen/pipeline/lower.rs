@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use hopt_passes::ir::Scalar;
-use hopt_passes::machine::{Isa, Machine};
+use hopt_passes::machine::{Feature, Isa, Machine, Vectors};
 
 use super::{
-    heap, idle_lanes, narrow_floats, negative_strides, run_upstream, signature, single_trips,
+    dots, heap, idle_lanes, narrow_floats, negative_strides, run_upstream, signature, single_trips,
     stack, subnormals, support, threads, tile_order, unit_strides, upstream,
 };
 use crate::codegen::llvm::FINISHED;
@@ -83,12 +83,13 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let finished = products.iter().filter(|function| Description::read(**function).is_some());
     let finished: HashSet<_> = finished.map(|function| function.string("sym_name")).collect();
     products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
+    target::record_features(module, dots::lower(module, machine.isa)?);
     let weights =
         if products.is_empty() { HashSet::new() } else { tile_order::passed_globals(module) };
     // A user's own loops call libm, and so do the kernels in their place.
     let generated = kernels.iter().filter(|function| function.get(loops::ADOPTED).is_none());
     generated.copied().for_each(super::math::expand);
-    if machine.isa == Isa::Sse2 {
+    if machine.isa.vectors == Vectors::Sse2 {
         kernels.iter().copied().for_each(super::math::split_fmas);
     }
     let may_run_backward: HashSet<_> = (kernels.iter())
@@ -141,12 +142,12 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             }
         }
         narrow_floats::treat_as_integers(function, Scalar::BF16);
-        if machine.isa == Isa::Sse2 {
+        if machine.isa.vectors == Vectors::Sse2 {
             narrow_floats::treat_as_integers(function, Scalar::F16);
         }
     }
 
-    if machine.isa != Isa::Neon {
+    if machine.isa.vectors != Vectors::Neon {
         support::link_conversions(module);
     }
     let flushes = subnormals::are_flushed(module);
@@ -166,7 +167,8 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             format!("'{}' op has no lowering to the LLVM dialect", op.kind()),
         ));
     }
-    set_target(&all, machine, flushes);
+    let needed = Isa::plain(machine.isa.vectors).with(&target::features(module));
+    set_target(&all, machine.name, needed, flushes);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())
 }
@@ -176,7 +178,7 @@ fn has_register_tiles(kernel: Op) -> bool {
     let is_product = Description::read(kernel).is_some();
     let is_tile = |each: &Op| {
         each.outputs().iter().any(|sum| sum.r#type().is_vector())
-            && (is_product || !each.find_all("vector.fma").is_empty())
+            && (is_product || each.descendants().iter().any(tile_order::is_fma))
     };
     kernel.find_all("affine.for").iter().any(is_tile)
 }
@@ -201,12 +203,15 @@ fn copy_by_loops(copy: Op) {
 }
 
 /// LLVM takes the features from the host unless a function names both its CPU and its features.
-fn set_target(all: &[Op], machine: &Machine, flushes: bool) {
-    let features: Vec<String> =
-        machine.isa.features().split(',').map(|feature| format!("\"{feature}\"")).collect();
+fn set_target(all: &[Op], cpu: &str, isa: Isa, flushes: bool) {
+    let switch = |feature: &str| match Feature::named(&feature[1..]) {
+        Some(extra) if isa.has(extra) => format!("\"+{}\"", extra.name()),
+        _ => format!("\"{feature}\""),
+    };
+    let features = Vec::from_iter(isa.features().split(',').map(switch));
     let features = attribute::parse(&format!("#llvm.target_features<[{}]>", features.join(", ")));
     for function in all.iter().filter(|op| op.is("llvm.func") && op.entry(0).is_some()) {
-        raw::set(*function, "target_cpu", attribute::string(machine.name));
+        raw::set(*function, "target_cpu", attribute::string(cpu));
         raw::set(*function, "target_features", features);
         let mut passed =
             function.get("passthrough").and_then(attribute::as_array).unwrap_or_default();

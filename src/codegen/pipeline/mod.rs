@@ -2,6 +2,7 @@
 
 mod adopt;
 mod auto;
+mod dots;
 pub mod dumps;
 pub mod heap;
 mod idle_lanes;
@@ -100,6 +101,9 @@ fn run_own(module: &mut Module, own: Own, options: &Options) -> Result<(), Faile
         Own::Auto => auto::run(module, &machine, options)?,
         Own::Hopt => hop::outline::run(module, &machine, &|_, _, _| Ok(()))?,
         Own::Interchange => each_kernel(module, pass::interchange::run)?,
+        Own::Tensorize => {
+            rewrite_kernels(module, own, |_, kernel| pass::tensorize::run(kernel, &machine))?
+        }
         Own::Copy => each_kernel(module, pass::copy::run)?,
         Own::Vect => each_kernel(module, pass::vect::run)?,
         Own::Unroll => each_kernel(module, pass::unroll::run)?,

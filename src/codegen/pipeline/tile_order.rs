@@ -6,21 +6,25 @@
 
 use std::collections::HashSet;
 
-use hopt_passes::machine::Isa;
+use hopt_passes::machine::{Isa, Vectors};
 
 use crate::mlir::hop::aliasing;
+use crate::mlir::loops::dot::DOT;
 use crate::mlir::{Builder, Module, Op, OpExt, OperationLike, Value, ValueLike};
 use crate::mlir::{attribute, definition, raw, types};
 
-const FMA: &str = "vector.fma";
+/// Each takes two factors, and then the sum.
+pub fn is_fma(op: &Op) -> bool {
+    op.is("vector.fma") || op.is(DOT)
+}
 
 pub fn hold(kernel: Op, isa: Isa) {
     let mut run: Vec<Op> = Vec::new();
-    for fma in kernel.find_all(FMA) {
+    for fma in kernel.descendants().into_iter().filter(is_fma) {
         run.push(fma);
         let rest = std::iter::successors(fma.next_in_block(), |op| op.next_in_block());
         let ends_run = |op: &Op| op.kind().ends_with("load") || op.entry(0).is_some();
-        if !rest.take_while(|op| !ends_run(op)).any(|op| op.is(FMA)) {
+        if !rest.take_while(|op| !ends_run(op)).any(|op| is_fma(&op)) {
             end_run(&std::mem::take(&mut run), isa);
         }
     }
@@ -52,8 +56,8 @@ pub fn hide_globals(lowered: &Module, names: &HashSet<String>) {
 /// registers. Keeping the factor alive prevents that, but one that is read from memory needs none.
 fn could_be_overwritten(factor: Value, isa: Isa) -> bool {
     let is_load = definition(factor).is_some_and(|op| op.is("affine.vector_load"));
-    let is_folded = raw::users(factor).len() == 1 && (is_load || isa == Isa::Avx512);
-    matches!(isa, Isa::Avx2 | Isa::Avx512) && !is_folded
+    let is_folded = raw::users(factor).len() == 1 && (is_load || isa.vectors == Vectors::Avx512);
+    matches!(isa.vectors, Vectors::Avx2 | Vectors::Avx512) && !is_folded
 }
 
 fn end_run(run: &[Op], isa: Isa) {
@@ -62,7 +66,9 @@ fn end_run(run: &[Op], isa: Isa) {
         alive.retain(|sum| *sum != fma.inputs()[2]);
         alive.push(fma.outputs()[0]);
     }
-    for factor in run.iter().flat_map(|fma| fma.inputs().into_iter().take(2)) {
+    for factor in
+        run.iter().filter(|fma| !fma.is(DOT)).flat_map(|fma| fma.inputs().into_iter().take(2))
+    {
         alive.extend(
             (!alive.contains(&factor) && could_be_overwritten(factor, isa)).then_some(factor),
         );
@@ -75,7 +81,7 @@ fn end_run(run: &[Op], isa: Isa) {
     if alive.len() as i64 >= isa.registers() || !alive.iter().all(is_one_register) {
         return;
     }
-    let register = if isa == Isa::Neon { "w" } else { "v" };
+    let register = if isa.vectors == Vectors::Neon { "w" } else { "v" };
     Builder::before(run[run.len() - 1].next_in_block().expect("a terminator follows it"))
         .op("llvm.inline_asm", &alive)
         .with("asm_string", attribute::string(""))

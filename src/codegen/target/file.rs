@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use hopt_passes::machine::{Cache, Machine, Price};
+use hopt_passes::machine::{Cache, Feature, Isa, Machine, Price};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -24,6 +24,9 @@ struct File {
     version: i64,
     #[serde(deserialize_with = "known_cpu")]
     cpu: String,
+    /// Without them, it has those of the table's row.
+    #[serde(default, deserialize_with = "features", skip_serializing_if = "Option::is_none")]
+    features: Option<Vec<String>>,
     #[serde(deserialize_with = "fma_number")]
     fma_latency: i64,
     #[serde(deserialize_with = "fma_number")]
@@ -73,6 +76,14 @@ fn known_cpu<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
     Machine::named(&name).map(|row| row.name.into()).ok_or_else(complaint)
 }
 
+fn features<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    let (names, known) = (Vec::<String>::deserialize(from)?, Feature::ALL.map(Feature::name));
+    match names.iter().find(|name| Feature::named(name).is_none()) {
+        Some(name) => Err(Error::custom(format!("{name:?} is not one of {}", known.join(", ")))),
+        None => Ok(Some(names)),
+    }
+}
+
 fn fma_number<'a, D: Deserializer<'a>>(from: D) -> Result<i64, D::Error> {
     whole(from, 1..=16)
 }
@@ -110,12 +121,14 @@ impl File {
             usable_share: cache.price.map(Price::share),
             cycles_per_miss: cache.price.map(Price::cycles),
         };
-        let Machine { name, fma_latency, fma_ports, caches, .. } = *machine;
+        let Machine { name, isa, fma_latency, fma_ports, caches } = *machine;
+        let differs = Machine::named(name).is_none_or(|row| row.isa != isa);
+        let features = differs.then(|| isa.extras().map(|it| it.name().into()).collect());
         let (cpu, caches) = (name.into(), caches.map(level));
-        File { version: VERSION, cpu, fma_latency, fma_ports, caches }
+        File { version: VERSION, cpu, features, fma_latency, fma_ports, caches }
     }
 
-    fn machine(self) -> Machine {
+    fn machine(self) -> Result<Machine> {
         let hundredths = |number: f64| (number * 100.0).round() as i64;
         let cache = |level: Level| Cache {
             bytes: level.kib << 10,
@@ -123,9 +136,18 @@ impl File {
             price: (level.cycles_per_miss.zip(level.usable_share))
                 .map(|(miss, usable)| Price { miss: hundredths(miss), usable: hundredths(usable) }),
         };
-        let File { cpu, fma_latency, fma_ports, caches, .. } = self;
+        let File { cpu, features, fma_latency, fma_ports, caches, .. } = self;
         let row = Machine::named(&cpu).expect("the name was checked");
-        Machine { fma_latency, fma_ports, caches: caches.map(cache), ..row }
+        let mut isa = features.as_ref().map_or(row.isa, |_| Isa::plain(row.isa.vectors));
+        for feature in features.iter().flatten().filter_map(|name| Feature::named(name)) {
+            let (name, vectors) = (feature.name(), isa.name());
+            ensure!(
+                feature.extends(isa.vectors),
+                "features: {cpu} has {vectors}, so it cannot have {name}"
+            );
+            isa = isa.with(&[feature]);
+        }
+        Ok(Machine { isa, fma_latency, fma_ports, caches: caches.map(cache), ..row })
     }
 }
 
@@ -141,7 +163,7 @@ pub fn parse(text: &str) -> Result<Machine> {
     let mut reader = serde_json::Deserializer::from_str(text);
     let file: File = serde_path_to_error::deserialize(&mut reader)?;
     reader.end()?;
-    Ok(file.machine())
+    file.machine()
 }
 
 pub fn read(path: &Path) -> Result<Machine> {

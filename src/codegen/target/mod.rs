@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use hopt_passes::machine::{Cache, Isa, MACHINES, Machine};
+use hopt_passes::machine::{Cache, Feature, Isa, MACHINES, Machine, Vectors};
 
 use crate::diagnostic::Failed;
 use crate::mlir::{Module, OpExt, attribute, error_at, raw};
 
 const CPU: &str = "hopt.cpu";
+const FEATURES: &str = "hopt.features";
 /// The text of a machine file, where the CPU's name alone would stand for other caches or prices.
 const DESCRIPTION: &str = "hopt.machine";
 
@@ -36,16 +37,34 @@ fn host_isa() -> Isa {
     use std::arch::is_x86_feature_detected as has;
     let has_avx2 = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi1") && has!("bmi2");
     let has_avx512 = has!("avx512f") && has!("avx512vl") && has!("avx512dq") && has!("avx512bw");
-    match (has_avx2, has_avx512) {
-        (true, true) => Isa::Avx512,
-        (true, false) => Isa::Avx2,
-        (false, _) => Isa::Sse2,
-    }
+    let vectors = match (has_avx2, has_avx512) {
+        (true, true) => Vectors::Avx512,
+        (true, false) => Vectors::Avx2,
+        (false, _) => Vectors::Sse2,
+    };
+    let found = [
+        (Feature::AvxVnni, has!("avxvnni")),
+        (Feature::Avx512Vnni, has!("avx512vnni")),
+        (Feature::Avx512Bf16, has!("avx512bf16")),
+    ];
+    with_found(vectors, found)
 }
 
 #[cfg(target_arch = "aarch64")]
 fn host_isa() -> Isa {
-    Isa::Neon
+    use std::arch::is_aarch64_feature_detected as has;
+    let found = [
+        (Feature::DotProd, has!("dotprod")),
+        (Feature::I8mm, has!("i8mm")),
+        (Feature::Bf16, has!("bf16")),
+    ];
+    with_found(Vectors::Neon, found)
+}
+
+fn with_found(vectors: Vectors, found: [(Feature, bool); 3]) -> Isa {
+    let usable =
+        found.into_iter().filter(|(feature, is_found)| *is_found && feature.extends(vectors));
+    usable.fold(Isa::plain(vectors), |isa, (feature, _)| isa.with(&[feature]))
 }
 
 /// The caches that the planner can plan for. Hypervisors report others, such as one with no ways.
@@ -101,19 +120,20 @@ pub fn architecture(isa: Isa) -> &'static str {
 
 /// The CPU whose code runs on every other of the same architecture.
 pub fn baseline(isa: Isa) -> Machine {
-    Machine::closest("", if isa == Isa::Neon { isa } else { Isa::Sse2 })
+    let vectors = if isa.vectors == Vectors::Neon { isa.vectors } else { Vectors::Sse2 };
+    Machine::closest("", Isa::plain(vectors))
 }
 
 /// The baseline of a triple such as `aarch64-linux-gnu`.
 pub fn of_triple(triple: &str) -> Result<Machine, String> {
     let mut parts = triple.split('-');
     let isa = match parts.next() {
-        Some("x86_64" | "amd64") => Some(Isa::Sse2),
-        Some("aarch64" | "arm64") => Some(Isa::Neon),
+        Some("x86_64" | "amd64") => Some(Vectors::Sse2),
+        Some("aarch64" | "arm64") => Some(Vectors::Neon),
         _ => None,
     };
     isa.filter(|_| parts.all(|part| ["unknown", "pc", "linux", "gnu"].contains(&part)))
-        .map(baseline)
+        .map(|vectors| baseline(Isa::plain(vectors)))
         .ok_or("the targets are x86_64-linux-gnu and aarch64-linux-gnu".into())
 }
 
@@ -132,10 +152,30 @@ pub fn record(module: &Module, machine: &Machine) {
     }
 }
 
+/// Adds those that some lowered code uses to the module's [`features`].
+pub fn record_features(module: &Module, used: Isa) {
+    let names = Vec::from_iter(used.with(&features(module)).extras().map(Feature::name));
+    if !names.is_empty() {
+        raw::set(module.root(), FEATURES, attribute::string(&names.join(",")));
+    }
+}
+
+/// The features that a lowered module uses. Most code uses none of those that its CPU has.
+pub fn features(module: &Module) -> Vec<Feature> {
+    let names = module.root().string(FEATURES).unwrap_or_default();
+    names.split(',').filter_map(Feature::named).collect()
+}
+
+/// Whether this CPU has the machine's vectors. Which features are needed shows only in the code.
 pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
-    let (cpu, needed, host) = (machine.name, machine.isa.name(), host());
+    check_features(machine, &[])
+}
+
+pub fn check_features(machine: &Machine, used: &[Feature]) -> anyhow::Result<()> {
+    let (cpu, needed) = (machine.name, Isa::plain(machine.isa.vectors).with(used));
+    let host = host();
     anyhow::ensure!(
-        host.isa.includes(machine.isa),
+        host.isa.includes(needed),
         "the code is for {cpu}, and needs {needed}, which this CPU ({}) lacks",
         host.name
     );

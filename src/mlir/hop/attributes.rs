@@ -3,7 +3,7 @@
 use hopt_passes::ir::{Affine, Packing, Scalar};
 use hopt_passes::pass::blis::GivenTile;
 use hopt_passes::plan::Plan;
-use hopt_passes::product::{Axis, Factor, Request, Resident, TILE_NAMES, Tiles};
+use hopt_passes::product::{Axis, Factor, Operand, Reading, Request, Resident, TILE_NAMES, Tiles};
 
 use super::Matmul;
 use super::operands::MAX_SIZE;
@@ -21,8 +21,23 @@ const CHOSEN: &str = "hopt.chosen";
 const VARIANTS: &str = "hopt.variants";
 const BOUNDS: [&str; 3] = ["max_M", "max_N", "max_K"];
 const FALLBACK: &str = "fallback";
-const OTHER_NAMES: [&str; 9] =
-    ["schedule", "alpha", "beta", RESIDENT, VECTORIZE, PACK[0], PACK[1], CHOSEN, VARIANTS];
+pub const UNSIGNED: [&str; 2] = ["hopt.unsigned_a", "hopt.unsigned_b"];
+pub const ZERO_POINT: [&str; 2] = ["hopt.zero_point_a", "hopt.zero_point_b"];
+const OTHER_NAMES: [&str; 13] = [
+    "schedule",
+    "alpha",
+    "beta",
+    RESIDENT,
+    VECTORIZE,
+    PACK[0],
+    PACK[1],
+    CHOSEN,
+    VARIANTS,
+    UNSIGNED[0],
+    UNSIGNED[1],
+    ZERO_POINT[0],
+    ZERO_POINT[1],
+];
 
 /// The most cells in a register tile, and the most updates once k is unrolled too.
 pub const MAX_TILE_CELLS: i64 = 2048;
@@ -224,6 +239,33 @@ pub(super) fn read_factor(op: Op, name: &str, element: Scalar) -> Result<Factor,
     rounded.map(Factor::Constant).ok_or_else(|| {
         format!("attribute '{name}' must be {wanted}, but is {}", raw::attribute_text(value))
     })
+}
+
+/// A or B, as the attributes for that `side` have its bytes read.
+pub(super) fn read_bytes(op: Op, side: usize, operand: Operand) -> Result<Operand, String> {
+    let (unsigned, zero) = (UNSIGNED[side], ZERO_POINT[side]);
+    let Some(given) = [unsigned, zero].into_iter().find(|name| op.get(name).is_some()) else {
+        return Ok(operand);
+    };
+    if operand.element != Scalar::I8 {
+        return Err(format!("has '{given}', which is for operands of i8, not {}", operand.element));
+    }
+    if op.get(unsigned).is_some_and(|value| value != attribute::unit()) {
+        return Err(format!("attribute '{unsigned}' takes no value"));
+    }
+    let mut reading = Reading { is_unsigned: op.get(unsigned).is_some(), zero_point: 0 };
+    if let Some(value) = op.get(zero) {
+        let (span, text) = (reading.span(), raw::attribute_text(value));
+        let number = attribute::as_integer(value)
+            .filter(|it| (span.least..=span.most).contains(&(*it).into()));
+        reading.zero_point = number.ok_or_else(|| {
+            format!(
+                "attribute '{zero}' must be an integer from {} to {}, but is {text}",
+                span.least, span.most
+            )
+        })?;
+    }
+    Ok(operand.read_as(reading))
 }
 
 fn entries(request: &Request) -> Vec<(&'static str, Attribute)> {

@@ -3,7 +3,7 @@
 use hopt_passes::ir::Scalar;
 use hopt_passes::product::{Batching, Extent, Factor, Operand, Product};
 
-use super::attributes::read_factor;
+use super::attributes::{read_bytes, read_factor};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{Op, OpExt, Type, TypeLike, ValueLike, raw};
 
@@ -52,9 +52,14 @@ fn matrix(name: &str, ty: Type) -> Result<(MemRef, Scalar), String> {
     let element = types::as_scalar(memref.element)
         .filter(|element| Scalar::FACTORS.contains(element))
         .ok_or_else(|| {
+            let text = raw::type_text(memref.element);
+            let hint = if text == "ui8" {
+                ", which hopt.unsigned_a or hopt.unsigned_b makes unsigned"
+            } else {
+                ""
+            };
             format!(
-                "does not support {name}'s element type {}; use f64, f32, f16, bf16 or i8",
-                raw::type_text(memref.element)
+                "does not support {name}'s element type {text}; use f64, f32, f16, bf16 or i8{hint}"
             )
         })?;
     Ok((memref, element))
@@ -142,5 +147,6 @@ pub fn read(op: Op) -> Result<Product, String> {
             raw::type_text(*ty)
         )),
     };
-    Ok(Product { alpha: factor(0, "alpha")?, beta: factor(1, "beta")?, ..product })
+    let (a, b) = (read_bytes(op, 0, product.a)?, read_bytes(op, 1, product.b)?);
+    Ok(Product { a, b, alpha: factor(0, "alpha")?, beta: factor(1, "beta")?, ..product })
 }

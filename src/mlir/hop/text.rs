@@ -1,7 +1,9 @@
 //! Writes a product as a function, for the users who give it by its sizes.
 
 use hopt_passes::ir::{Affine, Var};
-use hopt_passes::product::{Batching, Extent, Factor, Major, Operand, Product};
+use hopt_passes::product::{Batching, Extent, Factor, Major, Operand, Product, Reading};
+
+use super::attributes::{UNSIGNED, ZERO_POINT};
 
 /// A module whose function `product` takes an index for each dynamic size, in the order M, N, K,
 /// and then A, B and C as memrefs of rank 0: that is, as pointers.
@@ -35,8 +37,15 @@ pub fn function(product: &Product, attributes: &str) -> String {
         Factor::Constant(value) => Some(format!("{name} = {:#x} : f64", f64::to_bits(value))),
     };
     let factors = [("alpha", product.alpha), ("beta", product.beta)].into_iter().filter_map(factor);
-    let attributes: Vec<String> =
-        factors.chain((!attributes.is_empty()).then(|| attributes.into())).collect();
+    let readings = [product.a, product.b].into_iter().enumerate().flat_map(|(side, operand)| {
+        let Reading { is_unsigned, zero_point } = operand.reading;
+        let zero = (zero_point != 0).then(|| format!("{} = {zero_point}", ZERO_POINT[side]));
+        is_unsigned.then(|| UNSIGNED[side].to_owned()).into_iter().chain(zero)
+    });
+    let attributes: Vec<String> = factors
+        .chain(readings)
+        .chain((!attributes.is_empty()).then(|| attributes.into()))
+        .collect();
     format!(
         "func.func @product({}) {{\n{views}  hop.matmul %viewA, %viewB, %viewC {{{}}} : ({})\n  return\n}}\n",
         parameters.join(", "),

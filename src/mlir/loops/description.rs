@@ -2,7 +2,7 @@
 //! after any amount of lowering.
 
 use hopt_passes::ir::Scalar;
-use hopt_passes::product::{Batching, Factor, Major, Product};
+use hopt_passes::product::{Batching, Factor, Major, Product, Reading};
 
 use crate::mlir::{Op, OpExt, attribute, raw, types};
 
@@ -17,6 +17,8 @@ pub struct Description {
     /// Whether the kernel takes the operand with its last two axes swapped.
     pub transposed: [bool; 3],
     pub factors: [Factor; 2],
+    /// Of A and B.
+    pub readings: [Reading; 2],
 }
 
 impl Description {
@@ -27,6 +29,7 @@ impl Description {
             ranks: operands.map(|operand| if operand.batching == Batching::Absent { 2 } else { 3 }),
             transposed: operands.map(|operand| operand.major == Major::Column),
             factors: [product.alpha, product.beta],
+            readings: [product.a.reading, product.b.reading],
         }
     }
 
@@ -35,13 +38,21 @@ impl Description {
             Factor::Constant(value) => attribute::number(types::scalar(Scalar::F64), value),
             Factor::RunTime => attribute::string("operand"),
         };
-        let entries = [
+        let mut entries = vec![
             ("input", attribute::of_type(types::scalar(self.input))),
             ("ranks", attribute::integers(&self.ranks.map(|rank| rank as i64))),
             ("transposed", attribute::integers(&self.transposed.map(i64::from))),
             ("alpha", factor(self.factors[0])),
             ("beta", factor(self.factors[1])),
         ];
+        if self.readings != [Reading::default(); 2] {
+            entries.push((
+                "unsigned",
+                attribute::integers(&self.readings.map(|it| it.is_unsigned.into())),
+            ));
+            entries
+                .push(("zero_points", attribute::integers(&self.readings.map(|it| it.zero_point))));
+        }
         raw::set(function, PRODUCT, attribute::dictionary(&entries));
         operations
             .into_iter()
@@ -55,7 +66,13 @@ impl Description {
             entry(name)
                 .map(|value| attribute::as_number(value).map_or(Factor::RunTime, Factor::Constant))
         };
+        let of_side = |name, side: usize| attribute::as_integers(entry(name)?)?.get(side).copied();
+        let reading = |side| Reading {
+            is_unsigned: of_side("unsigned", side) == Some(1),
+            zero_point: of_side("zero_points", side).unwrap_or(0),
+        };
         Some(Description {
+            readings: [0, 1].map(reading),
             input: types::as_scalar(attribute::as_type(entry("input")?)?)?,
             ranks: triple("ranks")?.map(|rank| rank.clamp(2, 3) as usize),
             transposed: triple("transposed")?.map(|flag| flag != 0),

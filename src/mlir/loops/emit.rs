@@ -9,7 +9,7 @@ use hopt_passes::ir::{
 use melior::ir::AffineMap;
 
 use super::emit_device::OnDevice;
-use super::{ROLE, UNROLL, VECTORIZE};
+use super::{ROLE, UNROLL, VECTORIZE, dot};
 use crate::mlir::{
     Attribute, Builder, Draft, Op, OpExt, Type, Value, ValueLike, affine, arguments, attribute,
     ops, raw, types,
@@ -80,8 +80,8 @@ fn unrounded_terms(body: &[Stmt]) -> HashSet<ir::Value> {
     terms
 }
 
-/// The vector terms whose one use is to be added, in their own block. Each becomes an FMA.
-fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, [ir::Value; 2]> {
+/// The vector terms whose one use is to be added, in their own block. Each becomes an FMA, or a dot.
+fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, ir::Op> {
     let mut uses: HashMap<ir::Value, usize> = HashMap::new();
     let mut blocks = vec![body];
     visit(body, &mut |stmt| {
@@ -93,12 +93,12 @@ fn fusable_products(body: &[Stmt]) -> HashMap<ir::Value, [ir::Value; 2]> {
         let mut products = HashMap::new();
         for stmt in block {
             match stmt {
-                Stmt::Let(value, ir::Op::FusableMul(a, b))
+                Stmt::Let(value, op @ (ir::Op::FusableMul(..) | ir::Op::Dot(..)))
                     if value.ty.is_vector()
-                        && value.ty.element.is_float()
+                        && (value.ty.element.is_float() || matches!(op, ir::Op::Dot(..)))
                         && uses.get(value) == Some(&1) =>
                 {
-                    products.insert(*value, [*a, *b]);
+                    products.insert(*value, op.clone());
                 }
                 Stmt::Let(_, ir::Op::Binary(Binary::Add, _, term))
                 | Stmt::Update(_, Reduction::Add, term) => {
@@ -120,7 +120,7 @@ pub(super) struct Emitter<'a> {
     pub values: HashMap<ir::Value, Value>,
     /// The loops around the insertion point, from the outside in.
     loops: Vec<Var>,
-    fused: HashMap<ir::Value, [ir::Value; 2]>,
+    fused: HashMap<ir::Value, ir::Op>,
     unrounded: HashSet<ir::Value>,
 }
 
@@ -284,8 +284,12 @@ impl<'a> Emitter<'a> {
 
     fn binary(&self, at: Builder, kind: Binary, left: Value, right: ir::Value) -> Value {
         let (ty, is_float) = (left.r#type(), right.ty.element.is_float());
-        if let Some([a, b]) = self.fused.get(&right) {
-            return at.op("vector.fma", &[self.values[a], self.values[b], left]).value(ty);
+        match self.fused.get(&right) {
+            Some(ir::Op::Dot(dot, a, b)) => return self.dot(at, *dot, [a, b], left),
+            Some(ir::Op::FusableMul(a, b)) => {
+                return at.op("vector.fma", &[self.values[a], self.values[b], left]).value(ty);
+            }
+            _ => {}
         }
         let (_, names) = BINARY_OPS[kind as usize];
         let op = at.op(names[usize::from(!is_float)], &[left, self.values[&right]]);
@@ -300,6 +304,11 @@ impl<'a> Emitter<'a> {
             }
             _ => op.value(ty),
         }
+    }
+
+    fn dot(&self, at: Builder, kind: ir::Dot, words: [&ir::Value; 2], sum: Value) -> Value {
+        let write = if self.device.is_some() { dot::spell_out } else { dot::build };
+        write(at, kind, [self.values[words[0]], self.values[words[1]], sum])
     }
 
     fn op(&self, at: Builder, result: ir::Type, op: &ir::Op) -> Value {
@@ -317,6 +326,8 @@ impl<'a> Emitter<'a> {
                 .with("fastmath", contract())
                 .value(ty),
             ir::Op::FusableMul(a, b) => self.binary(at, Binary::Mul, self.values[a], *b),
+            ir::Op::Dot(kind, a, b) => self.dot(at, *kind, [a, b], at.constant(ty, 0.0)),
+            ir::Op::Bitcast(a) => dot::recast(at, self.values[a], ty),
             ir::Op::Widen(a) => at
                 .op(if is_float { "arith.extf" } else { "arith.extsi" }, &[self.values[a]])
                 .value(ty),

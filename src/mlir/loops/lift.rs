@@ -12,7 +12,7 @@ use hopt_passes::ir::{Comparison, Packing, Reduction, Role, Stmt, Unary};
 use melior::ir::AffineMap;
 
 use super::emit::{BINARY_OPS, PREDICATES, contract, reduction_kind, unary_op};
-use super::{ADOPTED, Description, NAME, PACK, ROLE, VECTORIZE, unroll_factor};
+use super::{ADOPTED, Description, NAME, PACK, ROLE, VECTORIZE, dot, unroll_factor};
 use crate::mlir::types::{self, MemRef};
 use crate::mlir::{
     self, BlockLike, Op, OpExt, TypeLike, Value, ValueLike, affine, arguments, attribute, ops, raw,
@@ -294,6 +294,12 @@ impl Lifter {
                     self.kernel.define(out, input(0)?.ty, ir::Op::FusableMul(input(0)?, input(1)?));
                 ir::Op::Binary(Binary::Add, input(2)?, product)
             }
+            dot::DOT => {
+                let (words, sum) = (ir::Op::Dot(dot::read(op)?.0, input(0)?, input(1)?), input(2)?);
+                ir::Op::Binary(Binary::Add, sum, self.kernel.define(out, sum.ty, words))
+            }
+            "llvm.bitcast" if !self.is_foreign => ir::Op::Bitcast(input(0)?),
+            "arith.andi" if !self.is_foreign => ir::Op::Binary(Binary::And, input(0)?, input(1)?),
             "math.roundeven" => {
                 let one = self.kernel.define(out, input(0)?.ty, ir::Op::Constant(1.0.into()));
                 ir::Op::Binary(Binary::Round, input(0)?, one)

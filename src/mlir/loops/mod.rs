@@ -3,6 +3,7 @@
 //! The printed function is all that one pass leaves for the next, in this process or another.
 
 mod description;
+pub mod dot;
 mod emit;
 mod emit_device;
 mod emit_memory;

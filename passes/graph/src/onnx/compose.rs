@@ -28,12 +28,22 @@ impl Context<'_, '_> {
     /// The one output of a node that has this one's name, and that `rule` reads.
     pub(super) fn part(
         &mut self,
-        (operator, attributes): (&str, Vec<proto::Attribute>),
+        operator: (&str, Vec<proto::Attribute>),
         inputs: &[Named],
         rule: impl FnOnce(&mut Context<'_, '_>) -> Result<()>,
     ) -> Result<Named> {
-        let name = String::from(self.node.label());
-        let outputs = vec![format!("{name}/{}", self.importer.graph.values.len())];
+        self.parts(operator, inputs, rule).map(|[only]| only)
+    }
+
+    /// The same for a node with several outputs.
+    pub(super) fn parts<const N: usize>(
+        &mut self,
+        (operator, attributes): (&str, Vec<proto::Attribute>),
+        inputs: &[Named],
+        rule: impl FnOnce(&mut Context<'_, '_>) -> Result<()>,
+    ) -> Result<[Named; N]> {
+        let (name, first) = (String::from(self.node.label()), self.importer.graph.values.len());
+        let outputs = (first..first + N).map(|number| format!("{name}/{number}")).collect();
         let node = proto::Node {
             name,
             operator: operator.into(),
@@ -42,7 +52,8 @@ impl Context<'_, '_> {
             ..Default::default()
         };
         let given = inputs.iter().copied().map(Some).collect();
-        Context::new(self.importer, &node, OPSET, given).run(rule)?[0].context("it has no result")
+        let results = Context::new(self.importer, &node, OPSET, given).run(rule)?;
+        Vec::from_iter(results.into_iter().flatten()).try_into().ok().context("it has no result")
     }
 
     /// A node whose cells `formula` gives. It may define other tensors on the way.

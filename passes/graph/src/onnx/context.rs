@@ -1,7 +1,10 @@
 //! What an operator's rule works with: its node's inputs and attributes, and the DAG that it builds.
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, Result, anyhow, ensure};
 use hopt_passes::ir::{Affine, Reduction, Scalar};
+use hopt_passes::machine::Isa;
 use hopt_passes::te::{Cells, Compute, Dag, Data, Expr, MAX_CELLS, TensorId, axes};
 
 use super::importer::{Importer, Named};
@@ -204,6 +207,16 @@ impl<'i, 'a> Context<'i, 'a> {
 
     pub fn required_like(&mut self, at: usize, first: &Operand) -> Result<Operand> {
         self.like(at, first)?.with_context(|| format!("its input {at} is missing"))
+    }
+
+    /// That of the CPU that the model is for. `None` for a GPU.
+    pub fn cpu(&self) -> Option<Isa> {
+        self.importer.cpu
+    }
+
+    /// A value's bytes, if they are known without any work.
+    pub fn data(&self, named: Named) -> Option<Arc<Data>> {
+        self.importer.graph[named.value].constant.clone()
     }
 
     /// The cells of a value, if they are known without any work.

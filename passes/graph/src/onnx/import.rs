@@ -70,6 +70,7 @@ pub fn unsupported(model: &proto::Model) -> BTreeMap<String, usize> {
 
 /// Moves the initializers that an output depends on out of the graph. The others may be of any type.
 fn take_weights(source: &mut proto::Graph, path: &Path, bindings: Bindings<'_>) -> Result<Weights> {
+    tensors::widen_nibbles(source, path)?;
     let read = order::needed_nodes(source, false)?.into_iter().flat_map(proto::Node::reads);
     let used = read.chain(source.outputs.iter().map(|output| &output.name));
     let used: HashSet<String> = used.filter(|name| !bindings.gives(name)).cloned().collect();
@@ -93,6 +94,7 @@ fn read_nodes<'a>(
 ) -> Result<Graph> {
     let (mut refusals, mut known) = (Refusals::default(), Vec::new());
     let opset = importer.model.opset();
+    importer.cpu = bindings.cpu;
     for node in order::needed_nodes(source, false)? {
         match importer.check(node, opset) {
             Ok(()) => known.push(node),

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use hopt_passes::machine::Isa;
 use hopt_passes::te::{Dag, Data, axes};
 
 use super::context::Context;
@@ -30,6 +31,17 @@ pub struct Named {
     pub kind: Kind,
 }
 
+/// The bytes behind a result of DequantizeLinear that is `f32`.
+#[derive(Clone, Copy)]
+pub struct Dequantized {
+    pub cells: Named,
+    pub scale: Named,
+    pub zero: Option<Named>,
+    /// The one along which the scales differ, and the cells along it that share one.
+    pub axis: Option<usize>,
+    pub block: Option<i64>,
+}
+
 pub struct Importer<'a> {
     pub graph: Graph,
     pub model: &'a proto::Model,
@@ -46,6 +58,8 @@ pub struct Importer<'a> {
     pub given: HashMap<ValueId, &'a Array>,
     /// The DAGs that have passed their check. Layers repeat, and symbolic ones take time.
     pub checked: HashSet<Dag>,
+    pub dequantized: HashMap<ValueId, Dequantized>,
+    pub cpu: Option<Isa>,
 }
 
 impl<'a> Importer<'a> {
@@ -57,7 +71,7 @@ impl<'a> Importer<'a> {
     ) -> Importer<'a> {
         let (graph, scopes) =
             (Graph { sizes: sizes.clone(), ..Graph::default() }, vec![HashMap::new()]);
-        let (producers, given, checked) = Default::default();
+        let (producers, given, checked, dequantized) = Default::default();
         Importer {
             graph,
             model,
@@ -69,6 +83,8 @@ impl<'a> Importer<'a> {
             producers,
             given,
             checked,
+            dequantized,
+            cpu: None,
         }
     }
 

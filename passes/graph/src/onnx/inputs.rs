@@ -31,6 +31,8 @@ pub struct Bindings<'a> {
     pub dimensions: &'a [(String, Bound)],
     /// Whether each dimension is fixed at its typical size.
     pub is_typical: bool,
+    /// That of the CPU, whose instructions decide the form of some quantized operators. `None` for a GPU.
+    pub cpu: Option<hopt_passes::machine::Isa>,
 }
 
 impl Bindings<'_> {

@@ -16,6 +16,9 @@ pub const MAX_RANK: usize = 8;
 /// In the number of cells of a symbolic shape, once that is multiplied out.
 const MAX_TERMS: usize = 1024;
 
+const UINT4: i64 = 21;
+const INT4: i64 = 22;
+
 pub fn kind(code: i64) -> Result<Kind> {
     use Scalar::*;
     Ok(match code {
@@ -33,6 +36,9 @@ pub fn kind(code: i64) -> Result<Kind> {
         12 => Kind::Unsigned(I32),
         13 => Kind::Unsigned(I64),
         16 => Kind::Plain(BF16),
+        UINT4 | INT4 => bail!(
+            "integers of four bits are supported only as initializers that DequantizeLinear reads"
+        ),
         _ => bail!("the element type {code} is not supported"),
     })
 }
@@ -70,6 +76,33 @@ pub fn take(tensor: &mut proto::Tensor, model: &Path) -> Result<Array> {
     let mut tensor = std::mem::replace(tensor, proto::Tensor { name, ..Default::default() });
     let raw = std::mem::take(&mut tensor.raw);
     decode(&tensor, raw, model)
+}
+
+/// Gives a byte to each cell of the initializers of four bits that only DequantizeLinear reads, since
+/// that makes the same of either type.
+pub fn widen_nibbles(graph: &mut proto::Graph, model: &Path) -> Result<()> {
+    let others = graph.nodes.iter().filter(|node| node.operator != "DequantizeLinear");
+    let ports = graph.outputs.iter().chain(&graph.inputs).map(|port| &port.name);
+    let kept: BTreeSet<&String> = others.flat_map(proto::Node::reads).chain(ports).collect();
+    for tensor in &mut graph.initializers {
+        let code = i64::from(tensor.element);
+        if ![UINT4, INT4].contains(&code) || kept.contains(&tensor.name) {
+            continue;
+        }
+        let (name, shape) = (tensor.name.clone(), tensor.shape.clone());
+        let mut pairs = || {
+            let count = cells(&dims(&shape))?.typical();
+            (tensor.element, tensor.shape) = (2, vec![(count + 1) / 2]);
+            take(tensor, model).map(|pairs| (pairs.data.bytes, count as usize))
+        };
+        let (pairs, count) = pairs().with_context(|| format!("in the initializer '{name}'"))?;
+        let widen = |high: u8| if code == INT4 { (high as i8 >> 4) as u8 } else { high >> 4 };
+        let raw =
+            pairs.into_iter().flat_map(|pair| [pair << 4, pair].map(widen)).take(count).collect();
+        let element = if code == INT4 { 3 } else { 2 };
+        *tensor = proto::Tensor { name, shape, element, raw, ..Default::default() };
+    }
+    Ok(())
 }
 
 fn decode(tensor: &proto::Tensor, raw: Vec<u8>, model: &Path) -> Result<Array> {

@@ -11,6 +11,8 @@ const MAX_GROWN_BYTES: i64 = 1 << 20;
 const MAX_OPERATIONS: f64 = 1e9;
 
 pub fn run(graph: &mut Graph) {
+    // A product that reads quantized weights itself leaves the node that would widen them unused.
+    super::prune::drop_unneeded(graph);
     let mut readers = Vec::from_iter(graph.users().into_iter().map(|users| users.len()));
     for mut node in std::mem::take(&mut graph.nodes) {
         let is_known = node.outputs.iter().all(|output| graph[*output].constant.is_some());

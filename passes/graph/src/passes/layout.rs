@@ -36,7 +36,8 @@ fn is_convolution(tensor: &Tensor) -> bool {
     };
     rank > 2
         && tensor.extents().len() == 2 * rank - 1
-        && reads.len() == 2
+        // Narrow weights come with their scales.
+        && (2..=3).contains(&reads.len())
         && is_filter(&reads[1])
         && (has_reuse(tensor) || tensor.shape[2..].iter().all(|size| *size == 1))
 }
@@ -102,7 +103,7 @@ fn block_dag(dag: &Dag, given: &[bool], block: i64, sizes: &Sizes) -> Option<Dag
                 .then(|| Tensor { shape: blocked_shape(&tensor.shape, block), ..tensor.clone() }),
             Some(_)
                 if has_blocks(&tensor.shape, block)
-                    && (follows || is_convolution(tensor) && tensor.element == Scalar::F32) =>
+                    && (follows || is_convolution(tensor) && tensor.element.bytes() == 4) =>
             {
                 Some(block_stage(tensor, &is_blocked, block)?)
             }

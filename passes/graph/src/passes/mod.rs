@@ -7,6 +7,7 @@ mod fold;
 pub(crate) mod fuse;
 mod layout;
 pub mod memory;
+mod narrow;
 mod pieces;
 mod prune;
 mod share;
@@ -17,6 +18,8 @@ use hopt_passes::machine::Machine;
 
 use crate::Graph;
 
+pub use narrow::Precision;
+
 /// In the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -24,6 +27,7 @@ pub enum Pass {
     Fold,
     BatchNorm,
     Prune,
+    Narrow,
     Layout,
     Winograd,
     Attention,
@@ -35,7 +39,7 @@ pub enum Pass {
 
 impl Pass {
     /// Each with its name and what it does.
-    pub const TABLE: [(Pass, &str, &str); 11] = [
+    pub const TABLE: [(Pass, &str, &str); 12] = [
         (Pass::Import, "import", "Reading the model"),
         (Pass::Fold, "fold", "Compute what depends on constants alone"),
         (
@@ -44,6 +48,7 @@ impl Pass {
             "Fold batch normalization into the weights of a convolution",
         ),
         (Pass::Prune, "prune", "Remove dead and duplicate nodes"),
+        (Pass::Narrow, "narrow", "Round the weights to the type that --weights names"),
         (Pass::Layout, "layout", "Block the channels of convolutions, and pack weights"),
         (
             Pass::Winograd,
@@ -85,6 +90,7 @@ pub fn optimize(
     graph: &mut Graph,
     cpu: Option<&Machine>,
     without: &[Pass],
+    weights: Option<Precision>,
     mut watch: impl FnMut(Pass, &Graph) -> Result<()>,
 ) -> Result<()> {
     for (pass, ..) in Pass::TABLE {
@@ -95,6 +101,9 @@ pub fn optimize(
             (Pass::Fold, _) => graph.for_each_graph(&mut fold::run),
             (Pass::BatchNorm, _) => graph.for_each_graph(&mut batch_norm::run),
             (Pass::Prune, _) => graph.for_each_graph(&mut prune::run),
+            (Pass::Narrow, _) => weights.into_iter().for_each(|precision| {
+                graph.for_each_graph(&mut |it| narrow::run(it, precision));
+            }),
             // These serve a CPU's vectors, its caches and its interface.
             (Pass::Layout | Pass::Winograd | Pass::Attention | Pass::Caches, None) => {}
             (Pass::Layout, Some(machine)) => {

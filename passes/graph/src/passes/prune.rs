@@ -33,7 +33,10 @@ pub fn run(graph: &mut Graph) {
         graph.nodes.push(node);
     }
     graph.outputs.iter_mut().chain(&mut graph.checks).for_each(|(_, value)| *value = same[value.0]);
+    drop_unneeded(graph);
+}
 
+pub fn drop_unneeded(graph: &mut Graph) {
     let mut is_needed = vec![false; graph.values.len()];
     graph.results().for_each(|value| is_needed[value.0] = true);
     for mut node in std::mem::take(&mut graph.nodes).into_iter().rev() {

@@ -145,7 +145,7 @@ impl Compiled {
         let mut graph =
             onnx::import(net.model.clone(), Path::new("net.onnx"), Bindings::default()).unwrap();
         let machine = Machine::named("haswell").unwrap();
-        passes::optimize(&mut graph, Some(&machine), without, |_, _| Ok(())).unwrap();
+        passes::optimize(&mut graph, Some(&machine), without, None, |_, _| Ok(())).unwrap();
         let kernels = Vec::from_iter(graph.kernels.iter().map(|(name, kernel, _)| match kernel {
             Kernel::Expression(function) => Evaluated(function.clone()),
             Kernel::Builtin(_) => unimplemented!("no test has {name}"),

@@ -16,7 +16,7 @@ use crate::ir::{
     Access, Affine, Block, Buffer, BufferId, Kernel, Locality, Loop, Packing, Param, Role, Stmt,
     Storage, Var, count, loops,
 };
-use crate::machine::{CACHE_LINE, Isa, Machine};
+use crate::machine::{CACHE_LINE, Machine, Vectors};
 use crate::plan::prices::MAX_ROWS_IN_TURN;
 use crate::refusal::Remarks;
 use crate::{Refusal, ceil_div};
@@ -263,7 +263,9 @@ impl<'a> Tile<'a> {
             false => self.bytes(buffer, &self.footprint(innermost, buffer)?) > l1,
         };
         let mut footprint = self.footprint(self.depth, buffer).filter(|_| {
-            streams && declared.storage == Storage::Local && (self.machine.isa == Isa::Avx512)
+            streams
+                && declared.storage == Storage::Local
+                && (self.machine.isa.vectors == Vectors::Avx512)
         })?;
         footprint.advance(self.depth.var, L2_LATENCY / self.work + 1);
         let offsets = (0..footprint.extents.iter().product())

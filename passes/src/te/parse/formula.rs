@@ -5,6 +5,7 @@ use crate::ir::{Affine, Binary, Scalar, Unary, Var};
 use crate::te::check::{MAX_PARTS, MAX_TERMS};
 use crate::te::syntax::{Kind, Node, Token};
 use crate::te::{Expr, MAX_CELLS, TextError, interval};
+use crate::te::{TensorId, UNSIGNED};
 
 const OPERATORS: [(&str, Binary); 7] = [
     ("+", Binary::Add),
@@ -16,13 +17,14 @@ const OPERATORS: [(&str, Binary); 7] = [
     (">>", Binary::ShiftRight),
 ];
 
-const FUNCTIONS: [(&str, Binary); 6] = [
+const FUNCTIONS: [(&str, Binary); 7] = [
     ("max", Binary::Max),
     ("min", Binary::Min),
     ("pow", Binary::Pow),
     ("round", Binary::Round),
     ("bitand", Binary::And),
     ("fmod", Binary::Rem),
+    ("dot4", Binary::Dot4),
 ];
 
 fn among(table: &[(&str, Binary)], wanted: &str) -> Option<Binary> {
@@ -129,7 +131,9 @@ impl<'a> Scope<'a> {
             (Ok(index), _) => {
                 Ok(index.as_constant().map_or(Expr::Index(index), |size| (size as f64).into()))
             }
-            (_, Some(id)) if self.dag()[id].shape.is_empty() => Ok(Expr::Load(id, Vec::new())),
+            (_, Some(id)) if self.dag()[id].shape.is_empty() => {
+                Ok(self.as_declared(id, Expr::Load(id, Vec::new())))
+            }
             (_, Some(_)) => {
                 Err(name.error(format!("'{}' is a tensor, and needs its indices", name.text)))
             }
@@ -143,6 +147,7 @@ impl<'a> Scope<'a> {
             ("index", [only]) => self.index(only).map(Expr::Index),
             ("sigmoid", [only]) => self.value(only).map(Expr::sigmoid),
             ("rsqrt", [only]) => Ok(Expr::from(1.0) / self.value(only)?.apply(Unary::Sqrt)),
+            (UNSIGNED, [only]) => self.whole_byte(only).map(Expr::unsigned),
             ("round", [only]) => self.value(only).map(Expr::round),
             (text, _) => {
                 match (unary, Scalar::from_name(text), among(&FUNCTIONS, text), operands) {
@@ -173,7 +178,7 @@ impl<'a> Scope<'a> {
             if Some(axis) == looked_up { Ok(Affine::default()) } else { self.index(node) }
         };
         let index = operands.iter().enumerate().map(index).collect::<Result<_, _>>()?;
-        Ok(match looked_up {
+        let cell = match looked_up {
             Some(axis) => Expr::Lookup {
                 tensor,
                 index,
@@ -181,6 +186,20 @@ impl<'a> Scope<'a> {
                 position: Box::new(self.value(&operands[axis].operands[0])?),
             },
             None => Expr::Load(tensor, index),
+        };
+        Ok(self.as_declared(tensor, cell))
+    }
+
+    fn as_declared(&self, tensor: TensorId, cell: Expr) -> Expr {
+        if self.function.is_unsigned(tensor) { cell.unsigned() } else { cell }
+    }
+
+    /// An integer whose lowest byte is what a cast to `u8` gives. A float saturates.
+    pub(super) fn whole_byte(&mut self, node: &Node<'a>) -> Result<Expr, TextError> {
+        let value = self.value(node)?;
+        Ok(match value.element(self.dag()) {
+            Some(element) if !element.is_float() => value,
+            _ => value.max(0.0).min(255.0).cast(Scalar::I32),
         })
     }
 

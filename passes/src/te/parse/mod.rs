@@ -9,7 +9,7 @@ use std::str::FromStr;
 use super::sizes::{FIRST_SIZE, TYPICAL_SIZES};
 use super::syntax::{Kind, Node, Parser, Token};
 use super::{Cells, Compute, Dag, Definition, Expr, Function, MAX_RANK, Passing, Size, Strides};
-use super::{Tensor, TensorId, TextError, axes, check_version, evaluate};
+use super::{Tensor, TensorId, TextError, UNSIGNED, axes, check_version, evaluate};
 use crate::ir::{Affine, Reduction, Scalar, Var};
 
 /// The formula of a `let` is copied to each use.
@@ -199,10 +199,16 @@ impl<'a> Scope<'a> {
     ) -> Result<(), TextError> {
         let name = parser.name()?;
         parser.expect(":")?;
-        let element = Scalar::from_name(parser.peek(0).text)
-            .ok_or_else(|| parser.unexpected("a type such as f32"))?;
-        parser.take();
+        passing.is_unsigned = parser.peek(0).text == UNSIGNED;
+        let element = (Scalar::from_name(parser.peek(0).text)
+            .or(passing.is_unsigned.then_some(Scalar::I8)))
+        .ok_or_else(|| parser.unexpected("a type such as f32"))?;
+        let stated = parser.take();
         passing.is_scalar = definition == Definition::Input && parser.peek(0).text != "[";
+        if passing.is_scalar && passing.is_unsigned {
+            return Err(stated
+                .error("a scalar cannot be a u8; make it an i16, or a tensor without axes, u8[]"));
+        }
         let mut extents = Vec::new();
         if !passing.is_scalar {
             parser.expect("[")?;
@@ -273,6 +279,18 @@ impl<'a> Scope<'a> {
         let is_own = !passing.accumulates || node.token.text == "sum";
         let formula = match node.kind {
             Kind::Reduction if empty.is_none() && is_own => self.reduction(&node)?,
+            Kind::Call
+                if empty.is_none() && node.token.text == UNSIGNED && node.operands.len() == 1 =>
+            {
+                if passing.accumulates {
+                    return Err(node.token.error("the output of '+=' cannot be a u8"));
+                }
+                passing.is_unsigned = true;
+                Formula {
+                    reduction: None,
+                    body: self.whole_byte(&node.operands[0])?.cast(Scalar::I8),
+                }
+            }
             _ => Formula { reduction: empty, body: self.value(&node)? },
         };
         let axes = std::mem::take(&mut self.axes);

@@ -3,13 +3,16 @@
 
 mod along;
 mod attention;
+mod byte_rows;
 mod control;
 mod conv_transpose;
 mod declarations;
+mod dequantized;
 mod einsum;
 mod elementwise;
 mod functions;
 mod indexing;
+mod integer_products;
 mod movement;
 mod normalize;
 mod numbers;

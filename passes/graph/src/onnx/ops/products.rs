@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use hopt_passes::ir::{Affine, Reduction};
 use hopt_passes::te::{Expr, axes};
 
-use crate::onnx::context::Context;
+use super::dequantized;
+use crate::onnx::context::{Context, Operand};
 
 /// From opset 29 on, A may have any number of leading axes.
 pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
@@ -27,7 +28,11 @@ pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
     let (rows, column, k) = (axes(0..last), axes(last..rank), axes(rank..rank + 1));
     let term = a.at(&turned([rows, k.clone()].concat(), turns_a))
         * b.at(&turned([k, column].concat(), turns_b));
-    let sum = node.reduce(&shape, Reduction::Add, &[depth], term)?;
+    let quantized = if turns_a == 0 { dequantized::matmul(node, turns_b != 0)? } else { None };
+    let sum = match quantized {
+        Some(sum) => node.operand(sum),
+        None => node.reduce(&shape, Reduction::Add, &[depth], term)?,
+    };
     let scaled = |term: Expr, factor: f64| if factor == 1.0 { term } else { term * factor };
     let (mut formula, beta) =
         (scaled(sum.cell(rank), node.float("alpha", 1.0)), node.float("beta", 1.0));
@@ -42,10 +47,23 @@ pub fn gemm(node: &mut Context<'_, '_>) -> Result<()> {
     node.output(0, a.kind, &shape, formula)
 }
 
-/// As NumPy's: a vector on either side loses its axis, and the leading axes broadcast.
 pub fn matmul(node: &mut Context<'_, '_>) -> Result<()> {
     let a = node.input(0)?;
     let b = node.required_like(1, &a)?;
+    if let Some(product) = dequantized::matmul(node, false)? {
+        node.give(0, product);
+        return Ok(());
+    }
+    let sums = sums(node, [&a, &b], |a, b| a * b)?;
+    node.output(0, a.kind, &sums.shape, sums.cell(sums.rank()))
+}
+
+/// As NumPy's product: a vector on either side loses its axis, and the leading axes broadcast.
+pub fn sums(
+    node: &mut Context<'_, '_>,
+    [a, b]: [&Operand; 2],
+    term: impl Fn(Expr, Expr) -> Expr,
+) -> Result<Operand> {
     ensure!(a.rank() > 0 && b.rank() > 0, "it takes no scalars");
     let ((batch_a, left), (batch_b, right)) = (
         a.shape.split_at(a.rank().saturating_sub(2)),
@@ -63,11 +81,10 @@ pub fn matmul(node: &mut Context<'_, '_>) -> Result<()> {
     let (i, j, k) = (batch.len(), batch.len() + rows.len(), shape.len());
     let (left, right): (Vec<Affine>, Vec<Affine>) =
         ([axes(0..j), axes(k..k + 1)].concat(), [axes(0..i), axes(k..k + 1), axes(j..k)].concat());
-    let sum = node.reduce(
+    node.reduce(
         &shape,
         Reduction::Add,
         &b.shape[batch_b.len()..][..1],
-        a.at(&left) * b.at(&right),
-    )?;
-    node.output(0, a.kind, &shape, sum.cell(k))
+        term(a.at(&left), b.at(&right)),
+    )
 }

@@ -1,27 +1,25 @@
 //! Quantized tensors: integers that stand for `(x - zero point) * scale`.
-//!
-//! A product subtracts the zero points and sums in `i32`, so it is exact.
 
 use anyhow::{Result, ensure};
 use hopt_passes::ir::Comparison::Equal;
-use hopt_passes::ir::{Affine, Scalar};
+use hopt_passes::ir::{Affine, Binary, Scalar};
 use hopt_passes::te::{Expr, axes};
 
+use super::integer_products::{self, Factor};
 use super::numbers::convert;
-use super::windows;
 use crate::onnx::compose::integer;
 use crate::onnx::context::{Context, Operand, axis, within_limit};
-use crate::onnx::importer::Named;
+use crate::onnx::importer::{Dequantized, Named};
 use crate::onnx::tensors;
 use crate::{Dim, Kind};
 
-const BYTE: Kind = Kind::Unsigned(Scalar::I8);
-const SUM: Kind = Kind::Plain(Scalar::I32);
-const FLOAT: Kind = Kind::Plain(Scalar::F32);
+pub const BYTE: Kind = Kind::Unsigned(Scalar::I8);
+pub const SUM: Kind = Kind::Plain(Scalar::I32);
+pub const FLOAT: Kind = Kind::Plain(Scalar::F32);
 
 /// Which cells of a tensor share a scale or a zero point, unless all do.
 #[derive(Clone, Copy)]
-enum Sharing {
+pub enum Sharing {
     All,
     /// Those at one place of this axis. With a size, those in one block of it, which are otherwise alike.
     Axis(i64, Option<i64>),
@@ -40,35 +38,43 @@ impl Sharing {
 
     /// The scale or the zero point for each cell of a tensor of this shape.
     fn cell(self, node: &Context<'_, '_>, own: &Operand, shape: &[Dim]) -> Result<Expr> {
+        Ok(own.at(&self.index(node, &own.shape, shape)?))
+    }
+
+    fn is_one_for_all(self, own: &[Dim]) -> bool {
+        own.is_empty()
+            || own.len() == 1 && own[0] == 1 && !matches!(self, Sharing::Axis(_, Some(_)))
+    }
+
+    /// Where that lies, among scales or zero points of the shape `own`.
+    pub fn index(self, node: &Context<'_, '_>, own: &[Dim], shape: &[Dim]) -> Result<Vec<Affine>> {
         let (rank, mut index) = (shape.len(), axes(0..shape.len()));
-        let is_blocked = matches!(self, Sharing::Axis(_, Some(_)));
-        if own.rank() == 0 || own.rank() == 1 && own.shape[0] == 1 && !is_blocked {
-            return Ok(own.id.at(vec![Affine::default(); own.rank()]));
+        if self.is_one_for_all(own) {
+            return Ok(vec![Affine::default(); own.len()]);
         }
-        let along =
-            |at: usize| (index[at..=at].to_vec(), node.same_shape(&own.shape, &shape[at..=at]));
+        let along = |at: usize| (index[at..=at].to_vec(), node.same_shape(own, &shape[at..=at]));
         let (index, fits) = match self {
             Sharing::Axis(given, None) => along(axis(given, rank)?),
             Sharing::Axis(given, Some(block)) => {
                 let (at, mut blocks) = (axis(given, rank)?, shape.to_vec());
                 (blocks[at], index[at]) = (shape[at].ceil_div(block), index[at].floor_div(block));
-                (index, node.same_shape(&own.shape, &blocks))
+                (index, node.same_shape(own, &blocks))
             }
-            Sharing::Matrix(summed) if rank >= 2 && own.rank() == 1 => along(rank + summed - 3),
+            Sharing::Matrix(summed) if rank >= 2 && own.len() == 1 => along(rank + summed - 3),
             Sharing::Matrix(summed) if rank >= 2 => {
                 let mut lines = shape.to_vec();
                 lines[rank - summed] = 1.into();
-                (index, node.stretches_to(&own.shape, &lines))
+                (index, node.stretches_to(own, &lines))
             }
             _ => (index, false),
         };
-        ensure!(fits, "a scale or a zero point of shape {:?} does not fit {shape:?}", own.shape);
-        Ok(own.at(&index))
+        ensure!(fits, "a scale or a zero point of shape {own:?} does not fit {shape:?}");
+        Ok(index)
     }
 }
 
 /// Its integers have at most so many bytes.
-fn check_stored(kind: Kind, most_bytes: i64) -> Result<()> {
+pub fn check_stored(kind: Kind, most_bytes: i64) -> Result<()> {
     let element = kind.storage();
     let is_integer = !element.is_float() && kind != Kind::Bool;
     ensure!(
@@ -91,6 +97,16 @@ fn stated_kind(node: &Context<'_, '_>, name: &str) -> Result<Option<Kind>> {
     Some(node.integer(name, 0)).filter(|code| *code != 0).map(tensors::kind).transpose()
 }
 
+/// A quantized number as an `i32`, in a form that shows how large it can be.
+pub fn widened(cell: Expr, kind: Kind) -> Expr {
+    match kind {
+        Kind::Unsigned(own) => {
+            cell.cast(Scalar::I32).combine(Binary::And, -2.0 * own.limits().0 - 1.0)
+        }
+        _ => convert(cell, kind, SUM),
+    }
+}
+
 /// The number of `kind` that is nearest to `steps` from the zero point.
 fn saturated(steps: Expr, zero: Option<Expr>, kind: Kind) -> Expr {
     let (least, most) = kind.storage().limits();
@@ -98,24 +114,16 @@ fn saturated(steps: Expr, zero: Option<Expr>, kind: Kind) -> Expr {
         if let Kind::Unsigned(_) = kind { (0.0, most - least) } else { (least, most) };
     let whole = zero
         .into_iter()
-        .fold(steps.round(), |sum, zero| sum + convert(zero, kind, SUM).cast(Scalar::F32));
+        .fold(steps.round(), |sum, zero| sum + widened(zero, kind).cast(Scalar::F32));
     whole.max(least).min(most).cast(Scalar::I32).cast(kind.storage())
 }
 
 /// The cells of `given[0]` less those of the zero point, if that follows it.
-fn centre(node: &Context<'_, '_>, given: &[Operand], sharing: Sharing) -> Result<Expr> {
+pub fn centre(node: &Context<'_, '_>, given: &[Operand], sharing: Sharing) -> Result<Expr> {
     let Operand { kind, shape, .. } = &given[0];
-    let cell = convert(given[0].cell(shape.len()), *kind, SUM);
+    let cell = widened(given[0].cell(shape.len()), *kind);
     let zero = given.get(1).map(|zero| sharing.cell(node, zero, shape)).transpose()?;
-    Ok(zero.into_iter().fold(cell, |cell, zero| cell - convert(zero, *kind, SUM)))
-}
-
-/// An operand of a product, less its zero point. Those are the inputs of these numbers.
-fn centred(node: &mut Context<'_, '_>, [at, zero]: [usize; 2], sharing: Sharing) -> Result<Named> {
-    let input = node.named(at)?;
-    check_stored(input.kind, 1)?;
-    let inputs = Vec::from_iter([input].into_iter().chain(node.given_like(zero, input.kind)?));
-    node.compute(&inputs, (SUM, &node.shape(input)), |node, given| centre(node, given, sharing))
+    Ok(zero.into_iter().fold(cell, |cell, zero| cell - widened(zero, *kind)))
 }
 
 pub fn quantize(node: &mut Context<'_, '_>) -> Result<()> {
@@ -144,7 +152,25 @@ pub fn dequantize(node: &mut Context<'_, '_>) -> Result<()> {
     ensure!(kind.storage().arithmetic() == Scalar::F32, "it gives no {kind}");
     let steps = centre(node, &Vec::from_iter([input].into_iter().chain(zero)), sharing)?;
     let value = steps.cast(Scalar::F32) * sharing.cell(node, &scale, &shape)?;
-    node.output(0, kind, &shape, convert(value, scale.kind, kind))
+    node.output(0, kind, &shape, convert(value, scale.kind, kind))?;
+    let (cells, result) = (node.named(0)?, node.results[0]);
+    let (axis, block) = match sharing {
+        Sharing::Axis(given, block) if !sharing.is_one_for_all(&scale.shape) => {
+            (Some(axis(given, shape.len())?), block)
+        }
+        _ => (None, None),
+    };
+    let is_plain = [kind, scale.kind] == [FLOAT; 2]
+        && cells.kind.storage() == Scalar::I8
+        && node
+            .given(2)
+            .is_none_or(|zero| axis.is_some() || sharing.is_one_for_all(&node.shape(zero)))
+        && node.given(2).is_none_or(|zero| axis.is_none() || node.shape(zero) == scale.shape);
+    let source = Dequantized { cells, scale: node.named(1)?, zero: node.given(2), axis, block };
+    node.importer
+        .dequantized
+        .extend(result.filter(|_| is_plain).map(|result| (result.value, source)));
+    Ok(())
 }
 
 pub fn quantize_dynamically(node: &mut Context<'_, '_>) -> Result<()> {
@@ -179,19 +205,13 @@ impl Product {
         [left, right]: [[usize; 2]; 2],
         bias: Option<Named>,
     ) -> Result<Product> {
+        let factors = [Factor::given(node, left)?, Factor::given(node, right)?];
         if node.operator().contains("MatMul") {
-            let sharing = [Sharing::Matrix(1), Sharing::Matrix(2)];
-            let sides = [centred(node, left, sharing[0])?, centred(node, right, sharing[1])?];
-            let has_vector = sides.iter().any(|side| node.shape(*side).len() < 2);
-            let scales = if has_vector { [Sharing::All; 2] } else { sharing };
-            return Ok(Product { sums: node.call("MatMul", &sides, Vec::new())?, scales });
+            let has_vector = factors.iter().any(|factor| node.shape(factor.cells).len() < 2);
+            let scales = if has_vector { [Sharing::All; 2] } else { [1, 2].map(Sharing::Matrix) };
+            return Ok(Product { sums: integer_products::matmul(node, factors)?, scales });
         }
-        // The padding is then 0, as the zero point would have been.
-        let sides =
-            [centred(node, left, Sharing::All)?, centred(node, right, Sharing::Axis(0, None))?];
-        let inputs = Vec::from_iter(sides.into_iter().chain(bias));
-        let sums =
-            node.part((node.operator(), node.node.attributes.clone()), &inputs, windows::conv)?;
+        let sums = integer_products::conv(node, factors, bias)?;
         Ok(Product { sums, scales: [Sharing::All, Sharing::Axis(1, None)] })
     }
 }

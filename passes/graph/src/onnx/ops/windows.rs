@@ -5,6 +5,7 @@ use hopt_passes::ir::{Affine, Comparison, Reduction, Scalar, Var};
 use hopt_passes::te::{Expr, axes};
 
 use super::along::Power;
+use super::dequantized;
 use super::numbers::ordered;
 use crate::onnx::context::{Context, Operand, number_of, within_limit};
 use crate::onnx::tensors;
@@ -50,6 +51,12 @@ pub fn taps_of(node: &Context<'_, '_>, weights: &[Dim]) -> Result<Vec<i64>> {
         "its kernel_shape is not that of its weights"
     );
     weights[2..].iter().map(|size| number_of("window", size)).collect()
+}
+
+/// What a window slides over: a copy of the input's cells, and something around them.
+pub struct Padding<'a> {
+    pub copied: &'a dyn Fn(Expr) -> Expr,
+    pub filling: Expr,
 }
 
 struct Window(Vec<Slide>);
@@ -121,13 +128,23 @@ impl Window {
     }
 
     fn pad(&self, node: &mut Context<'_, '_>, input: &Operand, filling: f64) -> Result<Operand> {
+        self.copy(node, input, &Padding { copied: &|cell| cell, filling: filling.into() })
+    }
+
+    fn copy(
+        &self,
+        node: &mut Context<'_, '_>,
+        input: &Operand,
+        padding: &Padding<'_>,
+    ) -> Result<Operand> {
         let (conditions, index) = self.unpadded(&axes(0..input.rank()));
-        if conditions.is_empty() {
+        let cell = (padding.copied)(input.at(&index));
+        if conditions.is_empty() && cell == input.at(&index) {
             return Ok(input.clone());
         }
         node.map(
             &[&input.shape[..2], &self.list(Slide::reach)].concat(),
-            input.at(&index).where_inside(conditions, filling),
+            cell.where_inside(conditions, padding.filling.clone()),
         )
     }
 
@@ -144,12 +161,26 @@ impl Window {
     }
 }
 
-/// The quantized operators call it on integers.
 pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
-    let input = node.input(0)?;
-    let input = if node.operator() == "Conv" { input.require_float()? } else { input };
-    let (weights, bias, rank) =
-        (node.required_like(1, &input)?, node.like(2, &input)?, input.rank());
+    let input = node.input(0)?.require_float()?;
+    let (weights, bias) = (node.required_like(1, &input)?, node.like(2, &input)?);
+    let padding = Padding { copied: &|cell| cell, filling: 0.0.into() };
+    let sums = match dequantized::conv(node)? {
+        Some(sums) => node.operand(sums),
+        None => convolve(node, [&input, &weights], &padding, |cell, weight| cell * weight)?,
+    };
+    let formula = with_bias(node, sums.cell(sums.rank()), bias, &sums.shape)?;
+    node.output(0, input.kind, &sums.shape, formula)
+}
+
+/// The sums of a convolution with the node's attributes. `term` takes a padded cell and a weight.
+pub fn convolve(
+    node: &mut Context<'_, '_>,
+    [input, weights]: [&Operand; 2],
+    padding: &Padding<'_>,
+    term: impl Fn(Expr, Expr) -> Expr,
+) -> Result<Operand> {
+    let rank = input.rank();
     ensure!(
         rank > 2 && weights.rank() == rank,
         "weights of shape {:?} do not fit {:?}",
@@ -168,14 +199,15 @@ pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
         weights.shape,
         input.shape
     );
-    let window = Window::read(node, &input, taps_of(node, &weights.shape)?)?;
+    let window = Window::read(node, input, taps_of(node, &weights.shape)?)?;
     let pads = [0, 1].map(|side| window.list(|slide| slide.pads[side].clone())).concat();
     ensure!(
         node.integers("pads")
             .is_none_or(|it| it.is_empty() || node.same_shape(&crate::dims(&it), &pads)),
         "its pads are not the {pads:?} that its auto_pad gives"
     );
-    let (padded, shape) = (window.pad(node, &input, 0.0)?, window.shape(&input.shape[0], filters));
+    let (padded, shape) =
+        (window.copy(node, input, padding)?, window.shape(&input.shape[0], filters));
     let first_channel = match groups {
         1 => Affine::default(),
         _ => {
@@ -184,17 +216,25 @@ pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
         }
     };
     let cell = padded.at(&window.index(first_channel + Var(rank as u32), rank + 1));
-    let term = cell * weights.at(&[axes(1..2), axes(rank..2 * rank - 1)].concat());
-    let mut formula = node.reduce(&shape, Reduction::Add, &weights.shape[1..], term)?.cell(rank);
-    if let Some(bias) = bias {
-        ensure!(
-            node.same_shape(&bias.shape, &weights.shape[..1]),
-            "its bias must have the shape [{filters}], not {:?}",
-            bias.shape
-        );
-        formula = formula + bias.at(&axes(1..2));
-    }
-    node.output(0, input.kind, &shape, formula)
+    let term = term(cell, weights.at(&[axes(1..2), axes(rank..2 * rank - 1)].concat()));
+    node.reduce(&shape, Reduction::Add, &weights.shape[1..], term)
+}
+
+/// A convolution's cell, plus its filter's bias. `shape` is the result's.
+pub fn with_bias(
+    node: &Context<'_, '_>,
+    cell: Expr,
+    bias: Option<Operand>,
+    shape: &[Dim],
+) -> Result<Expr> {
+    let Some(bias) = bias else { return Ok(cell) };
+    ensure!(
+        node.same_shape(&bias.shape, &shape[1..2]),
+        "its bias must have the shape [{}], not {:?}",
+        shape[1],
+        bias.shape
+    );
+    Ok(cell + bias.at(&axes(1..2)))
 }
 
 fn pool(node: &mut Context<'_, '_>) -> Result<(Operand, Window, Vec<Dim>)> {

@@ -119,7 +119,9 @@ fn from_end(place: i64, count: usize) -> usize {
 
 /// The outputs of these names, of the model in the file.
 pub fn run(path: &Path, inputs: Vec<(String, Array)>, outputs: &[&str]) -> Result<Vec<Data>> {
-    evaluate(&proto::read(path)?, path, inputs, outputs)
+    let mut model = proto::read(path)?;
+    model.graph.iter_mut().try_for_each(|graph| super::tensors::widen_nibbles(graph, path))?;
+    evaluate(&model, path, inputs, outputs)
 }
 
 /// The same, for a model that has been read from `path`.

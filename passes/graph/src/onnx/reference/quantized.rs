@@ -145,5 +145,18 @@ fn product_of_few_bits(call: &Call<'_>) -> Result<Tensor> {
         (field(&bytes, column, k) - zero) * scales[[column, k / block]]
     });
     let (a, bias) = (call.input(0)?, call.optional(5).map_or(arr0(0.0).into_dyn(), Tensor::floats));
-    Ok(Tensor::of_floats(a.kind, matmul(a.floats(), weights.into_dyn())? + bias))
+    let (mut input, has_whole_zeros) = (a.floats(), zeros.is_none_or(|(_, is_float)| !is_float));
+    if call.integer("accuracy_level") == Some(4) && bits <= 4 && has_whole_zeros && a.kind != DOUBLE
+    {
+        for mut cells in input.axis_chunks_iter_mut(Axis(a.rank() - 1), block) {
+            for mut row in cells.rows_mut() {
+                let largest = row.iter().fold(0.0, |most: f64, cell| most.max(cell.abs()));
+                let factor = single(127.0 / largest).min(f32::MAX.into());
+                row.mapv_inplace(|cell| {
+                    single(cell * factor).round_ties_even() * single(largest / 127.0)
+                });
+            }
+        }
+    }
+    Ok(Tensor::of_floats(a.kind, matmul(input, weights.into_dyn())? + bias))
 }

@@ -1,9 +1,9 @@
 //! Replaces three loops that sum outer products by a call to a micro-kernel.
 
-use super::{check_plain, perfect_nest};
 use crate::Refusal;
 use crate::ir::{Access, Affine, Block, BufferId, Call, Kernel, Loop, Op, Reduction, Stmt};
 use crate::ir::{Value, Var, Window};
+use crate::primitives::{check_plain, perfect_nest};
 
 /// A routine for `output[row, column] += scale * left[depth, row] * right[depth, column]`.
 pub struct MicroKernel<'a> {
