@@ -46,7 +46,11 @@ def with_mkl(mkl: ctypes.CDLL, arrays: list[Array]) -> Call:
     (m, k), n = arrays[0].shape, arrays[1].shape[1]
     own = [filled(arrays[0].view(np.uint8) ^ 128, "uint8"), *arrays[1:]]
     a, b, c = addresses(own)
-    one, zero, none = ctypes.c_float(1), ctypes.c_float(0), ctypes.byref(ctypes.c_int(0))
+    one, zero, none = (
+        ctypes.c_float(1),
+        ctypes.c_float(0),
+        ctypes.byref(ctypes.c_int(0)),
+    )
     layout = [ROW_MAJOR, AS_IT_IS, AS_IT_IS, ONE_OFFSET]
     rest = [m, n, k, one, a, k, -128, b, n, 0, zero, c, n, none]
     return lambda: (mkl.cblas_gemm_s8u8s32(*layout, *rest), own)

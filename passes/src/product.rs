@@ -46,9 +46,10 @@ pub struct Decoding {
     pub each_sum: f64,
     pub each_operand: [f64; 2],
     pub loads: [f64; 2],
-    pub registers: i64,
     /// What a step reads of the constants for one cell of the result, if it takes many terms.
     pub bytes: Option<i64>,
+    /// What such a step keeps from one row of the tile to the next.
+    pub registers: i64,
 }
 
 impl Decoding {

@@ -73,6 +73,9 @@ pub struct Flags {
     product: ProductFlags,
     #[command(flatten)]
     model: super::onnx::Flags,
+    /// An input, or a FILE.npz with several, to measure the error of --weights on; may be repeated
+    #[arg(long = "sample", value_name = "NAME=FILE.npy", value_parser = super::onnx::feed, requires = "weights", help_heading = "ONNX models")]
+    samples: Vec<(String, PathBuf)>,
 }
 
 #[derive(clap::Args)]
@@ -181,19 +184,24 @@ pub fn run(flags: &Flags, console: &Console) -> Result<()> {
         .as_ref()
         .map(|path| input::open(path, &flags.model, &written, console))
         .transpose()?;
+    if let Some(Content::Model(model)) = &input {
+        for (_, path) in &flags.samples {
+            files::check_distinct(written.iter().copied().chain([path]))?;
+        }
+        let options = codegen::Options { reporter: console.reporter.clone(), ..Default::default() };
+        match model.describe_rounding(super::onnx::read_all(&flags.samples)?, &options) {
+            Ok(text) => text.iter().for_each(|text| console.reporter.show(text)),
+            // Inputs that nobody chose may not suit the model, which can be built all the same.
+            Err(error) if flags.samples.is_empty() => console.reporter.warn(format!(
+                "the error of --weights was not measured; give inputs with --sample: {error:#}"
+            )),
+            Err(error) => return Err(error),
+        }
+    }
     let artifact = match &flags.gpu {
         Some(gpu) => compile_for_gpu(flags, gpu, input.as_ref(), format, console),
         None => compile(flags, input.as_ref(), format, console),
     }?;
-    if let Some(Content::Model(model)) = &input {
-        let options = codegen::Options { reporter: console.reporter.clone(), ..Default::default() };
-        match model.describe_rounding(&options) {
-            Ok(text) => text.iter().for_each(|text| console.reporter.show(text)),
-            Err(error) => {
-                console.reporter.warn(format!("the error of --weights was not measured: {error:#}"))
-            }
-        }
-    }
     artifact.warnings.iter().for_each(|warning| console.reporter.warn(warning));
     let header = header.as_deref().map(|path| (path, artifact.header.as_bytes()));
     let made = [&[(flags.output.as_path(), &artifact.bytes[..])], header.as_slice()].concat();

@@ -78,15 +78,7 @@ impl Flags {
     }
 
     pub(super) fn arrays(&self) -> Result<Arrays> {
-        let mut all = Vec::new();
-        for (name, path) in &self.inputs {
-            all.extend(if name.is_empty() {
-                npy::read_npz(path)?
-            } else {
-                vec![(name.clone(), npy::read(path)?)]
-            });
-        }
-        check_once(all.iter().map(|(name, _)| name), "input").map(|()| all)
+        read_all(&self.inputs)
     }
 
     fn bounds(&self) -> Vec<(String, Bound)> {
@@ -120,7 +112,20 @@ fn check_once<'a>(mut names: impl Iterator<Item = &'a String>, noun: &str) -> Re
         .map_or(Ok(()), |name| bail!("the {noun} '{name}' is given twice"))
 }
 
-fn feed(text: &str) -> Result<(String, PathBuf), String> {
+/// The files as [`feed`] names them.
+pub(super) fn read_all(files: &[(String, PathBuf)]) -> Result<Arrays> {
+    let mut all = Vec::new();
+    for (name, path) in files {
+        all.extend(if name.is_empty() {
+            npy::read_npz(path)?
+        } else {
+            vec![(name.clone(), npy::read(path)?)]
+        });
+    }
+    check_once(all.iter().map(|(name, _)| name), "input").map(|()| all)
+}
+
+pub(super) fn feed(text: &str) -> Result<(String, PathBuf), String> {
     match input::named::<PathBuf>(text) {
         _ if text.to_lowercase().ends_with(".npz")
             && (!text.contains('=') || Path::new(text).exists()) =>

@@ -6,6 +6,7 @@ use super::compile::{Model, Settings};
 use super::session::Session;
 use crate::codegen::Options;
 use crate::diagnostic::one_line;
+use crate::execute::Arrays;
 use crate::execute::callable::Callable;
 use crate::npy::Array;
 
@@ -30,13 +31,19 @@ fn errors(found: &Array, exact: &Array) -> [f64; 2] {
 
 impl Model {
     /// Runs it on this CPU with its own weights and with narrow ones, and says how the outputs differ.
-    /// `None` if its weights stay as they are.
-    pub fn describe_rounding(&self, options: &Options) -> Result<Option<String>> {
+    /// An input that has no sample gets its value from the command, or else a random one. `None` if its weights stay as they are.
+    pub fn describe_rounding(
+        &self,
+        mut samples: Arrays,
+        options: &Options,
+    ) -> Result<Option<String>> {
         let Some(precision) = self.settings.weights else { return Ok(None) };
+        let is_new = |(name, _): &&(String, Array)| samples.iter().all(|(other, _)| other != name);
+        samples.extend(Vec::from_iter(self.arrays.iter().filter(is_new).cloned()));
         let outputs = |weights, options: &Options| {
             let settings =
                 Settings { weights, shown: Vec::new(), dump_folder: None, ..self.settings.clone() };
-            let mut model = self.clone();
+            let mut model = self.given(samples.clone());
             model.settings = settings;
             let mut session = Session::new(model, SEED, options)?;
             session.call().map(|()| session.outputs())

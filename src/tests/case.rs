@@ -144,9 +144,12 @@ impl Case {
                 Factor::Attribute(value) => attributes.push(format!("{name} = {value:?}")),
             }
         }
-        for (name, Reading { is_unsigned, zero_point }) in ["a", "b"].into_iter().zip(self.readings) {
+        for (name, Reading { is_unsigned, zero_point }) in ["a", "b"].into_iter().zip(self.readings)
+        {
             attributes.extend(is_unsigned.then(|| format!("hopt.unsigned_{name}")));
-            attributes.extend((zero_point != 0).then(|| format!("hopt.zero_point_{name} = {zero_point}")));
+            attributes.extend(
+                (zero_point != 0).then(|| format!("hopt.zero_point_{name} = {zero_point}")),
+            );
         }
         let parameters: Vec<String> =
             operands.iter().map(|(name, ty)| format!("{name}: {ty}")).collect();

@@ -11,7 +11,12 @@ use crate::codegen::target;
 pub fn runnable_machines() -> Vec<Machine> {
     let mut machines: Vec<Machine> = Vec::new();
     for machine in MACHINES.iter().filter(|machine| target::check_runnable(machine).is_ok()) {
-        machines.extend(machines.iter().all(|other| other.isa.vectors != machine.isa.vectors).then_some(*machine));
+        machines.extend(
+            machines
+                .iter()
+                .all(|other| other.isa.vectors != machine.isa.vectors)
+                .then_some(*machine),
+        );
     }
     machines
 }

@@ -196,7 +196,9 @@ fn case(random: &mut Rng, inputs: &[Scalar]) -> Case {
 #[test]
 fn random_products_match_the_reference() {
     use Scalar::*;
-    assert_each_matches(0..250, |random| case(random, &[F64, F64, F64, F32, F32, F32, F16, BF16, I8, I32]));
+    assert_each_matches(0..250, |random| {
+        case(random, &[F64, F64, F64, F32, F32, F32, F16, BF16, I8, I32])
+    });
 }
 
 #[test]
@@ -206,7 +208,8 @@ fn random_products_of_bytes_are_exact_with_any_signs_and_zero_points() {
         for reading in &mut case.readings {
             reading.is_unsigned = random.bool();
             let span = reading.span();
-            reading.zero_point = pick(random, &[0, 0, 0, span.least, span.least + 128, span.most]) as i64;
+            reading.zero_point =
+                pick(random, &[0, 0, 0, span.least, span.least + 128, span.most]) as i64;
         }
         if let Some(at) = case.passes.iter().position(|own| *own == Own::Hopt) {
             let later = random.usize(at + 1..=case.passes.len());

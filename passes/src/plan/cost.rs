@@ -14,6 +14,8 @@ use crate::product::{Axis, Major};
 const CROWDED: f64 = 3.0;
 /// Read from a page that has left the TLB since the line was prefetched.
 const LOST_PAGE: f64 = 10.0;
+/// Scaled, rounded and narrowed in a pass of its own, with no multiplications to hide behind.
+const REQUANTIZING: f64 = 30.0;
 
 /// The cycles that it takes the hardware to pick up a new stream from L2.
 const NEW_STREAM: f64 = 15.0;
@@ -259,6 +261,8 @@ impl<'a> Walk<'a> {
             Packing::Fused if side == 0 && problem.axis == Axis::J => Copying::FusedElements,
             Packing::Fused => Copying::Fused,
             _ if operand.cells.span > 1 || is_turned && has_short_runs => Copying::Scattered,
+            // Only short rows are transposed in registers, and a word takes several loads.
+            _ if is_turned && problem.axis == Axis::K && problem.terms > 1 => Copying::Scattered,
             _ if operand.major == Major::Neither => Copying::Gathered,
             _ if is_turned => Copying::Transposed,
             _ => Copying::Straight,
@@ -338,8 +342,8 @@ impl<'a> Walk<'a> {
             // The sums of one outer block are in a buffer, which the epilogue takes a pass over.
             let cells = self.block[1 - self.inner] as f64 * problem.sizes[self.inner] as f64;
             revisit = distance(problem, cells * c.element.bytes() as f64 * 2.0);
-            cost.packing +=
-                lines * (Copying::Straight.each_line() + 2.0 * (revisit + self.first_touch));
+            let pass = if problem.terms > 1 { REQUANTIZING } else { Copying::Straight.each_line() };
+            cost.packing += lines * (pass + 2.0 * (revisit + self.first_touch));
         }
         // Each line is read and written back.
         let rate = 2.0 + self.lack_of_streams(0);

@@ -96,7 +96,7 @@ impl<'a> Problem<'a> {
             }
             Packing::Block | Packing::Fused => (0.0, 1.0),
             // The cells of a word come from as many rows.
-            Packing::Never if self.terms > 1 && !self.runs_along_k(side) => {
+            Packing::Never if operand.cells.steps < self.terms && !self.runs_along_k(side) => {
                 (widening + flip + 1.5 * (self.terms - 1) as f64, self.terms as f64)
             }
             Packing::Never | Packing::Once => (widening + flip, 1.0),

@@ -51,7 +51,15 @@ pub fn needed(problem: &Problem<'_>, tile: [i64; 2]) -> i64 {
     let plain = i64::from(problem.machine.isa.vectors == Vectors::Sse2);
     let on_the_way = problem.fit.map_or(plain, |fit| fit.instruction.spare_registers());
     let flipping = if is_flipped(problem) { columns + 1 } else { 0 };
-    let decoding = problem.product.nesting.decoding.registers;
+    let decoding = problem.product.nesting.decoding;
+    let decoding = match decoding.bytes {
+        _ if decoding == Default::default() => 0,
+        Some(_) => decoding.registers,
+        // A vector's scale, zero point and word all stay through several steps, beside a mask.
+        None => {
+            1 + columns * (decoding.loads[1] as i64 + i64::from(problem.product.b.cells.steps > 1))
+        }
+    };
     rows * columns + rows.min(columns) + 1 + on_the_way + flipping + decoding
 }
 

@@ -124,8 +124,10 @@ impl Writer<'_> {
                     Op::Constant(number)
                 }
                 _ => {
-                    let value = self.value(operand, own(expr.operands()), out);
-                    let cast = self.convert(value, *target, out);
+                    let cast = self.clamped(operand, *target, out).unwrap_or_else(|| {
+                        let value = self.value(operand, own(expr.operands()), out);
+                        self.convert(value, *target, out)
+                    });
                     return self.convert(cast, element, out);
                 }
             },
@@ -136,6 +138,30 @@ impl Writer<'_> {
             Expr::If(..) => unreachable!("conditions have become branches"),
         };
         self.kernel.define(out, element, op)
+    }
+
+    /// The cast of `min(max(x, least), most)` to an integer that holds both, which is how a number is
+    /// quantized. Only a NaN needs care then. `None` for any other cast.
+    fn clamped(&self, expr: &Expr, target: Scalar, out: &mut Block) -> Option<Value> {
+        let bound = |expr: &'_ Expr, wanted: Binary| match expr {
+            Expr::Binary(kind, pair) if *kind == wanted => match pair[1] {
+                Expr::Constant(number) => Some((pair[0].clone(), number.get())),
+                _ => None,
+            },
+            _ => None,
+        };
+        let (raised, most) = bound(expr, Binary::Min)?;
+        let (inner, least) = bound(&raised, Binary::Max)?;
+        let fits = target == Scalar::I32 && (-1e9..=most).contains(&least) && most <= 1e9;
+        let float = inner.element(self.dag).filter(|element| element.is_float() && fits)?;
+        let value = self.value(&inner, float, out);
+        let [least, most, zero] =
+            [least, most, 0.0].map(|number| self.constant(float, number, out));
+        let mut choose = |test, all| self.kernel.define(out, float, Op::Choose(test, all));
+        let raised = choose(Comparison::Less, [least, value, value, least]);
+        let lowered = choose(Comparison::Less, [raised, most, raised, most]);
+        let number = choose(Comparison::Equal, [value, value, lowered, zero]);
+        Some(self.kernel.define(out, target, Op::Convert(number)))
     }
 
     /// The CPU traps on a divisor of 0, and on -1 under the least integer.

@@ -1,7 +1,7 @@
 //! Gives the stages that no rule has arranged their vector loops, their threads and their places.
 
 use super::{NONE, Sketch, Template, packing, transposition};
-use crate::ir::{Affine, Var};
+use crate::ir::{Affine, Scalar, Var};
 use crate::te::{Expr, Tensor, TensorId};
 
 /// How a read moves through its tensor along one axis of the reader.
@@ -38,8 +38,16 @@ pub fn case_axis(tensor: &Tensor) -> Option<usize> {
 
 /// The axis along which vectors take the fewest instructions for each point.
 fn vector_axis(sketch: &Sketch, id: TensorId) -> Option<usize> {
-    let (dag, lanes) = (&sketch.state.dag, sketch.lanes(id));
+    let dag = &sketch.state.dag;
     let (tensor, extents, identity) = (&dag[id], dag[id].extents(), dag[id].identity());
+    // Bytes that come from wider numbers get only as many lanes as those.
+    let parts = sketch.state.compute(id).body.parts();
+    let is_narrowed = parts.iter().any(|part| part.element(dag).is_some_and(|it| it.bytes() == 4));
+    let lanes = sketch.lanes(id).min(if is_narrowed {
+        sketch.machine.lanes(Scalar::I32)
+    } else {
+        i64::MAX
+    });
     let terms = tensor.points() / tensor.cells() as f64;
     let cost = |axis: &usize| {
         let price = |tensor: &Tensor, index: &[Affine]| match stride(tensor, index, *axis) {

@@ -214,7 +214,9 @@ impl Planned {
             });
         }
         self.mark_tile(&loops[hosted..], &mut steps);
-        let fit = plan::instruction(&self.contraction.product, &sketch.machine);
+        let own = &self.contraction.product;
+        let own = if self.plan.vectorize == Axis::I { &own.transposed() } else { own };
+        let fit = plan::instruction(own, &sketch.machine);
         let depth = loops.iter().rfind(|each| each.part.band == Band::Depth);
         steps.extend(fit.zip(depth).map(|(fit, depth)| Step::Tensorize {
             stage: stage.clone(),

@@ -18,7 +18,11 @@ fn wide_numbers(random: &mut Rng, tensor: &Tensor) -> Data {
         true => random.i64(-most..most),
         false => pick(random, &[-most, -1, most - 1]),
     };
-    Data::new(tensor.element, &tensor.shape, Cells::Integers((0..tensor.cells()).map(cell).collect()))
+    Data::new(
+        tensor.element,
+        &tensor.shape,
+        Cells::Integers((0..tensor.cells()).map(cell).collect()),
+    )
 }
 
 fn dots(lowered: &Lowered) -> usize {
@@ -71,11 +75,13 @@ fn default_schedules_of_narrow_products_are_exact() {
         let variant = space::variants(&function, &target.machine, 1).pop().unwrap();
         let (function, schedule) = (&variant.function, &variant.schedules[0]);
         let case = format!("for {}\n{text}{schedule}", target.machine.name);
-        let lowered = lower_function(function, schedule, &target).map_err(|it| format!("{case}{it}"))?;
+        let lowered =
+            lower_function(function, schedule, &target).map_err(|it| format!("{case}{it}"))?;
         assert_eq!(dots(&lowered) > 0, schedule.to_string().contains("tensorize"), "{case}");
         (0..=2 * function.sizes().len()).try_for_each(|_| {
             let sizes = text::random_sizes(random, function);
-            check_on(function, &lowered, &sizes, wide_numbers).map_err(|it| format!("{case}at {sizes:?}: {it}"))
+            check_on(function, &lowered, &sizes, wide_numbers)
+                .map_err(|it| format!("{case}at {sizes:?}: {it}"))
         })
     });
 }
@@ -104,12 +110,20 @@ fn each_row_serves_the_product_that_it_describes() {
     for row in INSTRUCTIONS {
         let has_it = |machine: &&Machine| Instruction::all_of(machine.isa).any(|own| own == row);
         let machine = *MACHINES.iter().find(has_it).expect("a CPU of the table has it");
-        let tile = format!("split C j 16\nreorder C j.0 k i j.1\nunroll C i\nvectorize C j.1\ntensorize C k {}\n", row.name);
-        for (keyword, packing) in [("input", ""), ("input", "cache_read C B at root"), ("constant", "cache_read C B once")] {
+        let tile = format!(
+            "split C j 16\nreorder C j.0 k i j.1\nunroll C i\nvectorize C j.1\ntensorize C k {}\n",
+            row.name
+        );
+        for (keyword, packing) in [
+            ("input", ""),
+            ("input", "cache_read C B at root"),
+            ("constant", "cache_read C B once"),
+        ] {
             let function = of_cells(row.meaning.0, keyword);
             let lowered = lowered(&function, &format!("{tile}{packing}"), machine).unwrap();
             assert!(dots(&lowered) > 0, "{row:?}");
-            check_on(&function, &lowered, &[], wide_numbers).unwrap_or_else(|it| panic!("{row:?}: {it}"));
+            check_on(&function, &lowered, &[], wide_numbers)
+                .unwrap_or_else(|it| panic!("{row:?}: {it}"));
         }
     }
 }
@@ -131,12 +145,28 @@ fn an_instruction_is_refused_where_it_could_be_wrong() {
     let added = "input A: i8[4, 16]  C[i: 4, j: 4] = sum[k: 16] i32(A[i, k]) + i32(A[j, k])";
     let computed = "input A: i8[4, 16]  B[i: 4, k: 16] = -A[i, k]  C[i: 4, j: 4] = sum[k: 16] i32(B[i, k]) * i32(A[j, k])";
     let cases = [
-        (bytes.clone(), "tensorize C k vpmaddubsw", "vpmaddubsw does not multiply u8 by i8 exactly"),
+        (
+            bytes.clone(),
+            "tensorize C k vpmaddubsw",
+            "vpmaddubsw does not multiply u8 by i8 exactly",
+        ),
         (bytes.clone(), "tensorize C k vpdpbusd", "AVX2 has no vpdpbusd"),
-        (bytes, "tensorize C j vpmaddwd", "its terms do not all go to the same cells"),
-        (shifted.parse().unwrap(), "tensorize C k vpmaddwd", "does not start at a multiple of 2 in A"),
+        (
+            bytes,
+            "reorder C k i j\ntensorize C i vpmaddwd",
+            "its terms do not all go to the same cells",
+        ),
+        (
+            shifted.parse().unwrap(),
+            "tensorize C k vpmaddwd",
+            "does not start at a multiple of 2 in A",
+        ),
         (added.parse().unwrap(), "tensorize C k vpmaddwd", "not a sum of products"),
-        (computed.parse().unwrap(), "compute_at B C i\ntensorize C k vpmaddwd", "B is computed in the same loops"),
+        (
+            computed.parse().unwrap(),
+            "compute_at B C i\ntensorize C k vpmaddwd",
+            "B is computed in the same loops",
+        ),
     ];
     for (function, steps, reason) in cases {
         let refusal = lowered(&function, steps, Machine::named("haswell").unwrap()).err().unwrap();

@@ -26,11 +26,15 @@ fn check(function: &Function, lowered: &Lowered, sizes: &[i64]) -> Result<(), St
     check_on(function, lowered, sizes, small_numbers)
 }
 
-fn check_on(function: &Function, lowered: &Lowered, sizes: &[i64], numbers: fn(&mut Rng, &Tensor) -> Data) -> Result<(), String> {
+fn check_on(
+    function: &Function,
+    lowered: &Lowered,
+    sizes: &[i64],
+    numbers: fn(&mut Rng, &Tensor) -> Data,
+) -> Result<(), String> {
     let (dag, reference) = (function.at(sizes), function.reference(sizes));
     let mut random = Rng::with_seed(1);
-    let inputs =
-        reference.inputs().into_iter().map(|id| numbers(&mut random, &reference[id]));
+    let inputs = reference.inputs().into_iter().map(|id| numbers(&mut random, &reference[id]));
     let inputs = Vec::from_iter(inputs);
     let array =
         |data: &Data| Argument::Buffer(Array { shape: data.shape.clone(), cells: data.floats() });
@@ -38,8 +42,10 @@ fn check_on(function: &Function, lowered: &Lowered, sizes: &[i64], numbers: fn(&
     let mut arguments = Vec::from_iter(sizes.iter().copied().map(Argument::Index));
     for (id, data) in dag.inputs().into_iter().zip(given.by_ref()) {
         arguments.push(match lowered.packed.iter().find(|(packed, _)| *packed == id) {
-            Some((_, layout)) => { let packed = te::evaluate(&packing_dag(&dag[id], layout), &[data]).remove(0);
- array(&as_taken(&lowered.kernel, &dag[id], packed)) }
+            Some((_, layout)) => {
+                let packed = te::evaluate(&packing_dag(&dag[id], layout), &[data]).remove(0);
+                array(&as_taken(&lowered.kernel, &dag[id], packed))
+            }
             None if function.is_scalar(id) => Argument::Scalar(data.floats()[0]),
             None => array(data),
         });

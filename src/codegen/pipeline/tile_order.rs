@@ -24,7 +24,8 @@ pub fn hold(kernel: Op, isa: Isa) {
         run.push(fma);
         let rest = std::iter::successors(fma.next_in_block(), |op| op.next_in_block());
         let ends_run = |op: &Op| op.kind().ends_with("load") || op.entry(0).is_some();
-        if !rest.take_while(|op| !ends_run(op)).any(|op| is_fma(&op)) {
+        // Some dots leave their products in a register until they are added, and a tile spares only one.
+        if fma.is(DOT) || !rest.take_while(|op| !ends_run(op)).any(|op| is_fma(&op)) {
             end_run(&std::mem::take(&mut run), isa);
         }
     }

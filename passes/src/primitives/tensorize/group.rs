@@ -33,9 +33,15 @@ pub fn group_terms(
     name: Option<&str>,
 ) -> Result<(Fit, [Words; 2]), Refusal> {
     check_plain(kernel.get(depth))?;
-    let Term { target, scale, factors } = term(kernel, depth)?;
+    let Term { target, scale, mut factors } = term(kernel, depth)?;
+    let best =
+        |factors: &[Factor; 2]| Instruction::best(isa, [0, 1].map(|side| factors[side].cell), name);
     let cells = [0, 1].map(|side| factors[side].cell);
-    let fit = Instruction::best(isa, cells, name).ok_or_else(|| {
+    let fit = best(&factors).or_else(|| {
+        factors.reverse();
+        best(&factors)
+    });
+    let fit = fit.ok_or_else(|| {
         let (what, [a, b]) = (name.unwrap_or("no instruction"), cells.map(|cell| cell.name()));
         let verb = if name.is_some() { "does not multiply" } else { "multiplies" };
         Refusal::Unsupported(format!("{what} {verb} {a} by {b} exactly on {isa}"))

@@ -113,9 +113,15 @@ impl Words {
     pub fn form(&self, kernel: &mut Kernel) {
         let mut body = std::mem::take(&mut kernel.body);
         replace_loads(&mut body, self.buffer, &|value, access, out| {
-            let cells = self.cells(kernel, access, out);
-            let factors = self.factors(kernel, cells, out);
-            out.push(Stmt::Let(value, Op::Bitcast(factors)));
+            let is_in_line =
+                self.is_stored || kernel.buffer(self.source).is_contiguous_along(self.axis);
+            let op = if is_in_line || access.lanes.is_some() {
+                let cells = self.cells(kernel, access, out);
+                Op::Bitcast(self.factors(kernel, cells, out))
+            } else {
+                self.gathered(kernel, access, out)
+            };
+            out.push(Stmt::Let(value, op));
         });
         kernel.body = body;
     }
@@ -125,6 +131,34 @@ impl Words {
         let buffer = &mut kernel.buffers[self.buffer.0];
         (buffer.storage, buffer.packing, buffer.shape) =
             (Storage::Local, Packing::Never, Vec::new());
+    }
+
+    /// One word of cells that lie apart. It is made in a general register, since filling a vector a byte at
+    /// a time is many times slower.
+    fn gathered(&self, kernel: &Kernel, word: &Access, out: &mut Block) -> Op {
+        let bits = 32 / self.terms();
+        let mut placed = |term: i64| {
+            let mut access = Access { buffer: self.source, ..word.clone() };
+            access.index[self.axis] = access.index[self.axis].clone() * self.terms() + term;
+            let cell = kernel.define(out, self.factor.loaded.ty, Op::Load(access));
+            let mut value = self.factors(kernel, cell, out);
+            if value.ty.element.is_float() {
+                value = kernel.define(out, Scalar::I16, Op::Bitcast(value));
+            }
+            let steps = [(Binary::And, (1 << bits) - 1), (Binary::ShiftLeft, bits * term)];
+            steps.into_iter().fold(
+                kernel.define(out, Scalar::I32, Op::Widen(value)),
+                |value, (kind, by)| {
+                    let by = kernel.define(out, Scalar::I32, Op::Constant((by as f64).into()));
+                    kernel.define(out, Scalar::I32, Op::Binary(kind, value, by))
+                },
+            )
+        };
+        let parts = Vec::from_iter((0..self.terms()).map(&mut placed));
+        let add = |sum, part: &Value| {
+            kernel.define(out, Scalar::I32, Op::Binary(Binary::Add, sum, *part))
+        };
+        Op::Binary(Binary::Add, parts[2..].iter().fold(parts[1], add), parts[0])
     }
 
     /// A vector of the cells of each word in turn.
@@ -170,7 +204,10 @@ impl Words {
         for mut stmt in formula {
             if stmt.operands().iter().any(|operand| vectors.contains_key(operand)) {
                 for operand in stmt.operands_mut() {
-                    let broadcast = || kernel.define(out, wide(*operand), Op::Broadcast(*operand));
+                    let broadcast = || match cells.ty.is_vector() {
+                        true => kernel.define(out, wide(*operand), Op::Broadcast(*operand)),
+                        false => *operand,
+                    };
                     *operand = vectors.get(operand).copied().unwrap_or_else(broadcast);
                 }
                 for value in stmt.defined_mut() {

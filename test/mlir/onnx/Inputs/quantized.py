@@ -96,6 +96,8 @@ class Draw:
         zeros = [
             self.integers(kind, *shape) for kind, shape in zip(kinds, [*sharing, []])
         ]
+        if self.pick(True, False):
+            zeros[1][...] = 0 if kinds[1] == np.int8 else 128
         inputs = [a, b, *(self.pick(None, it, it) for it in zeros[:2])]
         if operator.startswith("QLinear"):
             scales = [self.scales(*shape) for shape in sharing] + [
@@ -121,10 +123,10 @@ class Draw:
         return self.product(operator, [[*batch, m, k], [k, n]], sharing)
 
     def conv(self):
-        group, filters = self.pick(1, 2), self.pick(2, 16)
+        group, filters, own = self.pick(1, 1, 2), self.pick(2, 16), self.pick(8, 16, 3)
         return self.product(
             self.pick("ConvInteger", "QLinearConv"),
-            [[2, 8 * group, 9, 10], [filters, 8, 3, 3]],
+            [[2, own * group, 9, 10], [filters, own, 3, 3]],
             [[], self.pick([], [filters])],
             self.pick(None, self.integers(np.int16, filters).astype(np.int32)),
             group=group,
@@ -155,7 +157,7 @@ def check_few_bits(seed):
     draw = Draw(seed)
     bits, block, k, n = (
         draw.pick(4, 4, 2, 8),
-        draw.pick(16, 32),
+        draw.pick(16, 32, 64),
         draw.pick(16, 80, 99),
         draw.pick(1, 21),
     )
@@ -187,6 +189,16 @@ def check_few_bits(seed):
     np.testing.assert_array_equal(
         run(model, feed, "--verify")["y0"], peer(model, feed)["y0"], f"seed {seed}"
     )
+    # Each block's largest cell is 127, so that rounding the input to bytes changes nothing.
+    exact = draw.integers(np.int8, *inputs[0].shape).clip(-127)
+    exact[..., ::block] = 127
+    feed["x0"] = np.float32(exact)
+    expected = peer(model, feed)["y0"]
+    model.graph.node[0].attribute.append(helper.make_attribute("accuracy_level", 4))
+    found = run(model, feed, "--verify")["y0"]
+    np.testing.assert_allclose(found, expected, 1e-6, 0, err_msg=f"seed {seed}")
+    feed["x0"] = np.float32(draw.random.normal(size=exact.shape))
+    run(model, feed, "--verify")
 
 
 def check_edges():
@@ -272,8 +284,9 @@ def check_quantized_by_onnxruntime():
             )
 
 
-with ThreadPoolExecutor(2) as pool:
-    list(pool.map(check_random, seeds(48)))
-    list(pool.map(check_few_bits, seeds(16)))
-check_edges()
-check_quantized_by_onnxruntime()
+if __name__ == "__main__":
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(check_random, seeds(48)))
+        list(pool.map(check_few_bits, seeds(16)))
+    check_edges()
+    check_quantized_by_onnxruntime()

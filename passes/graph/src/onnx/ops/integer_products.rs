@@ -125,6 +125,16 @@ fn prefers_bytes(node: &Context<'_, '_>) -> bool {
     best.is_some_and(|fit| fit.dot().terms() == 4)
 }
 
+/// An instruction takes neighbouring channels. Those that fill no blocks, as a photograph's three, are
+/// brought side by side and made a multiple of four. This is how many there are then.
+fn interleaved_channels(node: &Context<'_, '_>, image: Named, weights: Named) -> Option<i64> {
+    let (own, block) =
+        (node.shape(weights)[1].fixed()?, node.cpu()?.vector_bytes() / Scalar::I32.bytes());
+    let is_one_group =
+        node.integer("group", 1) == 1 && node.shape(image).get(1) == Some(&own.into());
+    (is_one_group && own % block != 0).then(|| (own + 3) / 4 * 4)
+}
+
 /// As Conv, with this node's attributes. The weights may have a zero point for each filter.
 pub fn conv(
     node: &mut Context<'_, '_>,
@@ -140,6 +150,15 @@ pub fn conv(
         Some(_) => Some(Factor { cells: weights, zero: None }.totals(node, 1..rank)?),
         None => None,
     };
+    let (channels, mut weights) = (interleaved_channels(node, image.cells, weights), weights);
+    if let Some(channels) = channels {
+        let mut shape = node.shape(weights);
+        let is_inside =
+            Affine::from(std::mem::replace(&mut shape[1], channels.into()) - 1) - Var(1);
+        weights = node.compute(&[weights], (weights.kind, &shape), |_, given| {
+            Ok(given[0].cell(rank).where_inside(vec![is_inside], 0.0))
+        })?;
+    }
     node.part((node.operator(), node.node.attributes.clone()), &[], |node| {
         let (input, weights) = (node.operand(image.cells), node.operand(weights));
         let zero = image.zero.map(|zero| node.operand(zero));
@@ -152,7 +171,8 @@ pub fn conv(
             None => widened(cell, input.kind).cast(Scalar::I16),
         };
         let (kind, filling) = if in_bytes { (input.kind, zero) } else { (CENTRED, None) };
-        let padding = windows::Padding { copied: &copied, filling: filling.unwrap_or(0.0.into()) };
+        let padding =
+            windows::Padding { copied: &copied, filling: filling.unwrap_or(0.0.into()), channels };
         let term = |x, w| widened(x, kind) * widened(w, weights.kind);
         let sums = windows::convolve(node, [&input, &weights], &padding, term)?;
         let mut formula = sums.cell(rank);

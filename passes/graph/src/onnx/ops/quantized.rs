@@ -140,7 +140,7 @@ pub fn quantize(node: &mut Context<'_, '_>) -> Result<()> {
     let sides = [input.cell(input.rank()), sharing.cell(node, &scale, &input.shape)?];
     let [cell, step] = sides.map(|side| side.cast(precision));
     let zero = zero.map(|zero| sharing.cell(node, &zero, &input.shape)).transpose()?;
-    let steps = (cell / step).cast(precision).round().cast(Scalar::F32);
+    let steps = (cell / step).cast(precision).cast(Scalar::F32);
     node.output(0, kind, &input.shape, saturated(steps, zero, kind))
 }
 

@@ -57,6 +57,20 @@ pub fn taps_of(node: &Context<'_, '_>, weights: &[Dim]) -> Result<Vec<i64>> {
 pub struct Padding<'a> {
     pub copied: &'a dyn Fn(Expr) -> Expr,
     pub filling: Expr,
+    /// With this, the copy has so many channels, and has them on its last axis.
+    pub channels: Option<i64>,
+}
+
+impl Padding<'_> {
+    fn with(filling: f64) -> Padding<'static> {
+        Padding { copied: &|cell| cell, filling: filling.into(), channels: None }
+    }
+
+    /// From an input's order of axes to the copy's.
+    fn arrange<T>(&self, mut all: Vec<T>) -> Vec<T> {
+        all[1..].rotate_left(self.channels.iter().len());
+        all
+    }
 }
 
 struct Window(Vec<Slide>);
@@ -128,7 +142,7 @@ impl Window {
     }
 
     fn pad(&self, node: &mut Context<'_, '_>, input: &Operand, filling: f64) -> Result<Operand> {
-        self.copy(node, input, &Padding { copied: &|cell| cell, filling: filling.into() })
+        self.copy(node, input, &Padding::with(filling))
     }
 
     fn copy(
@@ -137,13 +151,19 @@ impl Window {
         input: &Operand,
         padding: &Padding<'_>,
     ) -> Result<Operand> {
-        let (conditions, index) = self.unpadded(&axes(0..input.rank()));
+        let (mut place, own) = (axes(0..input.rank()), &input.shape[1]);
+        place[1..].rotate_right(padding.channels.iter().len());
+        let (mut conditions, index) = self.unpadded(&place);
+        let channels = padding.channels.map_or(own.clone(), Dim::from);
+        conditions.extend((channels != *own).then(|| Affine::from(own - 1) - &index[1]));
         let cell = (padding.copied)(input.at(&index));
-        if conditions.is_empty() && cell == input.at(&index) {
+        if conditions.is_empty() && cell == input.at(&index) && padding.channels.is_none() {
             return Ok(input.clone());
         }
         node.map(
-            &[&input.shape[..2], &self.list(Slide::reach)].concat(),
+            &padding.arrange(
+                [vec![input.shape[0].clone(), channels], self.list(Slide::reach)].concat(),
+            ),
             cell.where_inside(conditions, padding.filling.clone()),
         )
     }
@@ -164,10 +184,11 @@ impl Window {
 pub fn conv(node: &mut Context<'_, '_>) -> Result<()> {
     let input = node.input(0)?.require_float()?;
     let (weights, bias) = (node.required_like(1, &input)?, node.like(2, &input)?);
-    let padding = Padding { copied: &|cell| cell, filling: 0.0.into() };
     let sums = match dequantized::conv(node)? {
         Some(sums) => node.operand(sums),
-        None => convolve(node, [&input, &weights], &padding, |cell, weight| cell * weight)?,
+        None => {
+            convolve(node, [&input, &weights], &Padding::with(0.0), |cell, weight| cell * weight)?
+        }
     };
     let formula = with_bias(node, sums.cell(sums.rank()), bias, &sums.shape)?;
     node.output(0, input.kind, &sums.shape, formula)
@@ -192,7 +213,10 @@ pub fn convolve(
     let divides = (1..=crate::sizes::MAX_SIZE).contains(&groups)
         && node.at_most(1, filters)
         && node.same(filters, &each * groups)
-        && node.same(&weights.shape[1] * groups, &input.shape[1]);
+        && node.same(
+            &weights.shape[1] * groups,
+            padding.channels.map_or(input.shape[1].clone(), Dim::from),
+        );
     ensure!(
         divides,
         "weights of shape {:?} in {groups} groups do not fit {:?}",
@@ -215,7 +239,8 @@ pub fn convolve(
                 * number_of("channels", &weights.shape[1])?
         }
     };
-    let cell = padded.at(&window.index(first_channel + Var(rank as u32), rank + 1));
+    let cell =
+        padded.at(&padding.arrange(window.index(first_channel + Var(rank as u32), rank + 1)));
     let term = term(cell, weights.at(&[axes(1..2), axes(rank..2 * rank - 1)].concat()));
     node.reduce(&shape, Reduction::Add, &weights.shape[1..], term)
 }
