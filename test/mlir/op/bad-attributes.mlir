@@ -149,3 +149,27 @@ func.func @huge_constant(%A: memref<9x9xf32>, %B: memref<9x9xf32>, %C: memref<9x
   hop.matmul %A, %B, %C {schedule = (i, j, k) -> (i * 1000000000000, j, k)} : (memref<9x9xf32>, memref<9x9xf32>, memref<9x9xf32>)
   return
 }
+
+// -----
+
+func.func @unsigned_floats(%A: memref<9x9xf32>, %B: memref<9x9xf32>, %C: memref<9x9xf32>) {
+  // expected-error @+1 {{has 'hopt.unsigned_a', which is for operands of i8, not f32}}
+  hop.matmul %A, %B, %C {hopt.unsigned_a} : (memref<9x9xf32>, memref<9x9xf32>, memref<9x9xf32>)
+  return
+}
+
+// -----
+
+func.func @unsigned_with_value(%A: memref<9x9xi8>, %B: memref<9x9xi8>, %C: memref<9x9xi32>) {
+  // expected-error @+1 {{attribute 'hopt.unsigned_b' takes no value}}
+  hop.matmul %A, %B, %C {hopt.unsigned_b = false} : (memref<9x9xi8>, memref<9x9xi8>, memref<9x9xi32>)
+  return
+}
+
+// -----
+
+func.func @far_zero_point(%A: memref<9x9xi8>, %B: memref<9x9xi8>, %C: memref<9x9xi32>) {
+  // expected-error @+1 {{from -128 to 127}}
+  hop.matmul %A, %B, %C {hopt.zero_point_a = 128} : (memref<9x9xi8>, memref<9x9xi8>, memref<9x9xi32>)
+  return
+}
