@@ -41,7 +41,7 @@ class Models(unittest.TestCase):
 
     def test_passes_on_a_cnn(self):
         graphs = self.graphs(*cnn())
-        self.assertEqual(len(graphs), 22)
+        self.assertEqual(len(graphs), 24)
         self.assertEqual(graphs["fold.txt"].count("= BatchNormalization("), 5)
         self.assertEqual(graphs["batch-norm.txt"].count("= BatchNormalization("), 0)
         self.assertRegex(
