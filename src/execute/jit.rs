@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::codegen::llvm::glue::{self, Entry};
 use crate::codegen::llvm::{Code, Options, Output, Unit, link};
 use crate::codegen::target;
-use crate::mlir::Module;
+use crate::mlir::{Module, features};
 use crate::system::process;
 
 type End = unsafe extern "C" fn();
@@ -43,7 +43,7 @@ unsafe impl Send for Program {}
 impl Program {
     /// Its entry points are these functions of a lowered module.
     pub fn compile(module: &Module, functions: &[&str], options: &Options) -> Result<Program> {
-        target::check_features(&options.machine, &target::features(module))?;
+        target::check_features(&options.machine, &features::used(module))?;
         let unit = Unit::translate(module, options)?;
         let symbols = Vec::from_iter((0..functions.len()).map(|at| format!("hopt.entry.{at}")));
         let symbols = Vec::from_iter(symbols.iter().map(String::as_str));

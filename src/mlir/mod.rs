@@ -10,6 +10,7 @@ pub mod constants;
 pub mod dispatch;
 #[allow(unsafe_code)]
 pub mod extras;
+pub mod features;
 pub mod hop;
 pub mod loops;
 pub mod nests;

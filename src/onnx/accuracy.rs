@@ -18,7 +18,9 @@ const MAX_NAMED: usize = 4;
 /// The root of the mean square of the differences, and their largest. Each is a share of the same for `exact`.
 fn errors(found: &Array, exact: &Array) -> [f64; 2] {
     let (found, exact) = (found.data.floats(), exact.data.floats());
-    let differences = found.iter().zip(&exact).map(|(a, b)| if a == b { 0.0 } else { a - b });
+    let is_same = |a: &f64, b: &f64| a == b || a.is_nan() && b.is_nan();
+    let differences =
+        found.iter().zip(&exact).map(|(a, b)| if is_same(a, b) { 0.0 } else { a - b });
     let finite = exact.iter().copied().filter(|cell| cell.is_finite());
     let size = |cells: &mut dyn Iterator<Item = f64>| {
         let (squares, most) =
@@ -44,12 +46,16 @@ impl Model {
             let settings =
                 Settings { weights, shown: Vec::new(), dump_folder: None, ..self.settings.clone() };
             let mut model = self.given(samples.clone());
-            model.settings = settings;
+            (model.settings, model.input_flag) = (settings, "--sample");
             let mut session = Session::new(model, SEED, options)?;
-            session.call().map(|()| session.outputs())
+            session.call().map(|()| (session.outputs(), session.weight_bytes()))
         };
-        let (narrow, exact) =
+        let ((narrow, bytes), (exact, own_bytes)) =
             (outputs(Some(precision), options)?, outputs(None, &Options::default())?);
+        if bytes == own_bytes {
+            options.reporter.warn("--weights rounds nothing in this model");
+            return Ok(None);
+        }
         let line = |((name, found), (_, exact)): (&(String, Array), &(String, Array))| {
             let [typical, largest] = errors(found, exact).map(|share| 100.0 * share);
             format!(
@@ -64,8 +70,9 @@ impl Model {
             .max_by(f64::total_cmp)
             .map(|most| format!("  the others are off by up to {most:.3}% on the whole\n"));
         Ok(Some(format!(
-            "with weights in {}, on the sample inputs:\n{lines}{}",
+            "with weights in {}, which take {:.0}% of the room, on the sample inputs:\n{lines}{}",
             precision.name(),
+            100.0 * bytes as f64 / own_bytes as f64,
             rest.unwrap_or_default()
         )))
     }

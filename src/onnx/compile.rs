@@ -49,6 +49,8 @@ pub struct Model {
     pub(super) settings: Settings,
     /// Values for inputs. One that decides a shape is compiled in as a constant.
     pub(super) arrays: Arrays,
+    /// The flag that gives those, for messages.
+    pub(super) input_flag: &'static str,
     /// The files that the command will write, none of which may hold its data.
     written: Vec<PathBuf>,
 }
@@ -124,6 +126,7 @@ impl Model {
             bytes: None,
             settings,
             arrays,
+            input_flag: "--input",
             written: written.iter().copied().cloned().collect(),
         }
     }

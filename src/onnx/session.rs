@@ -67,7 +67,8 @@ pub(super) fn input_values(
     if !made.is_empty() {
         const MAX_NAMED: usize = 4;
         options.reporter.warn(format!(
-            "there is no --input for {}; floats are random there, and integers are 1",
+            "there is no {} for {}; floats are random there, and integers are 1",
+            model.input_flag,
             first_few(&made, MAX_NAMED)
         ));
     }
@@ -125,6 +126,10 @@ impl Session {
         let arrays = [inputs, outputs.collect::<Result<_>>()?];
         let tensors = arrays.each_ref().map(|all| tensors(all));
         Ok(Session { model, arrays, tensors, workspace: memory(bytes)?, path: source.path })
+    }
+
+    pub(super) fn weight_bytes(&self) -> i64 {
+        self.model.blueprint.weight_bytes
     }
 
     fn run(&mut self, watcher: Option<Watcher<'_>>) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::Refusal;
 use crate::analysis::{Facts, sites};
 use crate::ir::{Affine, Block, BufferId, Kernel, Param, Stmt, Storage, visit};
 use crate::pass::{self, Remarks};
-use crate::primitives;
+use crate::primitives::{self, Words};
 use crate::te::TensorId;
 
 pub fn run(
@@ -31,12 +31,14 @@ pub fn run(
     for (id, nest) in &stages {
         for cache in state.caches(*id).iter().filter(|cache| cache.location == Location::Nowhere) {
             let source = buffer(cache.tensor);
-            let mut own = words.iter_mut().map(|(_, it)| it).filter(|it| it.source == source);
-            let (own, other) = (own.next(), own.next());
-            if other.is_some() {
+            let mut all = Vec::from_iter(words.iter_mut().map(|(_, it)| it));
+            if all.iter().filter(|it| it.source == source).count() > 1 {
                 return Err(Refusal::unsupported("a constant is packed for one instruction only"));
             }
-            let layout = pack_once(&mut kernel, (source, own), nest, cache, nests);
+            let layout = Words::with_formulas(&mut kernel, &mut all, |kernel, all| {
+                let own = all.iter_mut().map(|it| &mut **it).find(|it| it.source == source);
+                pack_once(kernel, (source, own), nest, cache, nests)
+            });
             packed.extend(layout.map(|layout| (cache.tensor, layout)));
         }
     }

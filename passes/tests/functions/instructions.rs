@@ -129,6 +129,24 @@ fn each_row_serves_the_product_that_it_describes() {
 }
 
 #[test]
+fn a_zero_point_is_found_in_a_packed_constant() {
+    let operands = "input A: u8[2, 6]  constant W: i8[6, 3]  constant Z: u8[2, 3]";
+    for (zero, packing) in [
+        ("Z[0, 2]", "cache_read C Z once layout 1 0"),
+        ("i32(W[3, 1])", "cache_read C W once"),
+        ("i32(W[3, 1]) - Z[1, 0]", "cache_read C Z once layout 1 0\ncache_read C W once"),
+    ] {
+        let formula = format!("C[i: 2, j: 3] = sum[k: 6] (A[i, k] - {zero}) * i32(W[k, j])");
+        let text = format!("{operands}  {formula}  D[i: 2, j: 3] = C[i, j] + Z[i, j]");
+        let function: Function = text.parse().unwrap();
+        let steps = format!("{packing}\ntensorize C k vpmaddwd");
+        let lowered = lowered(&function, &steps, Machine::named("haswell").unwrap()).unwrap();
+        check_on(&function, &lowered, &[], wide_numbers)
+            .unwrap_or_else(|it| panic!("{zero}: {it}"));
+    }
+}
+
+#[test]
 fn no_pair_of_products_saturates() {
     for row in INSTRUCTIONS.iter().filter(|row| row.form == Form::InHalves) {
         let [a, b] = row.meaning.0.map(|cell| cell.span().map(|it| [it.least, it.most]).unwrap());
@@ -161,7 +179,7 @@ fn an_instruction_is_refused_where_it_could_be_wrong() {
             "tensorize C k vpmaddwd",
             "does not start at a multiple of 2 in A",
         ),
-        (added.parse().unwrap(), "tensorize C k vpmaddwd", "not a sum of products"),
+        (added.parse().unwrap(), "tensorize C k vpmaddwd", "not a plain sum of products"),
         (
             computed.parse().unwrap(),
             "compute_at B C i\ntensorize C k vpmaddwd",

@@ -47,7 +47,7 @@ fn operand(function: &te::Function, id: TensorId, first: usize) -> Vec<Parameter
     };
     let array = Array { kind: kind(function, id), shape, strides, offset: 0, access, packer: None };
     let pointer = Parameter::new(&tensor.name, Role::Array(array))
-        .saying(format!("{}[{spelled}]{remark}", tensor.element));
+        .saying(format!("{}[{spelled}]{remark}", kind(function, id)));
     let strides =
         (0..open).map(|axis| Parameter::new(format!("{}_stride{axis}", tensor.name), Role::Stride));
     [pointer].into_iter().chain(strides).collect()
@@ -167,9 +167,9 @@ impl Exporter<'_> {
 
         let cells = format!("{}_CELLS", name.to_uppercase());
         let mut signature = signature(&copies[0].function, self.returns);
-        if let Role::Array(given) = &mut signature.parameters[0].role {
-            given.kind = kind;
-        }
+        let given = Role::Array(Array::dense(kind, &tensor.shape, Access::Read));
+        signature.parameters[0] =
+            Parameter::new("given", given).saying(format!("{kind}{:?}", tensor.shape));
         let packed = Array::dense(kind, &[packing.cells], Access::Write);
         signature.parameters[1] =
             Parameter::new("packed", Role::Array(packed)).saying(format!("{cells} cells"));

@@ -30,7 +30,8 @@ const ARM_PARTS: [(&str, u32); 7] = [
 /// whose features it has. On x86 the best is the widest, then the one with the most features, and then
 /// the first that is tuned for the same maker.
 fn choices(machines: &[Machine]) -> Vec<(Option<u32>, usize)> {
-    let ranked = |identity: Option<u32>, rank: &dyn Fn(&Machine) -> Option<(i64, usize, bool)>| {
+    type Rank = (i64, usize, bool);
+    let ranked = |identity: Option<u32>, rank: &dyn Fn(&Machine) -> Option<Rank>| {
         let mut all =
             Vec::from_iter((0..machines.len()).rev().filter(|at| rank(&machines[*at]).is_some()));
         all.sort_by_key(|at| rank(&machines[*at]));

@@ -14,8 +14,7 @@ use llvm_sys::transforms::pass_builder::*;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMDiagnosticSeverity};
 
 use super::{Options, check, take_buffer, take_message};
-use crate::codegen::target;
-use crate::mlir::Module;
+use crate::mlir::{Module, features};
 
 /// LLVM's attribute on a kernel that needs no more of its optimizer than tidying up.
 pub const FINISHED: &str = "hopt-finished";
@@ -87,7 +86,7 @@ impl Unit {
         let (isa, cpu, level) = (options.machine.isa, options.machine.name, options.level);
         let backend = Backend { triple: isa.triple(), cpu, features: isa.features(), level };
         let mut unit = Unit::translate_for(source, &backend)?;
-        unit.features = target::features(source);
+        unit.features = features::used(source);
         Ok(unit)
     }
 

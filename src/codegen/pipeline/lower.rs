@@ -16,7 +16,7 @@ use crate::mlir::loops::{self, Description};
 use crate::mlir::types::MemRef;
 use crate::mlir::{
     Builder, Module, Op, OpExt, TypeLike, Value, ValueLike, arguments, attribute, constants,
-    context, error_at, hop, raw,
+    context, error_at, features, hop, raw,
 };
 
 /// A kernel with more branches than this runs too long for a call to matter.
@@ -83,7 +83,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
     let finished = products.iter().filter(|function| Description::read(**function).is_some());
     let finished: HashSet<_> = finished.map(|function| function.string("sym_name")).collect();
     products.iter().for_each(|function| tile_order::hold(*function, machine.isa));
-    target::record_features(module, dots::lower(module, machine.isa)?);
+    features::record(module, dots::lower(module, machine.isa)?);
     let weights =
         if products.is_empty() { HashSet::new() } else { tile_order::passed_globals(module) };
     // A user's own loops call libm, and so do the kernels in their place.
@@ -167,7 +167,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             format!("'{}' op has no lowering to the LLVM dialect", op.kind()),
         ));
     }
-    let needed = Isa::plain(machine.isa.vectors).with(&target::features(module));
+    let needed = Isa::plain(machine.isa.vectors).with(&features::used(module));
     set_target(&all, machine.name, needed, flushes);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())

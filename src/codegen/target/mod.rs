@@ -12,7 +12,6 @@ use crate::diagnostic::Failed;
 use crate::mlir::{Module, OpExt, attribute, error_at, raw};
 
 const CPU: &str = "hopt.cpu";
-const FEATURES: &str = "hopt.features";
 /// The text of a machine file, where the CPU's name alone would stand for other caches or prices.
 const DESCRIPTION: &str = "hopt.machine";
 
@@ -150,20 +149,6 @@ pub fn record(module: &Module, machine: &Machine) {
         name if name == machine.name => raw::unset(module.root(), DESCRIPTION),
         text => raw::set(module.root(), DESCRIPTION, attribute::string(&text)),
     }
-}
-
-/// Adds those that some lowered code uses to the module's [`features`].
-pub fn record_features(module: &Module, used: Isa) {
-    let names = Vec::from_iter(used.with(&features(module)).extras().map(Feature::name));
-    if !names.is_empty() {
-        raw::set(module.root(), FEATURES, attribute::string(&names.join(",")));
-    }
-}
-
-/// The features that a lowered module uses. Most code uses none of those that its CPU has.
-pub fn features(module: &Module) -> Vec<Feature> {
-    let names = module.root().string(FEATURES).unwrap_or_default();
-    names.split(',').filter_map(Feature::named).collect()
 }
 
 /// Whether this CPU has the machine's vectors. Which features are needed shows only in the code.

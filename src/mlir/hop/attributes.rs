@@ -63,8 +63,9 @@ fn near_miss(name: &str) -> Option<&'static str> {
         let distance = strsim::damerau_levenshtein(&lower, &ours);
         let allowed = if ours.len() >= 8 { 2 } else { 1 };
         match () {
+            // A plain word such as `vectorize` may be another tool's.
             () if short(&lower) == short(&ours)
-                || ours == format!("hopt.{lower}") && lower.starts_with("pack_") =>
+                || ours == format!("hopt.{lower}") && lower.contains('_') =>
             {
                 Some(0)
             }
@@ -180,6 +181,9 @@ pub(super) fn read(op: Op) -> Result<(Request, Vec<Request>), String> {
     let listed = op.get(VARIANTS).map_or(Some(Vec::new()), attribute::as_array);
     let variant = |entries: Attribute| {
         let entry = |name: &str| attribute::entry(entries, name);
+        if let Some(name) = UNSIGNED.iter().chain(&ZERO_POINT).find(|it| entry(it).is_some()) {
+            return Err(format!("has '{name}' in a variant; it belongs on the op"));
+        }
         let [m, n, k] = BOUNDS.map(|name| read_tile(&entry, name));
         let is_fallback = match entry(FALLBACK) {
             Some(value) if value != attribute::unit() => {

@@ -173,3 +173,19 @@ func.func @far_zero_point(%A: memref<9x9xi8>, %B: memref<9x9xi8>, %C: memref<9x9
   hop.matmul %A, %B, %C {hopt.zero_point_a = 128} : (memref<9x9xi8>, memref<9x9xi8>, memref<9x9xi32>)
   return
 }
+
+// -----
+
+func.func @no_prefix(%A: memref<9x9xi8>, %B: memref<9x9xi8>, %C: memref<9x9xi32>) {
+  // expected-error @+1 {{unknown attribute 'unsigned_a'; did you mean 'hopt.unsigned_a'?}}
+  hop.matmul %A, %B, %C {unsigned_a} : (memref<9x9xi8>, memref<9x9xi8>, memref<9x9xi32>)
+  return
+}
+
+// -----
+
+func.func @in_variant(%A: memref<?x9xi8>, %B: memref<9x9xi8>, %C: memref<?x9xi32>) {
+  // expected-error @+1 {{has 'hopt.zero_point_b' in a variant; it belongs on the op}}
+  hop.matmul %A, %B, %C {hopt.variants = [{max_M = 4, hopt.zero_point_b = 1}]} : (memref<?x9xi8>, memref<9x9xi8>, memref<?x9xi32>)
+  return
+}

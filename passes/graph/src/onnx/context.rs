@@ -352,7 +352,7 @@ pub fn within_limit<T: Clone + Into<Dim>>(
     ensure!(
         sizes.iter().all(fits),
         "its {what} {sizes:?} must be from {least} to {}",
-        MAX_CELLS / 2
+        MAX_CELLS / 2 - 1
     );
     Ok(numbers)
 }

@@ -95,7 +95,8 @@ pub fn widen_nibbles(graph: &mut proto::Graph, model: &Path) -> Result<()> {
             (tensor.element, tensor.shape) = (2, vec![(count + 1) / 2]);
             take(tensor, model).map(|pairs| (pairs.data.bytes, count as usize))
         };
-        let (pairs, count) = pairs().with_context(|| format!("in the initializer '{name}'"))?;
+        let place = || format!("in the initializer '{name}' of shape {shape:?}, read as bytes");
+        let (pairs, count) = pairs().with_context(place)?;
         let widen = |high: u8| if code == INT4 { (high as i8 >> 4) as u8 } else { high >> 4 };
         let raw =
             pairs.into_iter().flat_map(|pair| [pair << 4, pair].map(widen)).take(count).collect();

@@ -122,7 +122,12 @@ fn add_scaled(kernel: &Kernel, target: &Access, scale: Option<Value>, sum: Value
 
 fn term(kernel: &Kernel, depth: Var) -> Result<Term, Refusal> {
     let (around, body) = descend(&kernel.get(depth).body);
-    let misfit = || Refusal::unsupported("the loop is not a sum of products of two narrow numbers");
+    let misfit = || {
+        Refusal::unsupported(
+            "the loop is not a plain sum of products of two narrow numbers, with no condition, \
+             copy or vector in it",
+        )
+    };
     let Some((Stmt::Update(target, Reduction::Add, value), lets)) = body.split_last() else {
         return Err(misfit());
     };
@@ -196,7 +201,8 @@ fn correct(
     let depth = nest[0].as_loop().expect("it is a loop").clone();
     let (around, mut facts) = (descend(&depth.body).0, Facts::around(kernel, depth.var));
     let (mut own, mut shape, mut index) = (Vec::new(), Vec::new(), Vec::new());
-    let ragged = || Refusal::unsupported("operands of one sign need a rectangular tile");
+    let ragged =
+        || Refusal::unsupported("these signs need a flipped factor, and so a rectangular tile");
     for stmt in &around {
         let each = stmt.as_loop().ok_or_else(ragged)?;
         let mut others = around.iter().filter_map(|other| other.as_loop());

@@ -5,11 +5,12 @@
 //! those. At last each load that is left of that buffer is made from the operand's own cells.
 
 use std::collections::HashMap;
+use std::mem::take;
 
 use super::factor::Factor;
 use crate::analysis::{Digit, Layout};
 use crate::ir::{
-    Access, Affine, Binary, Block, Buffer, BufferId, Cell, Kernel, Lanes, Op, Packing,
+    Access, Affine, Binary, Block, Branch, Buffer, BufferId, Cell, Kernel, Lanes, Op, Packing,
 };
 use crate::ir::{Scalar, Stmt, Storage, Type, Value};
 
@@ -27,7 +28,7 @@ pub struct Words {
 
 /// Replaces each load of `buffer` by what `make` writes. That must define the load's value.
 fn replace_loads(block: &mut Block, buffer: BufferId, make: &impl Fn(Value, &Access, &mut Block)) {
-    for mut stmt in std::mem::take(block) {
+    for mut stmt in take(block) {
         stmt.blocks_mut().into_iter().for_each(|nested| replace_loads(nested, buffer, make));
         match &stmt {
             Stmt::Let(value, Op::Load(access)) if access.buffer == buffer => {
@@ -83,7 +84,7 @@ impl Words {
     pub fn store(&mut self, kernel: &mut Kernel) {
         let (cell, terms) = (kernel.buffer(self.source).element, self.terms());
         let word = if cell.bytes() * terms == 2 { Scalar::I16 } else { Scalar::I32 };
-        let mut body = std::mem::take(&mut kernel.body);
+        let mut body = take(&mut kernel.body);
         replace_loads(&mut body, self.source, &|value, access, out| {
             let mut whole = access.clone();
             whole.index[self.axis] = access.index[self.axis].floor_div(terms);
@@ -109,9 +110,26 @@ impl Words {
         (kernel.buffers[self.source.0].element, self.is_stored) = (word, true);
     }
 
+    /// Runs `change` with the factors' formulas at the end of the kernel. They wait outside it until
+    /// [`Words::form`], and their loads have to follow a buffer whose layout changes.
+    pub fn with_formulas<T>(
+        kernel: &mut Kernel,
+        all: &mut [&mut Words],
+        change: impl FnOnce(&mut Kernel, &mut [&mut Words]) -> T,
+    ) -> T {
+        let lend = |it: &mut &mut Words| Branch::guard(vec![], take(&mut it.factor.formula));
+        kernel.body.extend(all.iter_mut().map(lend));
+        let result = change(kernel, all);
+        for words in all.iter_mut().rev() {
+            let Some(Stmt::If(lent)) = kernel.body.pop() else { unreachable!("it was put there") };
+            words.factor.formula = lent.then;
+        }
+        result
+    }
+
     /// Makes each word that is still loaded from its cells. Nothing can be vectorized around it then.
     pub fn form(&self, kernel: &mut Kernel) {
-        let mut body = std::mem::take(&mut kernel.body);
+        let mut body = take(&mut kernel.body);
         replace_loads(&mut body, self.buffer, &|value, access, out| {
             let is_in_line =
                 self.is_stored || kernel.buffer(self.source).is_contiguous_along(self.axis);

@@ -198,6 +198,29 @@ def check_weights_past_f16():
     model = model_of("float[1, 64] x", "y = MatMul(x, w)", dict(w=weights))
     found = run(model, {"x": np.ones((1, 64), np.float32)}, "--weights=f16")["y"]
     assert (found == 64e5).all()
+    assert "--weights rounds nothing" in built(model, "--weights=f16")
+
+
+def built(model, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, f"{folder}/net.onnx")
+        return hopt("build", f"{folder}/net.onnx", f"-o{folder}/net.o", *flags).stderr
+
+
+def check_report_with_nans():
+    weights = np.float32(np.random.default_rng(2).normal(size=(64, 64)))
+    model = model_of("float[1, 64] x", "p = MatMul(x, w) y = Sqrt(p)", dict(w=weights))
+    said = built(model, "--weights=f16")
+    assert "there is no --sample for 'x'" in said
+    assert re.search(r"take 50% of the room.*\n  'y' is off by 0\.\d+%", said), said
+
+
+def check_vector():
+    cells, feed = Draw(0).integers(np.int8, 40, 24), {"x": np.float32(range(40))}
+    nodes = "w = DequantizeLinear(cells, scale) y = MatMul(x, w)"
+    model = model_of("float[40] x", nodes, dict(cells=cells, scale=np.float32(0.5)))
+    np.testing.assert_array_equal(run(model, feed)["y"], feed["x"] @ cells / 2)
+    assert re.search(r"constant \w+: i(8|32)", expressions(model, feed))
 
 
 with ThreadPoolExecutor(2) as pool:
@@ -206,3 +229,5 @@ with ThreadPoolExecutor(2) as pool:
 check_nibbles_elsewhere()
 check_rounded_weights()
 check_weights_past_f16()
+check_report_with_nans()
+check_vector()

@@ -65,12 +65,13 @@ pub fn matmul(node: &mut Context<'_, '_>, is_turned: bool) -> Result<Option<Name
     let Some(mut right) = source(node, 1) else { return Ok(None) };
     let (input, shape) = (node.named(0)?, node.shape(right.cells));
     let (rank, own) = (shape.len(), node.shape(input));
-    if rank < 2 || own.len() < 2 || input.kind != FLOAT {
+    if rank < 2 || own.is_empty() || input.kind != FLOAT {
         return Ok(None);
     }
     let (summed, columns) = if is_turned { (rank - 1, rank - 2) } else { (rank - 2, rank - 1) };
     let left = source(node, 0).filter(|left| {
-        left.is_shared_but_along(None)
+        own.len() > 1
+            && left.is_shared_but_along(None)
             && right.is_shared_but_along(Some(columns))
             && cannot_wrap(&shape[summed..=summed])
     });

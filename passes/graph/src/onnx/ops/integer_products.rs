@@ -132,7 +132,9 @@ fn interleaved_channels(node: &Context<'_, '_>, image: Named, weights: Named) ->
         (node.shape(weights)[1].fixed()?, node.cpu()?.vector_bytes() / Scalar::I32.bytes());
     let is_one_group =
         node.integer("group", 1) == 1 && node.shape(image).get(1) == Some(&own.into());
-    (is_one_group && own % block != 0).then(|| (own + 3) / 4 * 4)
+    // An error should show the shapes that the model has.
+    let fits = node.shape(image).len() == node.shape(weights).len() && node.shape(weights)[0] != 0;
+    (is_one_group && fits && own % block != 0).then(|| (own + 3) / 4 * 4)
 }
 
 /// As Conv, with this node's attributes. The weights may have a zero point for each filter.
