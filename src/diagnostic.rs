@@ -153,6 +153,11 @@ impl Reporter {
         }
     }
 
+    /// The same for an event, which is told each time that it happens.
+    pub fn warn_again(&self, message: impl Into<String>) {
+        self.report(Diagnostic::new(Severity::Warning, None, message));
+    }
+
     pub fn show(&self, text: &str) {
         self.send(Event::Text(text));
     }

@@ -13,17 +13,21 @@ mod search;
 mod session;
 mod subject;
 mod task;
+mod trial;
 pub(crate) mod worker;
 mod workload;
 
 pub use crate::codegen::log::{Log, LogFile, Record, Status};
 pub(crate) use discovery::assign;
 pub(crate) use processor::Processor;
+pub(crate) use runner::CannotStart;
 pub use runner::{Job, Measurement, Runner, WorkerProcess};
 pub use search::Strategy;
 pub(crate) use session::tune_on;
 pub use session::{Budget, Progress, Settings, Summary, tune};
 pub(crate) use subject::{Assignment, Subject};
+pub use trial::{Outcome, Trial};
+pub(crate) use trial::{Purpose, TrialId, Verdict, unique_number};
 pub use workload::Workload;
 
 /// A workload to tune.

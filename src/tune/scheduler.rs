@@ -25,6 +25,17 @@ impl Standing {
         self.history[self.history.len() - 1]
     }
 
+    /// Their gain is not known yet, so it is none until [`Standing::update`] says otherwise.
+    pub fn begin_rounds(&mut self, count: usize) {
+        self.history.extend(vec![self.seconds(); count]);
+    }
+
+    /// Sets the best time after its latest round.
+    pub fn update(&mut self, seconds: f64) {
+        self.history.pop();
+        self.history.push(seconds);
+    }
+
     /// The change in the total time that one more round is expected to bring.
     fn gradient(&self, all: &[Standing]) -> f64 {
         let (rounds, now) = (self.history.len(), self.seconds());

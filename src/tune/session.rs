@@ -1,6 +1,6 @@
 //! One run of the tuner: its rounds, its budget, and its end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -8,11 +8,18 @@ use hopt_passes::machine::Machine;
 
 use super::predictor::{MAX_SAMPLES, Predictor, rank_correlation};
 use super::scheduler::{self, Standing};
-use super::task::Task;
-use super::{Assignment, LogFile, Processor, Record, Request, Runner, Status, Strategy};
+use super::task::{MAX_FINALISTS, Task};
+use super::trial::{Outcome, Purpose, Trial, TrialId, Verdict};
+use super::{
+    Assignment, LogFile, Measurement, Processor, Record, Request, Runner, Status, Strategy,
+};
 
-/// The trials between one training of the predictor and the next.
+/// The trials between one training of the predictor and the next, unless more can run at once.
 const ROUND: usize = 8;
+/// One evolution has no more good candidates to give than this.
+const MAX_ROUND: usize = 64;
+/// How long a wait for an outcome lasts before the clock and the runner's room are looked at again.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// A workload is given up after this many trials in a row that fail.
 const MAX_FAILURES: usize = 24;
 
@@ -90,6 +97,7 @@ pub struct Summary {
 
 struct Session<'a> {
     settings: &'a Settings,
+    runner: &'a mut dyn Runner,
     log: &'a mut LogFile,
     progress: &'a mut dyn FnMut(&Progress<'_>),
     tasks: Vec<Task>,
@@ -97,6 +105,12 @@ struct Session<'a> {
     started: Instant,
     /// When the first trial after the defaults began, and how many came before it.
     searching_since: (Instant, usize),
+    /// The trials in flight, and the task of each.
+    running: HashMap<TrialId, usize>,
+    /// Whether the finals have begun. A log that goes on past them would make them void.
+    is_ending: bool,
+    /// Why the runner would not take a workload's default.
+    refusal: Option<String>,
     own: Vec<Record>,
     curve: Vec<f64>,
 }
@@ -133,9 +147,28 @@ fn resume(tasks: &mut [Task], earlier: &[&Record], predictor: &mut Predictor) ->
 }
 
 impl Session<'_> {
+    fn at_once(&self) -> usize {
+        self.runner.trials_at_once().max(1)
+    }
+
+    fn has_room(&self) -> bool {
+        self.running.len() < 2 * self.at_once()
+    }
+
+    /// The time from one outcome to the next.
     fn each_trial(&self) -> Duration {
         let (since, before) = self.searching_since;
-        (since.elapsed() / (self.curve.len() - before).max(1) as u32).max(Duration::from_millis(1))
+        let trials = (self.curve.len() - before).max(self.at_once());
+        (since.elapsed() / trials as u32).max(Duration::from_micros(100))
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.settings.budget.time.is_some_and(|time| self.started.elapsed() >= time)
+    }
+
+    /// Whether the budget's count of trials allows for one more, beside those in flight.
+    fn has_trial(&self) -> bool {
+        self.settings.budget.trials.is_none_or(|most| self.curve.len() + self.running.len() < most)
     }
 
     /// The trials that are left, as far as can be told.
@@ -150,15 +183,21 @@ impl Session<'_> {
             .fold(f64::INFINITY, f64::min)
     }
 
-    /// Whether there is room for a trial, beside the finals that are due.
+    /// Whether there is room for a trial, beside those in flight and the finals that are due.
     fn may_search(&self) -> bool {
+        // A trial in flight may yet make a finalist.
+        let mut due = Vec::from_iter(self.tasks.iter().map(|task| task.finalists().len()));
+        self.running.values().for_each(|at| due[*at] = MAX_FINALISTS.min(due[*at] + 1));
+        let side_by_side = due.iter().sum::<usize>().clamp(1, self.at_once()) as f64;
+        let each_trial = self.each_trial().as_secs_f64();
         let trials_for_a_final = |task: &Task| match self.settings.budget.time {
-            Some(_) => 1.5 + task.final_seconds() / self.each_trial().as_secs_f64(),
+            Some(_) => 1.5 + task.final_seconds() / side_by_side / each_trial,
             None => 1.0,
         };
-        let due = |task: &Task| task.finalists().len() as f64 * trials_for_a_final(task);
-        let reserved: f64 = self.tasks.iter().map(due).sum();
-        self.left() >= 1.0 + reserved.min((self.curve.len() / 4) as f64)
+        let finals = self.tasks.iter().zip(due);
+        let reserved: f64 = finals.map(|(task, due)| due as f64 * trials_for_a_final(task)).sum();
+        let begun = self.curve.len() + self.running.len();
+        self.left() >= (1 + self.running.len()) as f64 + reserved.min((begun / 4) as f64)
     }
 
     fn record(&mut self, at: usize, record: Record) -> Result<()> {
@@ -183,55 +222,85 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Says whether the workload has more to try.
-    fn round(&mut self, at: usize, runner: &mut dyn Runner) -> Result<bool> {
-        self.predictor.train();
-        let candidates = self.tasks[at].propose(self.settings, ROUND, &self.predictor);
-        for candidate in &candidates {
-            if !self.may_search() {
-                break;
-            }
-            let record = self.tasks[at].measure(runner, candidate, &self.predictor)?;
-            self.record(at, record)?;
-        }
-        let task = &self.tasks[at];
-        let failures =
-            task.records.iter().rev().take_while(|record| record.status != Status::Ok).count();
-        let is_exhausted = candidates.is_empty() || failures >= MAX_FAILURES;
-        let has_tried =
-            |record: &Record| record.status == Status::Ok && record.schedule != task.default.text;
-        let reason = task
-            .records
-            .last()
-            .map(|last| &last.message)
-            .filter(|_| failures > 0)
-            .or(task.search.complaint.as_ref());
-        if let Some(reason) = reason.filter(|_| {
-            is_exhausted
-                && self.tasks.len() == 1
-                && !(task.search.has_valid && task.records.iter().any(has_tried))
-        }) {
-            bail!(
-                "{}: every candidate that was sampled is invalid; of the last, {reason}",
-                task.name()
-            );
-        }
-        Ok(!is_exhausted)
+    fn start(&mut self, at: usize, trial: Trial) -> Result<()> {
+        self.running.insert(trial.ticket.id, at);
+        self.runner.start_trial(trial)?.map_or(Ok(()), |outcome| self.take_in(outcome))
     }
 
-    fn search(&mut self, runner: &mut dyn Runner) -> Result<()> {
+    /// Says whether a trial ended within that time.
+    fn collect(&mut self, patience: Duration) -> Result<bool> {
+        let Some(outcome) = self.runner.next_outcome(patience)? else { return Ok(false) };
+        let taken = self.take_in(outcome);
+        // If the log could not be written, the runner keeps the outcome for the next run.
+        taken.inspect(|()| self.runner.outcome_is_logged()).map(|()| true)
+    }
+
+    fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+        while !self.running.is_empty() && !is_done(self) {
+            self.collect(PATIENCE)?;
+        }
+        Ok(())
+    }
+
+    fn wait_for_all(&mut self) -> Result<()> {
+        self.wait_until(|_| false)
+    }
+
+    /// The task for an outcome that nothing waits for, such as one that an earlier run left.
+    fn adopter(&self, Outcome { ticket, verdict }: &Outcome) -> Option<usize> {
+        let has_failed = !matches!(verdict, Verdict::Raced(Measurement::Timed { .. }));
+        // This run tries those itself.
+        let is_useless = matches!(verdict, Verdict::Refused(_))
+            || has_failed && ticket.purpose == Purpose::Default;
+        let at = self.tasks.iter().position(|task| task.key() == ticket.workload);
+        at.filter(|_| !is_useless && !self.is_ending && self.has_trial())
+    }
+
+    fn take_in(&mut self, outcome: Outcome) -> Result<()> {
+        let at = self.running.remove(&outcome.ticket.id).or_else(|| self.adopter(&outcome));
+        let Outcome { ticket, verdict } = outcome;
+        let Some(at) = at.filter(|at| !self.tasks[*at].has_logged(&ticket)) else { return Ok(()) };
+        let (task, is_default) = (&mut self.tasks[at], ticket.purpose == Purpose::Default);
+        let record = match verdict {
+            Verdict::Raced(race) => task.conclude(ticket, race, false),
+            Verdict::Confirmed(race) => task.conclude(ticket, race, true),
+            Verdict::Refused(reason) if is_default => {
+                self.refusal = Some(format!("{}: {reason}", task.name()));
+                return Ok(());
+            }
+            Verdict::Refused(reason) => {
+                task.conclude(ticket, Measurement::Failed(Status::Invalid, reason), false)
+            }
+        };
+        let (status, message) = (record.status, record.message.clone());
+        self.record(at, record)?;
+        ensure!(
+            status == Status::Ok || !is_default,
+            "{}: the default schedule failed, which is a bug in hopt: {message}",
+            self.tasks[at].name()
+        );
+        Ok(())
+    }
+
+    /// A workload whose default the runner refuses is left out.
+    fn time_defaults(&mut self) -> Result<()> {
         for at in 0..self.tasks.len() {
-            if self.tasks[at].default_seconds.is_none() && self.left() > 0.0 {
-                let record = self.tasks[at].measure_default(runner)?;
-                let (status, message) = (record.status, record.message.clone());
-                self.record(at, record)?;
-                ensure!(
-                    status == Status::Ok,
-                    "{}: the default schedule failed, which is a bug in hopt: {message}",
-                    self.tasks[at].name()
-                );
+            self.wait_until(Self::has_room)?;
+            if self.tasks[at].default_seconds.is_none() && self.has_trial() && self.left() > 0.0 {
+                self.start(at, self.tasks[at].default_trial())?;
             }
         }
+        self.wait_for_all()?;
+        match &self.refusal {
+            Some(refusal) if self.tasks.iter().all(|task| task.default_seconds.is_none()) => {
+                bail!("{refusal}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Chooses each round while the end of the last one is still measured.
+    fn search(&mut self) -> Result<()> {
         self.searching_since = (Instant::now(), self.curve.len());
         let standing = |task: &Task| Standing {
             weight: task.weight,
@@ -240,15 +309,53 @@ impl Session<'_> {
             family: task.search.family(),
             is_exhausted: task.default_seconds.is_none(),
         };
-        let (mut standings, mut random): (Vec<Standing>, _) = (
-            self.tasks.iter().map(standing).collect(),
-            fastrand::Rng::with_seed(self.settings.seed),
-        );
-        while let Some(at) = scheduler::next(&standings, &mut random).filter(|_| self.may_search())
-        {
-            standings[at].is_exhausted = !self.round(at, runner)?;
-            standings[at].history.push(self.tasks[at].seconds());
+        let mut standings: Vec<Standing> = self.tasks.iter().map(standing).collect();
+        let mut random = fastrand::Rng::with_seed(self.settings.seed);
+        let earlier_records = Vec::from_iter(self.tasks.iter().map(|task| task.records.len()));
+        let has_failed = |at: usize, task: &Task| {
+            task.records.len() > earlier_records[at] && task.failures() >= MAX_FAILURES
+        };
+        let mut round = VecDeque::new();
+        loop {
+            while self.collect(Duration::ZERO)? {}
+            if self.has_room() && self.may_search() {
+                if let Some((at, candidate)) = round.pop_front() {
+                    self.start(at, self.tasks[at].challenge(&candidate, &self.predictor))?;
+                    continue;
+                }
+                for (at, (standing, task)) in standings.iter_mut().zip(&self.tasks).enumerate() {
+                    standing.is_exhausted |= has_failed(at, task);
+                    standing.update(task.seconds());
+                }
+                if let Some(at) = scheduler::next(&standings, &mut random) {
+                    let count = self.at_once().clamp(ROUND, MAX_ROUND);
+                    self.predictor.train();
+                    let candidates = self.tasks[at].propose(self.settings, count, &self.predictor);
+                    standings[at].is_exhausted = candidates.is_empty();
+                    standings[at].begin_rounds(count / ROUND);
+                    round.extend(candidates.into_iter().map(|candidate| (at, candidate)));
+                    continue;
+                }
+            }
+            if self.running.is_empty() {
+                break;
+            }
+            // Workers have left, or are shared, since these were started.
+            if self.is_out_of_time() {
+                self.runner.withdraw_trials();
+                self.running.clear();
+                break;
+            }
+            self.collect(PATIENCE)?;
         }
+        match &self.tasks[..] {
+            [only] if standings[0].is_exhausted || has_failed(0, only) => check_has_tried(only),
+            _ => Ok(()),
+        }
+    }
+
+    fn run_finals(&mut self) -> Result<()> {
+        self.is_ending = true;
         // Each workload's best goes first, so that a short budget still covers them all.
         let finalists = self.tasks.iter().enumerate().flat_map(|(at, task)| {
             task.finalists()
@@ -260,16 +367,41 @@ impl Session<'_> {
         let mut finalists: Vec<(usize, usize, Record)> = finalists.collect();
         finalists.sort_by_key(|(rank, ..)| *rank);
         for (rank, at, finalist) in finalists {
-            let has_trial =
-                self.settings.budget.trials.is_none_or(|trials| self.curve.len() < trials);
+            self.wait_until(Self::has_room)?;
+            if rank > 0 && self.is_out_of_time() {
+                self.wait_until(|session| session.running.values().all(|other| *other != at))?;
+            }
             // Only finals count from here on, so one unlucky race must not be the last.
             let has_winner = rank > 0 && self.tasks[at].speedup() > 1.0;
-            if has_trial && (!has_winner || self.left() > 0.0) {
-                let record = self.tasks[at].measure_finalist(runner, &finalist)?;
-                self.record(at, record)?;
+            if self.has_trial() && !(has_winner && self.is_out_of_time()) {
+                self.start(at, self.tasks[at].final_trial(&finalist))?;
             }
         }
-        Ok(())
+        self.wait_for_all()
+    }
+
+    fn run(&mut self) -> Result<()> {
+        // What ended after an earlier run was killed.
+        while self.collect(Duration::ZERO)? {}
+        self.time_defaults()?;
+        self.search()?;
+        self.run_finals()
+    }
+}
+
+/// For a task that has nothing left to try. It is an error if nothing but its default has worked.
+fn check_has_tried(task: &Task) -> Result<()> {
+    let has_worked =
+        |record: &Record| record.status == Status::Ok && record.schedule != task.default.text;
+    let last_failure =
+        task.records.last().map(|last| &last.message).filter(|_| task.failures() > 0);
+    let has_tried = task.search.has_valid && task.records.iter().any(has_worked);
+    match last_failure.or(task.search.complaint.as_ref()) {
+        Some(reason) if !has_tried && task.default_seconds.is_some() => bail!(
+            "{}: every candidate that was sampled is invalid; of the last, {reason}",
+            task.name()
+        ),
+        _ => Ok(()),
     }
 }
 
@@ -310,16 +442,20 @@ pub(crate) fn tune_on(
     let curve = resume(&mut tasks, &log.log.on(&name, threads).0, &mut predictor);
     let mut session = Session {
         settings,
+        runner,
         log,
         progress,
         tasks,
         predictor,
         started,
         searching_since: (started, 0),
+        running: HashMap::new(),
+        is_ending: false,
+        refusal: None,
         own: Vec::new(),
         curve,
     };
-    session.search(runner)?;
+    session.run()?;
 
     let Session { tasks, own: records, curve, .. } = session;
     let pairs: Vec<(f64, f64)> =

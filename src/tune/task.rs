@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 
 use super::predictor::Predictor;
 use super::search::{Candidate, ELITE, Search};
-use super::{Assignment, Job, Measurement, Processor, Record, Runner, Settings, Status, Workload};
+use super::trial::{Purpose, Ticket, Trial};
+use super::{Assignment, Job, Measurement, Processor, Record, Settings, Status, Workload};
 use crate::codegen::log::{CONFIRMING_ROUNDS, Ranking, VERSION};
 
 /// The rounds of a first race, against the best so far.
@@ -155,76 +156,73 @@ impl Task {
         2.0 * f64::from(FINAL_ROUNDS) * self.default_seconds.unwrap_or(0.0)
     }
 
-    /// The record has the ratio to the last rival as its speedup. The ratio to the first is returned.
-    fn race(
-        &self,
-        runner: &mut dyn Runner,
-        text: &str,
-        mut rivals: Vec<String>,
-        rounds: u32,
-    ) -> Result<(Record, f64)> {
-        rivals.dedup();
-        let record = Record { schedule: text.into(), ..self.blank.clone() };
-        Ok(
-            match runner.run(&Job { candidate: text.into(), rivals, rounds, ..self.job.clone() })? {
-                Measurement::Failed(status, message) => (Record { status, message, ..record }, 0.0),
-                Measurement::Timed { seconds, ratios, rounds } => {
-                    let [first, last] =
-                        [ratios.first(), ratios.last()].map(|ratio| ratio.copied().unwrap_or(1.0));
-                    (
-                        Record {
-                            status: Status::Ok,
-                            seconds: Some(seconds),
-                            speedup: Some(last),
-                            rounds,
-                            ..record
-                        },
-                        first,
-                    )
-                }
-            },
-        )
+    /// The trials that have failed since the last that did not.
+    pub fn failures(&self) -> usize {
+        self.records.iter().rev().take_while(|record| record.status != Status::Ok).count()
     }
 
-    pub fn measure_default(&self, runner: &mut dyn Runner) -> Result<Record> {
-        Ok(self.race(runner, &self.default.text, Vec::new(), CONFIRMING_ROUNDS)?.0)
+    fn trial(&self, purpose: Purpose, schedule: &str, rivals: &[&str], rounds: u32) -> Trial {
+        let rivals = rivals.iter().copied().map(String::from).collect();
+        let job = Job { candidate: schedule.into(), rivals, rounds, ..self.job.clone() };
+        Trial { ticket: Ticket::new(self.key(), purpose, schedule), job, default: None }
     }
 
-    pub fn measure_finalist(&self, runner: &mut dyn Runner, finalist: &Record) -> Result<Record> {
-        let (record, _) =
-            self.race(runner, &finalist.schedule, vec![self.default.text.clone()], FINAL_ROUNDS)?;
-        Ok(Record { is_final: true, config: finalist.config.clone(), ..record })
+    pub fn default_trial(&self) -> Trial {
+        self.trial(Purpose::Default, &self.default.text, &[], CONFIRMING_ROUNDS)
+    }
+
+    pub fn final_trial(&self, finalist: &Record) -> Trial {
+        let mut trial =
+            self.trial(Purpose::Final, &finalist.schedule, &[&self.default.text], FINAL_ROUNDS);
+        trial.ticket.config.clone_from(&finalist.config);
+        trial
     }
 
     /// A short race against the best so far. One that wins that runs a longer one, with the default too.
-    pub fn measure(
-        &mut self,
-        runner: &mut dyn Runner,
-        candidate: &Candidate,
-        predictor: &Predictor,
-    ) -> Result<Record> {
-        let (mut record, ratio) =
-            self.race(runner, &candidate.text, vec![self.best.0.clone()], FIRST_ROUNDS)?;
-        record.speedup = record.speedup.map(|ratio| ratio * self.best.1);
-        if ratio > 1.0 {
-            let (confirmed, ratio) = self.race(
-                runner,
-                &candidate.text,
-                vec![self.best.0.clone(), self.default.text.clone()],
-                CONFIRMING_ROUNDS,
-            )?;
-            if let Some(speedup) =
-                confirmed.speedup.filter(|speedup| ratio > 1.003 && *speedup > 1.0)
-            {
-                self.best = (candidate.text.clone(), speedup);
-            }
-            record = confirmed;
-        }
+    pub fn challenge(&self, candidate: &Candidate, predictor: &Predictor) -> Trial {
+        let purpose = Purpose::Challenge { best: self.best.1 };
+        let mut trial = self.trial(purpose, &candidate.text, &[&self.best.0], FIRST_ROUNDS);
         let costs = predictor.predict(&[&self.default.estimate, &candidate.estimate]);
-        Ok(Record {
-            predicted: Some(costs[0] / costs[1]).filter(|ratio| ratio.is_finite()),
-            config: candidate.config.clone(),
-            ..record
-        })
+        trial.ticket.predicted = Some(costs[0] / costs[1]).filter(|ratio| ratio.is_finite());
+        trial.ticket.config.clone_from(&candidate.config);
+        Trial { default: Some(self.default.text.clone()), ..trial }
+    }
+
+    /// Whether a record already says what this trial would.
+    pub fn has_logged(&self, ticket: &Ticket) -> bool {
+        match ticket.purpose {
+            Purpose::Default => self.default_seconds.is_some(),
+            Purpose::Challenge { .. } => self.search.tried.contains(&ticket.schedule),
+            Purpose::Final => {
+                let mut finals = self.records.iter().rev().take_while(|record| record.is_final);
+                finals.any(|record| record.schedule == ticket.schedule)
+            }
+        }
+    }
+
+    /// The record of a trial. A challenger that has won the longer race becomes the one to beat.
+    pub fn conclude(&mut self, ticket: Ticket, last_race: Measurement, is_longer: bool) -> Record {
+        let Ticket { purpose, schedule, config, predicted, .. } = ticket;
+        let is_final = purpose == Purpose::Final;
+        let record = Record { schedule, config, predicted, is_final, ..self.blank.clone() };
+        let (seconds, ratios, rounds) = match last_race {
+            Measurement::Failed(status, message) => return Record { status, message, ..record },
+            Measurement::Timed { seconds, ratios, rounds } => (seconds, ratios, rounds),
+        };
+        let [to_first, mut speedup] =
+            [ratios.first(), ratios.last()].map(|ratio| ratio.copied().unwrap_or(1.0));
+        match purpose {
+            Purpose::Challenge { best } if is_longer => {
+                // Another may have beaten its rival meanwhile, and then only the speedups can tell.
+                let leads = best == self.best.1 || speedup > self.best.1;
+                if to_first > 1.003 && speedup > 1.0 && leads {
+                    self.best = (record.schedule.clone(), speedup);
+                }
+            }
+            Purpose::Challenge { best } => speedup *= best,
+            Purpose::Default | Purpose::Final => {}
+        }
+        let (seconds, speedup) = (Some(seconds), Some(speedup));
+        Record { status: Status::Ok, seconds, speedup, rounds, ..record }
     }
 }
