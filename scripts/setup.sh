@@ -13,7 +13,7 @@ if [[ ${1-} == --python || ${1-} == --tests ]]; then
 fi
 if [[ ${1-} == --tests ]]; then
   packages+=(llvm-22-tools python3-numpy shellcheck libblas3 libblas-test libonnx-testdata qemu-user)
-  packages+=(ocl-icd-libopencl1 bzip2)
+  packages+=(ocl-icd-libopencl1 bzip2 nats-server openssl)
   [[ $(uname -m) == aarch64 ]] || packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 fi
 rust_version=1.88

@@ -36,6 +36,8 @@ mod exported;
 mod mlir;
 mod npy;
 mod onnx;
+#[cfg(feature = "cli")]
+mod pool;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use super::{Console, bench, build, execute, info, output, tune};
+use super::{Console, bench, build, execute, info, output, pool, tune};
 
 /// Compiles matrix products and other dense operators to library-speed code.
 #[derive(Parser)]
@@ -17,6 +17,8 @@ enum Command {
     Build(Box<build::Flags>),
     Run(Box<execute::Flags>),
     Tune(Box<tune::Flags>),
+    #[command(subcommand)]
+    Pool(Box<pool::Command>),
     Bench(Box<bench::Flags>),
     Info(info::Flags),
     /// Measures the candidates of a tuner, which it reads from standard input
@@ -32,10 +34,12 @@ enum Command {
 }
 
 pub fn main(arguments: Vec<OsString>, worker: process::Command, console: &Console) -> Result<()> {
+    pool::check_for_logins(&arguments)?;
     match Command::try_parse_from(arguments)? {
         Command::Build(flags) => build::run(&flags, console),
         Command::Run(flags) => execute::run(&flags, console),
         Command::Tune(flags) => tune::run(&flags, worker, console),
+        Command::Pool(command) => pool::run(&command, worker, console),
         Command::Worker => {
             crate::tune::worker::serve(std::io::stdin().lock(), &mut std::io::stdout())
         }

@@ -15,6 +15,7 @@ mod llvm_style;
 mod onnx;
 mod opt;
 pub mod output;
+mod pool;
 mod released;
 mod run;
 mod table;
@@ -102,6 +103,7 @@ fn interruptibly(
         // Ctrl-C also ends a linker, and the work may fail of that first.
         let signal = signals.forever().next();
         if let Some(signal) = signal.or_else(|| signals.pending().next()) {
+            pool::leave();
             temporary::remove_all();
             signal_hook::low_level::emulate_default_handler(signal)?;
         }

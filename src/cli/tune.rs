@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -10,25 +11,27 @@ use hopt_passes::space::Template;
 use super::device::DeviceFlags;
 use super::input;
 use super::output::{self, StatusLine};
+use super::pool::{self, TuneFlags};
 use super::{Console, TargetFlags, curve, table};
 use crate::codegen::log::report_damage;
 use crate::codegen::{Options, target};
-use crate::diagnostic;
+use crate::diagnostic::{self, Event, Reporter};
 use crate::mlir::source::Source;
 use crate::system::files;
 use crate::tune::{
-    self, Assignment, Budget, LogFile, Processor, Progress, Settings, Status, Strategy, Summary,
-    WorkerProcess,
+    self, Assignment, Budget, LogFile, Processor, Progress, Runner, Settings, Status, Strategy,
+    Summary, WorkerProcess,
 };
 
 const MAX_TIME: Duration = Duration::from_secs(100_000_000);
 
-/// Searches for faster schedules than the default, by measuring them on this computer
+/// Searches for faster schedules than the default, by measuring them on this computer or in a pool
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hopt tune model.onnx --shape x=1x3x224x224 --time 10m --log model.jsonl
   hopt tune examples/conv2d.te --time 60s --log conv.jsonl --plot conv.svg
   hopt tune examples/conv2d.te --device cuda --time 60s --log conv.jsonl
+  hopt tune model.onnx --pool nats://HOST:4222 --cpu neoverse-n1 --time 10m --log model.jsonl
   hopt build examples/conv2d.te --log conv.jsonl -o libconv.so")]
 pub struct Flags {
     /// ONNX models, tensor expressions (.te) or MLIR files, whose workloads share the budget
@@ -67,10 +70,12 @@ pub struct Flags {
     device: DeviceFlags,
     #[command(flatten)]
     model: super::onnx::Flags,
+    #[command(flatten)]
+    pool: TuneFlags,
 }
 
 /// A time such as `1h 30m`, or any number with one unit after it. No unit means seconds.
-fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let scaled = || {
         let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
         let unit =
@@ -112,7 +117,9 @@ fn requests(
 /// `worker` runs `hopt worker`.
 pub fn run(flags: &Flags, worker: Command, console: &Console) -> Result<()> {
     let (started, gpu) = (Instant::now(), flags.device.open()?.map(|queue| queue.gpu));
-    let options = Options { gpu, ..console.options(&flags.target) };
+    let mut options = Options { gpu, ..console.options(&flags.target) };
+    let status = SharedStatus::default();
+    let pool = flags.pool.open(&mut options, &status.reporter())?;
     let budget = Budget { trials: flags.trials.map(|trials| trials as usize), time: flags.time };
     let (machine, time) = (options.cpu_or_host(), budget.time_or_default());
     let mut settings = Settings {
@@ -140,24 +147,32 @@ pub fn run(flags: &Flags, worker: Command, console: &Console) -> Result<()> {
         };
         return output::print(&requests.iter().map(each).collect::<String>());
     };
-    target::check_runnable(&machine)?;
+    if pool.is_none() {
+        target::check_runnable(&machine)?;
+    }
     flags.plot.iter().try_for_each(|plot| files::check_writable(plot))?;
     files::check_distinct(flags.template.iter().chain([path]).chain(&flags.plot))?;
     let mut log = LogFile::open(path)?;
     report_damage(path, &log.damage, &console.reporter);
 
     crate::system::process::ignore_closed_pipes();
-    let (mut status, keys) = (
-        StatusLine::default(),
-        Vec::from_iter(requests.iter().map(|request| request.subject.key())),
-    );
+    let keys = Vec::from_iter(requests.iter().map(|request| request.subject.key()));
+    let mut here = WorkerProcess::new(worker, flags.timeout);
+    let dispatcher = pool.as_ref().map(|pool| pool.dispatcher(path, &keys, flags.timeout));
+    let mut dispatcher = dispatcher.transpose()?;
+    let tally = dispatcher.as_ref().map(|dispatcher| dispatcher.tally());
+    let runner: &mut dyn Runner = match &mut dispatcher {
+        Some(dispatcher) => dispatcher,
+        None => &mut here,
+    };
     settings.budget.time = time.map(|time| time.saturating_sub(started.elapsed()));
-    let mut runner = WorkerProcess::new(worker, flags.timeout);
     let summary =
-        tune::tune_on(processor, requests, &settings, &mut runner, &mut log, &mut |progress| {
-            show(&mut status, progress, started.elapsed())
+        tune::tune_on(processor, requests, &settings, runner, &mut log, &mut |progress| {
+            let workers = pool.as_ref().zip(tally.as_ref()).map(|(pool, it)| pool.progress(it));
+            status.show(progress, started.elapsed(), &workers.unwrap_or_default())
         });
-    drop(status);
+    status.clear();
+    drop(dispatcher);
     let summary = summary?;
     if let Some(plot) = &flags.plot {
         let (name, threads) = processor.in_logs();
@@ -166,15 +181,40 @@ pub fn run(flags: &Flags, worker: Command, console: &Console) -> Result<()> {
         let title = flags.files[0].file_name().unwrap_or_default().to_string_lossy();
         output::write(plot, &curve::svg(&title, &summary.curve, &points)?)?;
     }
-    output::print(&report(&summary))
+    let workers = tally.as_ref().map(pool::report).unwrap_or_default();
+    output::print(&(report(&summary) + &workers))
 }
 
-fn show(status: &mut StatusLine, progress: &Progress<'_>, elapsed: Duration) {
-    if let Some(warning) = progress.warning() {
-        status.interrupt(&format!("warning: {warning}\n"));
+/// The progress line, which a pool's warnings interrupt from its own thread.
+#[derive(Clone, Default)]
+struct SharedStatus(Arc<Mutex<StatusLine>>);
+
+impl SharedStatus {
+    fn line(&self) -> MutexGuard<'_, StatusLine> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-    let [done, total] = [elapsed, elapsed + progress.time_left].map(|it| it.as_millis() as u64);
-    status.show_share(done, total, &progress.message());
+
+    fn reporter(&self) -> Reporter {
+        let status = self.clone();
+        Reporter::new(move |event| {
+            if let Event::Diagnostic(diagnostic) = event {
+                status.line().interrupt(&format!("{diagnostic}\n"));
+            }
+        })
+    }
+
+    fn show(&self, progress: &Progress<'_>, elapsed: Duration, workers: &str) {
+        let mut line = self.line();
+        if let Some(warning) = progress.warning() {
+            line.interrupt(&format!("warning: {warning}\n"));
+        }
+        let [done, total] = [elapsed, elapsed + progress.time_left].map(|it| it.as_millis() as u64);
+        line.show_share(done, total, &(progress.message() + workers));
+    }
+
+    fn clear(&self) {
+        *self.line() = StatusLine::default();
+    }
 }
 
 fn report(summary: &Summary) -> String {

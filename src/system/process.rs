@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::io::{Read, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
 
@@ -38,6 +38,16 @@ pub fn exit_on_closed_pipe() {
 /// From here on, a write to a closed pipe fails, and the process goes on.
 pub fn ignore_closed_pipes() {
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
+/// The command's process is killed when the thread that has started it ends, in whatever way.
+pub fn end_with_this_thread(command: &mut Command) {
+    let ask = || match unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) } {
+        0 => Ok(()),
+        _ => Err(std::io::Error::last_os_error()),
+    };
+    // SAFETY: one system call is safe between a fork and an exec.
+    unsafe { command.pre_exec(ask) };
 }
 
 /// From here on, a crash is blamed on the program that is being run.
