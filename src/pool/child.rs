@@ -19,9 +19,10 @@ use crate::tune::{CannotStart, Measurement, Status, Verdict, WorkerProcess};
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_WORKLOADS: usize = 256;
 
-/// A reference and the rivals get this many times a candidate's limit, and at least so many seconds.
-/// In a local search they have no limit, but here a child that hangs has nobody to press Ctrl-C.
+/// A reference and the rivals get this many times a candidate's limit, and no less than that time. In
+/// a local search they have no limit, but here a child that hangs has nobody to press Ctrl-C.
 const PREPARATION: u32 = 60;
+const MIN_PREPARATION: Duration = Duration::from_secs(600);
 
 /// A service manager signals the child and the worker together. This is the time for the worker to
 /// leave, before it would blame the candidate.
@@ -41,7 +42,7 @@ pub fn serve(member: &mut Member, mut command: Command) -> Result<Infallible> {
         }
         let Some(Order { trial, limit }) = member.take()? else { continue };
         workloads.insert(digest(&trial.job.workload));
-        child.set_limits(limit, PREPARATION * limit.max(Duration::from_secs(1)));
+        child.set_limits(limit, (PREPARATION * limit).max(MIN_PREPARATION));
         let outcome = match trial.run(&mut child) {
             Ok(outcome) => outcome,
             Err(error) if error.is::<CannotStart>() => return Err(error),

@@ -84,6 +84,8 @@ pub struct Dispatcher {
     unlogged: Option<Message>,
     tally: Tally,
     audited: Instant,
+    /// When a trial last ended, or might have.
+    moved: Instant,
     /// Since when every audit has reached the server.
     reached_since: Option<Instant>,
     /// Since when no trial could have run.
@@ -129,6 +131,7 @@ impl Dispatcher {
             unlogged: None,
             tally: Tally::default(),
             audited: Instant::now(),
+            moved: Instant::now(),
             reached_since: Some(Instant::now()),
             stalled_since: None,
         };
@@ -154,7 +157,7 @@ impl Dispatcher {
     fn prefix(&self, queue: Queue) -> String {
         match queue.stream == JOBS.stream {
             true => {
-                let crew = wire::crew(self.search.machine.name);
+                let crew = wire::crew(self.search.machine.name, wire::VERSION);
                 format!("{}.{crew}.{}", queue.prefix, self.search.name)
             }
             false => format!("{}.{}", queue.prefix, self.search.name),
@@ -199,6 +202,7 @@ impl Dispatcher {
             *reason = format!("the worker {} could not run it: {reason}", worker.0);
         }
         if let Some(own) = self.running.remove(&outcome.ticket.id) {
+            self.moved = Instant::now();
             outcome.ticket = own.order.trial.ticket;
             *lock(&self.tally.0).entry(worker).or_default() += 1;
             self.warn_if_refused(&outcome);
@@ -229,14 +233,27 @@ impl Dispatcher {
         Ok(subjects.iter().filter_map(|(subject, _)| wire::trial_of(subject)).collect())
     }
 
+    /// Whether the workers have been idle for longer than all deliveries of a job would take. A
+    /// server that has lost power may keep a job, and yet never deliver it.
+    fn is_stuck(&mut self) -> bool {
+        let crew = self.roster.crew(self.search.machine.name);
+        let is_idle = !crew.is_empty() && crew.iter().all(|worker| worker.holding.is_none());
+        let is_stuck = self.moved.elapsed() > self.link.silence() * (MAX_DELIVERIES as u32 + 2);
+        if is_stuck || !is_idle {
+            self.moved = Instant::now();
+        }
+        is_stuck && is_idle
+    }
+
     /// Queues those trials again that are in neither queue. The server never got them or has lost
     /// them, or else the job or its outcome was malformed.
     fn resend_lost(&mut self) -> Result<()> {
         ensure!(self.link.is_connected(), "cannot reach the server at {}", self.link.address);
         let is_due = |(_, it): &(&TrialId, &Running)| it.sent.elapsed() > self.link.beat;
         let mut lost = Vec::from_iter(self.running.iter().filter(is_due).map(|(trial, _)| *trial));
+        let queues: &[Queue] = if self.is_stuck() { &[RESULTS] } else { &[JOBS, RESULTS] };
         // In this order, since a trial enters the second before it leaves the first.
-        for queue in [JOBS, RESULTS] {
+        for &queue in queues {
             let queued = self.link.wait(self.queued(queue))?;
             lost.retain(|trial| !queued.contains(trial));
         }
@@ -274,9 +291,12 @@ impl Dispatcher {
         self.reached_since = self.reached_since.or(Some(began)).filter(|_| reached.is_ok());
         self.give_up_deadly();
         self.audited = Instant::now();
+        if reached.is_err() {
+            self.moved = self.audited;
+        }
         let obstacle = match reached {
             Err(error) => format!("{error:#}"),
-            Ok(()) if self.roster.crew(cpu).is_empty() => self.roster.absence(cpu),
+            Ok(()) if self.roster.crew_size(cpu) == 0 => self.roster.absence(cpu),
             Ok(()) => {
                 self.stalled_since = None;
                 return Ok(());
@@ -321,7 +341,7 @@ impl Runner for Dispatcher {
     }
 
     fn trials_at_once(&self) -> usize {
-        self.roster.crew(self.search.machine.name).len()
+        self.roster.crew_size(self.search.machine.name)
     }
 
     fn start_trial(&mut self, mut trial: Trial) -> Result<Option<Outcome>> {
@@ -329,6 +349,9 @@ impl Runner for Dispatcher {
         trial.job.cpu = target::file::line(&self.search.machine);
         let (id, order) = (trial.ticket.id, Order { trial, limit: self.search.limit });
         let (bytes, most) = (wire::encode(&order), self.link.max_message_bytes());
+        if self.running.is_empty() {
+            self.moved = Instant::now();
+        }
         self.running.insert(id, Running { order, sent: Instant::now(), sendings: 1 });
         if bytes.len() > most {
             let reason = format!("its job is larger than the {most} bytes that the pool takes");

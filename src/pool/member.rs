@@ -29,7 +29,9 @@ impl Exit {
     pub fn leave(&self) {
         let job = {
             let mut state = lock(&self.state);
-            state.heartbeat.is_leaving = true;
+            if std::mem::replace(&mut state.heartbeat.is_leaving, true) {
+                return;
+            }
             state.job.take()
         };
         let link = &self.link;
@@ -72,7 +74,7 @@ pub struct Member {
 
 impl Member {
     pub fn join(connection: Connection, profile: Profile) -> Result<Member> {
-        let mut inbox = Inbox::new(&connection, JOBS, &wire::crew(&profile.cpu));
+        let mut inbox = Inbox::new(&connection, JOBS, &wire::crew(&profile.cpu, &profile.version));
         let mut roll_calls = connection.wait(async {
             inbox.open().await?;
             connection.client.subscribe(wire::ROLL_CALL).await.map_err(flat)

@@ -48,7 +48,7 @@ impl Roster {
     /// Those that are there now, by CPU and name.
     pub fn workers(&self) -> Vec<Heartbeat> {
         let heard = lock(&self.heard);
-        let living = heard.values().filter(|(_, when)| when.elapsed() < self.link.silence());
+        let living = heard.values().filter(|it| self.is_recent(it));
         let mut workers = Vec::from_iter(living.map(|(heartbeat, _)| heartbeat.clone()));
         workers.sort_by_key(|it| (it.profile.cpu.clone(), it.profile.name.clone(), it.id));
         workers
@@ -57,14 +57,24 @@ impl Roster {
     /// Those that take the jobs for a CPU.
     pub fn crew(&self, cpu: &str) -> Vec<Heartbeat> {
         let mut workers = self.workers();
-        workers.retain(|it| it.profile.cpu == cpu && it.profile.is_of_this_version());
+        workers.retain(|it| it.profile.serves(cpu));
         workers
+    }
+
+    /// The search asks this several times for each trial, so it copies nothing.
+    pub(super) fn crew_size(&self, cpu: &str) -> usize {
+        let heard = lock(&self.heard);
+        heard.values().filter(|it| self.is_recent(it) && it.0.profile.serves(cpu)).count()
+    }
+
+    fn is_recent(&self, (_, when): &(Heartbeat, Instant)) -> bool {
+        when.elapsed() < self.link.silence()
     }
 
     /// Forgets those that have fallen silent, and returns their last heartbeats.
     pub(super) fn take_silent(&self) -> Vec<Heartbeat> {
         let mut heard = lock(&self.heard);
-        let silent = heard.extract_if(|_, (_, when)| when.elapsed() >= self.link.silence());
+        let silent = heard.extract_if(|_, it| !self.is_recent(it));
         silent.map(|(_, (heartbeat, _))| heartbeat).collect()
     }
 
@@ -77,7 +87,7 @@ impl Roster {
 
     /// Waits a moment for the crew of a CPU, and returns the machine that most of them have.
     pub fn machine(&self, cpu: &str) -> Result<Machine> {
-        while self.crew(cpu).is_empty() && self.called.elapsed() < ANSWER_TIME {
+        while self.crew_size(cpu) == 0 && self.called.elapsed() < ANSWER_TIME {
             std::thread::sleep(Duration::from_millis(10));
             self.link.check_welcome()?;
         }

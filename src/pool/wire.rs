@@ -45,9 +45,9 @@ pub const JOBS: Queue =
 pub const RESULTS: Queue =
     Queue { stream: "HOPT_RESULTS", prefix: "hopt.results", max_age: Duration::from_secs(7 * DAY) };
 
-/// The name under which this version's workers of a CPU read their jobs.
-pub fn crew(cpu: &str) -> String {
-    format!("{cpu}_{VERSION}").replace(['.', '+'], "-")
+/// The name under which the workers of one CPU and version read their jobs.
+pub fn crew(cpu: &str, version: &str) -> String {
+    format!("{cpu}_{version}").replace(['.', '+'], "-")
 }
 
 /// Where the outcome of the job with this subject goes.
@@ -100,6 +100,11 @@ impl Profile {
 
     pub fn is_of_this_version(&self) -> bool {
         self.version == VERSION
+    }
+
+    /// Whether it takes this version's jobs for a CPU.
+    pub fn serves(&self, cpu: &str) -> bool {
+        self.cpu == cpu && self.is_of_this_version()
     }
 }
 

@@ -235,6 +235,53 @@ fn a_worker_that_dies_or_hangs_costs_one_trial() {
             );
         }
     }
+    // One that hangs before the candidate's turn says nothing of the candidate.
+    let mut command = Command::new("sleep");
+    command.arg("600");
+    let mut runner = WorkerProcess::new(command, Duration::ZERO);
+    runner.set_limits(Duration::ZERO, Duration::from_millis(50));
+    assert_eq!(runner.run(&job).unwrap_err().to_string(), "it was not ready in 50ms");
+}
+
+#[test]
+fn outcomes_may_come_late_twice_and_in_any_order() {
+    struct Shuffling(Vec<crate::tune::Outcome>, fastrand::Rng);
+
+    impl Runner for Shuffling {
+        fn run(&mut self, job: &Job) -> Result<Measurement> {
+            let rows = |text: &str| text.strip_prefix("split C i ")?.trim().parse::<f64>().ok();
+            Scripted(|text: &str| Ok(1.0 / rows(text).unwrap_or(1.0))).run(job)
+        }
+
+        fn trials_at_once(&self) -> usize {
+            5
+        }
+
+        fn start_trial(&mut self, trial: Trial) -> Result<Option<crate::tune::Outcome>> {
+            let outcome = trial.run(self)?;
+            self.0.extend([outcome.clone(), outcome]);
+            Ok(None)
+        }
+
+        fn next_outcome(&mut self, patience: Duration) -> Result<Option<crate::tune::Outcome>> {
+            let any = self.1.choice(0..self.0.len()).filter(|_| !patience.is_zero());
+            Ok(any.map(|at| self.0.swap_remove(at)))
+        }
+    }
+
+    let rows = Vec::from_iter((2..=30).map(|rows| rows.to_string())).join(" | ");
+    for seed in 0..10 {
+        let templates = vec![format!("knob rows = {rows}\nsplit C i $rows").parse().unwrap()];
+        let request = Request { name: "it".into(), workload: workload(), weight: 1.0, templates };
+        let (budget, strategy) = (Budget { trials: Some(99), time: None }, Strategy::Random);
+        let settings = Settings { machine: haswell(), threads: 1, budget, strategy, seed };
+        let (mut runner, mut file) =
+            (Shuffling(Vec::new(), fastrand::Rng::with_seed(seed)), LogFile::default());
+        compiling(|| tune(vec![request], &settings, &mut runner, &mut file, &mut |_| ())).unwrap();
+        let finals = Vec::from_iter(file.log.records.iter().map(|record| record.is_final));
+        assert_eq!(finals, [vec![false; 30], vec![true; 3]].concat(), "seed {seed}");
+        assert_eq!(best(&file.log, haswell()), Some("split C i 30\n"), "seed {seed}");
+    }
 }
 
 #[test]

@@ -141,7 +141,7 @@ impl Runner for WorkerProcess {
         let (child, lines) = self.live.as_mut().expect("it was just started");
         let request = serde_json::to_string(job)? + "\n";
         _ = child.stdin.as_mut().map(|input| input.write_all(request.as_bytes()));
-        // The reference and the default take what they take. A longer race gets longer.
+        // The reference and the default do not count against the candidate. A longer race gets longer.
         let (mut limit, mut since) = (self.preparation, Instant::now());
         let mut is_racing = false;
         loop {

@@ -178,14 +178,14 @@ fn a_server_that_stays_away_ends_the_search_and_leaves_its_log() {
 fn a_tuner_that_starts_again_logs_what_ended_without_it() {
     let mut server = Server::new();
     let measured = Notes::new();
-    let worker = |server: &Server| {
+    let worker = |()| {
         let measured = measured.clone();
-        Worker::new(server, move |order, _| {
-            measured.add(order.trial.ticket.clone());
+        Worker::new(&server, move |order, _| {
+            measured.add(order.trial.ticket.schedule.clone());
             Then::Measure
         })
     };
-    let workers = [(); 3].map(|()| worker(&server));
+    let workers = [(); 3].map(worker);
     let mut log = LogFile::default();
     // It ends between logging its second trial and saying so, when all that it began has ended.
     let die = |progress: &Progress<'_>| {
@@ -202,8 +202,24 @@ fn a_tuner_that_starts_again_logs_what_ended_without_it() {
 
     server.kill();
     server.start();
-    let _worker = worker(&server);
+    let profile = Profile::new(None, &haswell());
+    let _slower = Worker::of(server.connect(), profile, 3.0, |_, _| Then::Measure);
     Tuner::new().run_with(server.connect(), &mut log, |_| ()).unwrap();
     assert_whole_grid(&log.log.records);
-    assert_eq!(measured.all().len(), log.log.records.len());
+    let by_the_first = log.log.records.iter().filter(|record| record.seconds == Some(1e-3));
+    let by_the_first = HashSet::<_>::from_iter(by_the_first.map(|it| it.schedule.clone()));
+    assert!(ended > 2 && by_the_first == HashSet::from_iter(measured.all()));
+}
+
+#[test]
+fn a_job_that_stays_in_its_queue_beside_idle_workers_is_sent_again() {
+    let server = Server::new();
+    let _deaf = Member::join(server.connect(), Profile::new(None, &haswell())).unwrap();
+    std::thread::scope(|scope| {
+        let search = scope.spawn(|| Tuner::new().run(&server).unwrap());
+        let link = server.connect();
+        wait_until(|| link.wait(link.stream(JOBS)).unwrap().cached_info().state.messages > 1);
+        let _worker = Worker::plain(&server);
+        assert_whole_grid(&search.join().unwrap());
+    });
 }

@@ -31,7 +31,7 @@ fn a_malformed_message_costs_only_itself() {
     let complaints = Notes::new();
     let connection = server.connect_with(&complaints.reporter());
     let _worker = Worker::of(connection, Profile::new(None, &haswell()), 1.0, |_, _| Then::Measure);
-    let crew = wire::crew("haswell");
+    let crew = wire::crew("haswell", wire::VERSION);
     let order = wire::encode(&Order { trial: Trial::of_one_race(job()), limit: FOR_EVER });
     let (deep, large) = (vec![b'['; 100_000], vec![b' '; 1_000_000]);
     for bytes in [&b""[..], b"\xff\x1b[2J", b"{}", &order[..order.len() / 2], &deep, &large] {
@@ -114,7 +114,9 @@ fn a_worker_refuses_a_job_that_has_a_path_a_call_or_no_end() {
     let mut inbox = Inbox::new(&link, RESULTS, "search");
     for (job, words) in refused {
         let order = wire::encode(&Order { trial: Trial::of_one_race(job), limit: FOR_EVER });
-        server.enqueue(JOBS, &format!("{}.search.1", wire::crew("haswell")), &order).unwrap();
+        server
+            .enqueue(JOBS, &format!("{}.search.1", wire::crew("haswell", wire::VERSION)), &order)
+            .unwrap();
         let mut answer = None;
         wait_until(|| {
             _ = link.wait(inbox.receive(1, link.beat, |message| answer = Some(message)));

@@ -26,7 +26,7 @@ impl Server {
     }
 
     pub fn configured(configuration: &str) -> Server {
-        let (folder, beat) = (tempfile::tempdir().unwrap(), Duration::from_millis(200));
+        let (folder, beat) = (tempfile::tempdir().unwrap(), Duration::from_millis(300));
         fs::write(folder.path().join("nats.conf"), configuration).unwrap();
         let mut server = Server { folder, process: None, port: None, beat };
         server.start();

@@ -1,7 +1,5 @@
 //! Who gets which job.
 
-use std::sync::Barrier;
-
 use super::*;
 use crate::codegen::target;
 use crate::pool::wire::{JOBS, RESULTS};
@@ -9,14 +7,13 @@ use crate::pool::wire::{JOBS, RESULTS};
 #[test]
 fn every_worker_has_a_job_at_once_and_only_ratios_are_compared() {
     let server = Server::new();
-    let (all_have_one, holders) = (Arc::new(Barrier::new(12)), Notes::new());
+    let holders = Notes::new();
     let worker = |number: u32| {
-        let (all_have_one, holders, mut has_waited) =
-            (all_have_one.clone(), holders.clone(), false);
+        let (holders, mut has_waited) = (holders.clone(), false);
         let script = move |order: &Order, _: &Member| {
             if order.trial.default.is_some() && !std::mem::replace(&mut has_waited, true) {
                 holders.add(number);
-                all_have_one.wait();
+                wait_until(|| holders.all().len() == 12);
             }
             Then::Measure
         };
@@ -25,7 +22,6 @@ fn every_worker_has_a_job_at_once_and_only_ratios_are_compared() {
     let workers = Vec::from_iter((1..=12).map(worker));
     let records = Tuner::new().run(&server).unwrap();
     assert_whole_grid(&records);
-    assert_eq!(holders.all().len(), 12);
     assert!(records.iter().all(|it| it.schedule == FASTEST || it.speedup == Some(1.0)));
     wait_until(|| server.queued(JOBS) + server.queued(RESULTS) == 0);
     workers.iter().for_each(|worker| worker.is_dropped.store(true, Ordering::Relaxed));
@@ -73,12 +69,13 @@ fn a_job_goes_to_its_cpu_with_that_machines_own_caches() {
 fn two_tuners_share_the_workers_but_not_one_search() {
     let server = Server::new();
     let _workers = [(); 2].map(|()| Worker::plain(&server));
-    let both_have_begun = Barrier::new(2);
+    let begun = Notes::new();
     let search = |name| {
         let (mut log, connection) = (LogFile::default(), server.connect());
         let progress = |progress: &Progress<'_>| {
             if progress.trials == 2 {
-                both_have_begun.wait();
+                begun.add(());
+                wait_until(|| begun.all().len() == 2);
                 let twin = Tuner { name, ..Tuner::new() }.dispatcher(&server.connect()).err();
                 assert!(twin.unwrap().to_string().starts_with("another `hopt tune` is tuning"));
             }

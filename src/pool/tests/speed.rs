@@ -76,7 +76,7 @@ fn sixteen_workers_against_one() {
 #[test]
 #[ignore = "it is a benchmark"]
 fn where_the_tuner_is_the_limit() {
-    print_rows(&[(32, 500), (64, 500), (128, 500), (16, 100), (16, 0), (1, 0)], 15);
+    print_rows(&[(128, 500), (256, 500), (1, 0), (16, 0), (64, 0)], 15);
 }
 
 #[test]
@@ -96,6 +96,7 @@ fn what_the_pool_adds_to_a_trial() {
         1e3 * started.elapsed().as_secs_f64()
     }));
     milliseconds.sort_by(f64::total_cmp);
+    let mean = milliseconds.iter().sum::<f64>() / milliseconds.len() as f64;
     let (usual, slow) = (median(&milliseconds), milliseconds[1980]);
-    println!("\na round trip takes {usual:.2} ms, and 99 of 100 take less than {slow:.2} ms");
+    println!("\na round trip in ms: mean {mean:.2}, median {usual:.2}, 99th percentile {slow:.2}");
 }
