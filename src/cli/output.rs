@@ -80,6 +80,17 @@ impl StatusLine {
         self.show(text);
     }
 
+    /// The same with more, which a terminal gets on a line of its own, since it cuts the first short.
+    pub(super) fn show_share_and(&mut self, done: u64, total: u64, text: &str, more: &str) {
+        if !self.is_on_terminal() {
+            return self.show(&format!("{text}; {more}"));
+        }
+        self.bar.set_length(total);
+        self.bar.set_style(style("[{bar:10}] {wide_msg}\n{prefix}"));
+        self.bar.set_prefix(one_line(more));
+        self.show_share(done, total, text);
+    }
+
     /// Writes text that stays.
     pub fn interrupt(&mut self, text: &str) {
         self.bar.suspend(|| note(text));

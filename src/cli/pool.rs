@@ -16,6 +16,9 @@ use crate::pool::{self, Access, Address, Connection, Dispatcher, Exit, Heartbeat
 use crate::pool::{Profile, Roster, Search, Tally};
 use crate::system::process::ignore_closed_pipes;
 
+/// The most workers that the progress line names.
+const MAX_SHOWN: usize = 16;
+
 /// Shares the measuring for `hopt tune --pool` among machines, through a NATS server
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
@@ -185,15 +188,16 @@ impl Pool {
         Dispatcher::new(&self.connection, &self.roster, Search { name, machine, limit, patience })
     }
 
-    /// The end of the progress line.
+    /// What the progress line says of the workers.
     pub fn progress(&self, tally: &Tally) -> String {
         let (cpu, crew) = (self.machine.name, self.roster.crew(self.machine.name));
         let trials = |worker: &Heartbeat| format!("{} {}", worker.profile.name, tally.of(worker));
-        let each = Vec::from_iter(crew.iter().map(trials)).join(", ");
+        let each = Vec::from_iter(crew.iter().take(MAX_SHOWN).map(trials)).join(", ");
         match crew.len() {
-            0 => format!("; no {cpu} worker"),
-            1 => format!("; 1 {cpu} worker: {each}"),
-            count => format!("; {count} {cpu} workers: {each}"),
+            0 => format!("no {cpu} worker"),
+            1 => format!("1 {cpu} worker: {each}"),
+            count @ ..=MAX_SHOWN => format!("{count} {cpu} workers: {each}"),
+            count => format!("{count} {cpu} workers: {each}, ..."),
         }
     }
 }

@@ -169,7 +169,7 @@ pub fn run(flags: &Flags, worker: Command, console: &Console) -> Result<()> {
     let summary =
         tune::tune_on(processor, requests, &settings, runner, &mut log, &mut |progress| {
             let workers = pool.as_ref().zip(tally.as_ref()).map(|(pool, it)| pool.progress(it));
-            status.show(progress, started.elapsed(), &workers.unwrap_or_default())
+            status.show(progress, started.elapsed(), workers)
         });
     status.clear();
     drop(dispatcher);
@@ -203,13 +203,16 @@ impl SharedStatus {
         })
     }
 
-    fn show(&self, progress: &Progress<'_>, elapsed: Duration, workers: &str) {
+    fn show(&self, progress: &Progress<'_>, elapsed: Duration, workers: Option<String>) {
         let mut line = self.line();
         if let Some(warning) = progress.warning() {
             line.interrupt(&format!("warning: {warning}\n"));
         }
         let [done, total] = [elapsed, elapsed + progress.time_left].map(|it| it.as_millis() as u64);
-        line.show_share(done, total, &(progress.message() + workers));
+        match workers {
+            Some(workers) => line.show_share_and(done, total, &progress.message(), &workers),
+            None => line.show_share(done, total, &progress.message()),
+        }
     }
 
     fn clear(&self) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import re
 import shutil
 import signal
@@ -47,7 +48,9 @@ def printed(name):
 
 def serve(name, *flags):
     """Returns the server and its URL."""
-    server = start(name, NATS, "-js", "-sd", name, "-a", "127.0.0.1", "-p", "-1", *flags)
+    server = start(
+        name, NATS, "-js", "-sd", name, "-a", "127.0.0.1", "-p", "-1", *flags
+    )
     wait_for(lambda: "Server is ready" in printed(name))
     return server, "nats://" + re.search(r"connections on (\S+)", printed(name))[1]
 
@@ -68,7 +71,10 @@ def hopt(*arguments, status=0, env=None):
         timeout=FOR_EVER,
         env=os.environ | (env or {}),
     )
-    assert ran.returncode == status and SECRET not in ran.stdout, (arguments, ran.stdout)
+    assert ran.returncode == status and SECRET not in ran.stdout, (
+        arguments,
+        ran.stdout,
+    )
     return ran.stdout
 
 
@@ -90,7 +96,9 @@ def records(log):
 def check_each_is_sound_and_new(log):
     found = records(log)
     assert all(record["status"] == "ok" for record in found), found
-    assert len({(it["workload"], it["schedule"], it["is_final"]) for it in found}) == len(found)
+    assert len(
+        {(it["workload"], it["schedule"], it["is_final"]) for it in found}
+    ) == len(found)
 
 
 def child_of(worker):
@@ -116,18 +124,40 @@ def a_search_is_shared_and_its_log_applies():
     for name in ["ash", "elm"]:
         join(name, url, "--cpu", "board.json")
     cpu = machine["cpu"]
-    refused(f"with --cpu, it can tune for {cpu}", *tune(url, "none.jsonl", 1), "--cpu", "apple-m1")
+    refused(
+        f"with --cpu, it can tune for {cpu}",
+        *tune(url, "none.jsonl", 1),
+        "--cpu",
+        "apple-m1",
+    )
     assert not Path("none.jsonl").exists()
 
     sketches = ["tune", sys.argv[1], "--print-sketches", "--cpu"]
     assert hopt(*sketches, cpu, "--pool", url) == hopt(*sketches, "board.json")
     said = hopt(*tune(url, "shared.jsonl", 12, "dense.te", sys.argv[1]), "--cpu", cpu)
     assert re.search(rf"s left; 2 {cpu} workers: ash \d+, elm \d+", said), said
-    done = {name: int(count) for name, count in re.findall(r"^(ash|elm) +(\d+)$", said, re.M)}
+    done = {
+        name: int(count)
+        for name, count in re.findall(r"^(ash|elm) +(\d+)$", said, re.M)
+    }
     assert sum(done.values()) == len(records("shared.jsonl")) > 8, said
     check_each_is_sound_and_new("shared.jsonl")
     status = hopt("pool", "status", url)
-    assert len(re.findall(rf"^(ash|elm) +{cpu} +\d+ +\S+ +[1-9]\d* +idle$", status, re.M)) == 2
+    assert (
+        len(re.findall(rf"^(ash|elm) +{cpu} +\d+ +\S+ +[1-9]\d* +idle$", status, re.M))
+        == 2
+    )
+    # A terminal of 80 columns cuts the first line of the progress short.
+    screen, terminal = pty.openpty()
+    command = ["hopt", *tune(url, "terminal.jsonl", 1), "--cpu", cpu]
+    subprocess.run(
+        command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True
+    )
+    os.write(terminal, b"end")
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(screen, 1 << 16)
+    assert f"2 {cpu} workers: ash".encode() in shown, shown
     assert "warning" not in hopt(
         "run", "dense.te", "--cpu", "board.json", "--log", "shared.jsonl", "--verify"
     )
@@ -140,7 +170,10 @@ def a_search_outlives_its_workers_and_itself():
     for name in ["killed", "frozen", "interrupted"]:
         workers[name] = join(name, url)
     tuner = start("tuner", "hopt", *tune(url, log, 1000))
-    wait_for(lambda: len(re.findall(r" [1-9]\d* +(idle|busy)", hopt("pool", "status", url))) == 3)
+    wait_for(
+        lambda: len(re.findall(r" [1-9]\d* +(idle|busy)", hopt("pool", "status", url)))
+        == 3
+    )
     # With its child stopped, each worker keeps the job that it has.
     children = {name: child_of(worker) for name, worker in workers.items()}
     for child in children.values():
@@ -151,7 +184,9 @@ def a_search_outlives_its_workers_and_itself():
     workers["frozen"].send_signal(signal.SIGSTOP)
     os.killpg(workers["interrupted"].pid, signal.SIGINT)
     assert workers["interrupted"].wait() == -signal.SIGINT
-    wait_for(lambda: has_ended(children["killed"]) and has_ended(children["interrupted"]))
+    wait_for(
+        lambda: has_ended(children["killed"]) and has_ended(children["interrupted"])
+    )
     wait_for(lambda: "has no worker for" in printed("tuner"))
 
     before = len(records(log))
@@ -168,9 +203,19 @@ def a_search_outlives_its_workers_and_itself():
 
 
 def certify(name, *flags):
-    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    request = [
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+    ]
     files = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
-    subprocess.run(["openssl", *request, *files, *flags], check=True, capture_output=True)
+    subprocess.run(
+        ["openssl", *request, *files, *flags], check=True, capture_output=True
+    )
 
 
 def as_on_windows(name, text):
@@ -180,7 +225,14 @@ def as_on_windows(name, text):
 def tls_and_a_token_keep_others_out():
     certify("ca")
     certify("stranger")
-    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    signed = [
+        "-CA",
+        "ca.pem",
+        "-CAkey",
+        "ca.key",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+    ]
     certify("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     certify("client", *signed)
     tls = ["--tlsverify", "--tlscacert", "ca.pem", "--tlscert", "server.pem"]
@@ -198,8 +250,23 @@ def tls_and_a_token_keep_others_out():
 
     status = ["pool", "status", url]
     refused("refused the login", *status, *trust)
-    refused("refused the login", "pool", "join", url, *trust, env={"HOPT_POOL_TOKEN": SECRET + "!"})
-    refused("certificate", *status, "--tls-ca", "stranger.pem", *own, "--token-file", "token")
+    refused(
+        "refused the login",
+        "pool",
+        "join",
+        url,
+        *trust,
+        env={"HOPT_POOL_TOKEN": SECRET + "!"},
+    )
+    refused(
+        "certificate",
+        *status,
+        "--tls-ca",
+        "stranger.pem",
+        *own,
+        "--token-file",
+        "token",
+    )
     refused("cannot reach", *status, "--tls-ca", "ca.pem", "--token-file", "token")
     refused("'token' has no certificate", *status, "--tls-ca", "token")
     refused("'token' has no unencrypted private key", *status, *own[:3], "token")
@@ -224,10 +291,16 @@ def a_bad_address_is_an_error():
         mute.listen()
         refused("timed out", "pool", "status", place)
         url = f"nats://me:{SECRET}@{place}"
-        for command in [["pool", "join", url], ["pool", url], tune(url, "never.jsonl", 1)]:
+        for command in [
+            ["pool", "join", url],
+            ["pool", url],
+            tune(url, "never.jsonl", 1),
+        ]:
             refused("the pool's URL has a login in it", *command)
         refused("--device", *tune(place, "never.jsonl", 1), "--device", "cuda")
-    refused("--pool", "tune", "dense.te", "--log", "never.jsonl", "--token-file", "token")
+    refused(
+        "--pool", "tune", "dense.te", "--log", "never.jsonl", "--token-file", "token"
+    )
     assert not Path("never.jsonl").exists()
 
 
