@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_nats::connection::State;
 use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::{self, stream};
@@ -149,6 +149,11 @@ impl Link {
         self.client.connection_state() == State::Connected
     }
 
+    pub fn check_connected(&self) -> Result<()> {
+        ensure!(self.is_connected(), "cannot reach the server at {}", self.address);
+        Ok(())
+    }
+
     pub fn check_welcome(&self) -> Result<()> {
         lock(&self.refusal).clone().map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
     }
@@ -164,6 +169,7 @@ impl Link {
         // The server answers a forbidden request with silence, and says why on the side.
         done.or_else(|error| {
             self.check_welcome()?;
+            self.check_connected()?;
             Err(error.context(format!("cannot use the server at {}", self.address)))
         })
     }

@@ -82,6 +82,7 @@ pub struct Dispatcher {
     ended: VecDeque<(Outcome, Option<Message>)>,
     /// The message of the outcome that the search is logging.
     unlogged: Option<Message>,
+    last_logged: Option<Message>,
     tally: Tally,
     audited: Instant,
     /// When a trial last ended, or might have.
@@ -129,6 +130,7 @@ impl Dispatcher {
             answering,
             ended: VecDeque::new(),
             unlogged: None,
+            last_logged: None,
             tally: Tally::default(),
             audited: Instant::now(),
             moved: Instant::now(),
@@ -248,7 +250,7 @@ impl Dispatcher {
     /// Queues those trials again that are in neither queue. The server never got them or has lost
     /// them, or else the job or its outcome was malformed.
     fn resend_lost(&mut self) -> Result<()> {
-        ensure!(self.link.is_connected(), "cannot reach the server at {}", self.link.address);
+        self.link.check_connected()?;
         let is_due = |(_, it): &(&TrialId, &Running)| it.sent.elapsed() > self.link.beat;
         let mut lost = Vec::from_iter(self.running.iter().filter(is_due).map(|(trial, _)| *trial));
         let queues: &[Queue] = if self.is_stuck() { &[RESULTS] } else { &[JOBS, RESULTS] };
@@ -320,7 +322,13 @@ impl Drop for Dispatcher {
         self.fetching.iter().for_each(JoinHandle::abort);
         self.answering.abort();
         if self.link.is_connected() {
-            _ = self.link.wait(self.clear());
+            _ = self.link.wait(async {
+                // The server would forget the acknowledgements that it has yet to get to.
+                if let Some(message) = &self.last_logged {
+                    _ = message.double_ack().await;
+                }
+                self.clear().await
+            });
         }
     }
 }
@@ -387,7 +395,10 @@ impl Runner for Dispatcher {
     }
 
     fn outcome_is_logged(&mut self) {
-        self.unlogged.take().inspect(|message| self.acknowledge(message));
+        if let Some(message) = self.unlogged.take() {
+            self.acknowledge(&message);
+            self.last_logged = Some(message);
+        }
     }
 
     fn withdraw_trials(&mut self) {

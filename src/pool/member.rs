@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use async_nats::jetstream::{AckKind, Message};
 use futures_util::StreamExt;
 use tokio::time::timeout;
@@ -175,7 +175,7 @@ impl Member {
 
     fn store(&self, subject: String, report: &[u8]) -> Result<()> {
         let link = &self.connection;
-        ensure!(link.is_connected(), "the server is away");
+        link.check_connected()?;
         link.wait(async {
             if link.enqueue(subject.clone(), report.into()).await.is_err() {
                 link.stream(RESULTS).await?;

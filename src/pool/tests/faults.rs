@@ -170,8 +170,10 @@ fn a_server_that_stays_away_ends_the_search_and_leaves_its_log() {
     let tuner = Tuner { patience: Duration::from_millis(500), ..Tuner::new() };
     let progress = |progress: &Progress<'_>| _ = (progress.trials == 4).then(|| server.kill());
     let error = tuner.run_with(connection, &mut log, progress).err().unwrap();
-    assert!(error.contains("cannot reach the server at nats://127.0.0.1:"), "{error}");
+    assert!(error.contains("cannot reach the server at nats://127."), "{error}");
     assert_eq!(log.log.records.len(), 4);
+    // The worker may wait for it with a result.
+    server.start();
 }
 
 #[test]

@@ -43,6 +43,7 @@ fn haswell() -> Machine {
     Machine::named("haswell").unwrap()
 }
 
+#[track_caller]
 fn wait_until(mut is_so: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_so() {

@@ -1,6 +1,7 @@
 //! A `nats-server` of a test's own.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use crate::pool::{Access, Address, Connection};
 pub struct Server {
     pub folder: TempDir,
     process: Option<Child>,
+    /// On loopback, and its own: while it is down, another test's server may get its port.
+    host: Ipv4Addr,
     port: Option<u16>,
     /// It is short, so that a dead worker is soon found out.
     pub beat: Duration,
@@ -28,7 +31,8 @@ impl Server {
     pub fn configured(configuration: &str) -> Server {
         let (folder, beat) = (tempfile::tempdir().unwrap(), Duration::from_millis(300));
         fs::write(folder.path().join("nats.conf"), configuration).unwrap();
-        let mut server = Server { folder, process: None, port: None, beat };
+        let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let mut server = Server { folder, process: None, host, port: None, beat };
         server.start();
         server
     }
@@ -38,7 +42,7 @@ impl Server {
         // Debian puts it where only root looks.
         let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
         Command::new("nats-server")
-            .args(["--config", "nats.conf", "--addr", "127.0.0.1", "--port", &port])
+            .args(["--config", "nats.conf", "--addr", &self.host.to_string(), "--port", &port])
             .args(["--ports_file_dir", "."])
             .env("PATH", path)
             .current_dir(self.folder.path())
@@ -70,7 +74,7 @@ impl Server {
     }
 
     pub fn address(&self) -> Address {
-        format!("127.0.0.1:{}", self.port.unwrap()).parse().unwrap()
+        format!("{}:{}", self.host, self.port.unwrap()).parse().unwrap()
     }
 
     pub fn log_in(&self, access: &Access) -> Result<Connection> {
