@@ -183,7 +183,9 @@ fn a_tuner_that_starts_again_logs_what_ended_without_it() {
     let worker = |()| {
         let measured = measured.clone();
         Worker::new(&server, move |order, _| {
-            measured.add(order.trial.ticket.schedule.clone());
+            // After the default, none ends until three have begun.
+            let is_default = measured.add(order.trial.ticket.schedule.clone()) == 1;
+            wait_until(|| is_default || measured.all().len() > 3);
             Then::Measure
         })
     };
@@ -210,7 +212,7 @@ fn a_tuner_that_starts_again_logs_what_ended_without_it() {
     assert_whole_grid(&log.log.records);
     let by_the_first = log.log.records.iter().filter(|record| record.seconds == Some(1e-3));
     let by_the_first = HashSet::<_>::from_iter(by_the_first.map(|it| it.schedule.clone()));
-    assert!(ended > 2 && by_the_first == HashSet::from_iter(measured.all()));
+    assert_eq!(by_the_first, HashSet::from_iter(measured.all()));
 }
 
 #[test]
