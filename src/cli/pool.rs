@@ -104,7 +104,7 @@ pub fn run(command: &Command, worker: process::Command, console: &Console) -> Re
     match command {
         Command::Join { pool, cpu, name, login } => {
             let machine = cpu.unwrap_or_else(target::host);
-            target::check_runnable(&machine)?;
+            target::check_features(&machine, &Vec::from_iter(machine.isa.extras()))?;
             let connection = login.connect(pool, &console.reporter)?;
             let profile = Profile::new(name.as_deref(), &machine);
             let Profile { name, cpu, .. } = &profile;
