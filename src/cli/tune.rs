@@ -226,7 +226,7 @@ fn report(summary: &Summary) -> String {
     for (name, operations, default, speedup, trials) in &summary.workloads {
         let best = default / speedup;
         let mut row = vec![format!("{name:.40}"), trials.to_string()];
-        if *trials > 0 {
+        if default.is_finite() {
             row.extend([default, &best].map(|seconds| format!("{:.4}", 1e3 * seconds)));
             row.extend([format!("{speedup:.3}"), format!("{:.1}", operations / best / 1e9)]);
         }

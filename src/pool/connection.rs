@@ -21,6 +21,8 @@ use crate::diagnostic::Reporter;
 pub const ANSWER_TIME: Duration = Duration::from_secs(3);
 pub const BEAT: Duration = Duration::from_secs(1);
 
+pub const NO_JETSTREAM: &str = "it has no JetStream; start nats-server with --jetstream";
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -67,6 +69,16 @@ impl Drop for Connection {
 
 fn login_refused(address: &Address) -> String {
     format!("the server at {address} refused the login; check the token or the credentials")
+}
+
+/// The client gives the errors of TLS as text alone.
+fn tls_hint(reason: &str) -> &'static str {
+    let hints = [
+        ("InvalidContentType", "; it seems to have no TLS"),
+        ("UnknownIssuer", "; give the certificate of its authority with --tls-ca"),
+        ("CaUsedAsEndEntity", "; its certificate must be made with CA:FALSE"),
+    ];
+    hints.into_iter().find(|(sign, _)| reason.contains(sign)).map_or("", |(_, hint)| hint)
 }
 
 fn take_in(event: Event, address: &Address, refusal: &Mutex<Option<String>>, reporter: &Reporter) {
@@ -120,7 +132,10 @@ impl Connection {
                 Ok(Err(error)) if error.kind() == ConnectErrorKind::AuthorizationViolation => {
                     bail!(login_refused(address))
                 }
-                Ok(Err(error)) => bail!("cannot reach a NATS server at {address}: {}", flat(error)),
+                Ok(Err(error)) => {
+                    let reason = flat(error).to_string();
+                    bail!("cannot reach a NATS server at {address}: {reason}{}", tls_hint(&reason))
+                }
                 Err(_) => bail!("cannot reach a NATS server at {address}: timed out"),
             };
             let mut jetstream = jetstream::new(client.clone());
@@ -152,6 +167,11 @@ impl Link {
     pub fn check_connected(&self) -> Result<()> {
         ensure!(self.is_connected(), "cannot reach the server at {}", self.address);
         Ok(())
+    }
+
+    /// It may still reach that of another server in its cluster, so this only explains a failure.
+    pub fn lacks_jetstream(&self) -> bool {
+        self.is_connected() && !self.client.server_info().jetstream
     }
 
     pub fn check_welcome(&self) -> Result<()> {
@@ -186,7 +206,7 @@ impl Link {
         };
         self.jetstream.get_or_create_stream(config).await.map_err(|error| match error.kind() {
             CreateStreamErrorKind::JetStreamUnavailable => {
-                anyhow!("it has no JetStream; start nats-server with --jetstream")
+                anyhow!(NO_JETSTREAM)
             }
             _ => flat(error),
         })

@@ -140,7 +140,11 @@ impl Member {
         link.check_welcome()?;
         if !link.is_connected() || lock(&self.state).heartbeat.is_leaving {
             std::thread::sleep(link.beat / 10);
-        } else if link.wait(self.inbox.receive(1, link.beat, |it| job = Some(it))).is_err() {
+        } else if let Err(error) = link.wait(self.inbox.receive(1, link.beat, |it| job = Some(it)))
+        {
+            if link.lacks_jetstream() {
+                link.reporter.warn(format!("{error:#}"));
+            }
             std::thread::sleep(link.beat / 4);
         }
         Ok(job)

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use hopt_passes::machine::Machine;
 
-use super::connection::{ANSWER_TIME, Link, flat, lock};
+use super::connection::{ANSWER_TIME, Link, NO_JETSTREAM, flat, lock};
 use super::wire::{HEARTBEATS, Heartbeat, Profile, ROLL_CALL, VERSION};
 use crate::codegen::target;
 
@@ -122,6 +122,7 @@ impl Roster {
         others.dedup();
         let hint = match self.strangers(cpu).into_iter().next() {
             Some(stranger) => stranger,
+            None if others.is_empty() && self.link.lacks_jetstream() => NO_JETSTREAM.into(),
             None if others.is_empty() => "start one with `hopt pool join`".into(),
             None => format!("with --cpu, it can tune for {}", others.join(", ")),
         };

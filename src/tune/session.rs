@@ -72,13 +72,13 @@ impl Progress<'_> {
     /// For a trial that has shown a fault of the compiler.
     pub(crate) fn warning(&self) -> Option<String> {
         let Progress { record: Record { name, message, status, .. }, trials, .. } = self;
-        let what = match status {
-            Status::Wrong => "gave a wrong result",
-            Status::Crashed => "crashed",
+        let (what, blame) = match status {
+            Status::Wrong => ("gave a wrong result", "That is"),
+            Status::Crashed => ("crashed", "Unless its machine failed, that is"),
             _ => return None,
         };
         Some(format!(
-            "trial {trials} of {name} {what}, and is never used: {message}\nThat is a bug in hopt; please report it with that line of the log."
+            "trial {trials} of {name} {what}, and is never used: {message}\n{blame} a bug in hopt; please report it with that line of the log."
         ))
     }
 }
@@ -253,7 +253,11 @@ impl Session<'_> {
         let is_useless = matches!(verdict, Verdict::Refused(_))
             || has_failed && ticket.purpose == Purpose::Default;
         let at = self.tasks.iter().position(|task| task.key() == ticket.workload);
-        at.filter(|_| !is_useless && !self.is_ending && self.has_trial())
+        // A race against a default that the log lacks is of a log that has since been removed.
+        let follows_log = |at: &usize| {
+            ticket.purpose == Purpose::Default || self.tasks[*at].default_seconds.is_some()
+        };
+        at.filter(follows_log).filter(|_| !is_useless && !self.is_ending && self.has_trial())
     }
 
     fn take_in(&mut self, outcome: Outcome) -> Result<()> {
@@ -276,7 +280,7 @@ impl Session<'_> {
         self.record(at, record)?;
         ensure!(
             status == Status::Ok || !is_default,
-            "{}: the default schedule failed, which is a bug in hopt: {message}",
+            "{}: the default schedule failed: {message}\nUnless its machine failed, that is a bug in hopt.",
             self.tasks[at].name()
         );
         Ok(())

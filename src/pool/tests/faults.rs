@@ -216,6 +216,29 @@ fn a_tuner_that_starts_again_logs_what_ended_without_it() {
 }
 
 #[test]
+fn a_new_log_takes_no_races_of_one_that_was_removed() {
+    let server = Server::new();
+    let worker = Worker::plain(&server);
+    let die = |progress: &Progress<'_>| {
+        if progress.trials == 2 {
+            wait_until(|| server.queued(JOBS) == 0);
+            resume_unwind(Box::new(()));
+        }
+    };
+    let first_run =
+        || Tuner::new().run_with(server.connect(), &mut LogFile::default(), die).is_ok();
+    assert!(catch_unwind(AssertUnwindSafe(first_run)).is_err());
+    drop(worker);
+    assert!(server.queued(RESULTS) > 0);
+
+    let profile = Profile::new(None, &haswell());
+    let _slower = Worker::of(server.connect(), profile, 3.0, |_, _| Then::Measure);
+    let records = Tuner::new().run(&server).unwrap();
+    assert_whole_grid(&records);
+    assert!(records.iter().all(|record| record.seconds > Some(1e-3)), "{records:#?}");
+}
+
+#[test]
 fn a_job_that_stays_in_its_queue_beside_idle_workers_is_sent_again() {
     let server = Server::new();
     let _deaf = Member::join(server.connect(), Profile::new(None, &haswell())).unwrap();

@@ -77,6 +77,8 @@ fn a_server_without_jetstream_or_permission_says_so() {
         let error = format!("{:#}", refused.err().unwrap());
         assert!(error.contains(words), "{error}");
     }
+    let error = Tuner::new().run(&Server::configured("port: -1")).unwrap_err();
+    assert!(error.ends_with("with --jetstream"), "{error}");
 }
 
 #[test]

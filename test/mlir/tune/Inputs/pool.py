@@ -278,7 +278,7 @@ def tls_and_a_token_keep_others_out():
     _, url = serve("plain", "--user", "me", "--pass", SECRET)
     login = {"HOPT_POOL_USER": "me", "HOPT_POOL_PASSWORD": SECRET}
     hopt("pool", "status", url, env=login)
-    refused("cannot reach", "pool", "status", url, "--tls-ca", "ca.pem", env=login)
+    refused("have no TLS", "pool", "status", url, "--tls-ca", "ca.pem", env=login)
     refused("set either", "pool", "status", url, env={"HOPT_POOL_PASSWORD": SECRET})
 
 
