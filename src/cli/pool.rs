@@ -21,8 +21,7 @@ const MAX_SHOWN: usize = 16;
 
 /// Shares the measuring for `hopt tune --pool` among machines, through a NATS server
 #[derive(clap::Subcommand)]
-#[command(after_help = "Examples:
-  nats-server --jetstream
+#[command(after_help = "Examples, with `nats-server --jetstream` running on HOST:
   hopt pool join nats://HOST:4222
   hopt pool status nats://HOST:4222
   hopt tune model.onnx --pool nats://HOST:4222 --cpu neoverse-n1 --time 10m --log model.jsonl")]
