@@ -70,7 +70,7 @@ fn settings(machine: &Machine, threads: i64) -> Vec<(&'static str, String)> {
     );
     if let Some((mkl, openblas, blis)) = kernels {
         settings.extend([("OPENBLAS_CORETYPE", openblas.into()), (BLIS_KERNELS, blis.into())]);
-        if machine.isa != crate::codegen::target::host().isa {
+        if machine.isa.vectors != crate::codegen::target::host().isa.vectors {
             let xsmm = if machine.isa.vectors == Vectors::Avx2 { "hsw" } else { "wsm" };
             settings
                 .extend([("MKL_ENABLE_INSTRUCTIONS", mkl.into()), ("LIBXSMM_TARGET", xsmm.into())]);
@@ -375,4 +375,17 @@ pub(super) fn plain_routine<'a>(
     Ok(Box::new(move |calls| {
         (0..calls).for_each(|_| unsafe { entry(starts.as_ptr(), scalars.as_ptr()) })
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_that_the_host_lacks_holds_no_peer_back() {
+        use hopt_passes::machine::Feature;
+        let host = crate::codegen::target::host();
+        let richer = Machine { isa: host.isa.with(&Feature::ALL), ..host };
+        assert_eq!(settings(&richer, 1), settings(&host, 1));
+    }
 }
