@@ -149,7 +149,7 @@ impl Reporter {
     pub fn warn(&self, message: impl Into<String>) {
         let message = message.into();
         if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone()) {
-            self.report(Diagnostic::new(Severity::Warning, None, message));
+            self.warn_again(message);
         }
     }
 

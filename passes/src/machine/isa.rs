@@ -75,6 +75,11 @@ impl Isa {
         }
     }
 
+    /// The same vectors, with these features and no others.
+    pub fn with_only(self, features: &[Feature]) -> Isa {
+        Isa::plain(self.vectors).with(features)
+    }
+
     pub fn has(self, feature: Feature) -> bool {
         self.extras >> feature as u32 & 1 == 1
     }

@@ -17,7 +17,7 @@ mod unit;
 mod variants;
 
 use anyhow::Result;
-use hopt_passes::machine::{Isa, Machine};
+use hopt_passes::machine::Machine;
 
 use crate::codegen::Options;
 use crate::codegen::llvm::{self, Unit};
@@ -94,7 +94,7 @@ pub fn run(
     for machine in &machines {
         let code = compile(*machine)?;
         code.unit.internalize();
-        let isa = Isa::plain(machine.isa.vectors).with(&code.unit.features);
+        let isa = machine.isa.with_only(&code.unit.features);
         units.push((Machine { isa, ..*machine }, code.unit));
         // The builds for several CPUs may have the same weights.
         let own = Vec::from_iter(code.objects.into_iter().filter(|it| !objects.contains(it)));

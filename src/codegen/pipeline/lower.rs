@@ -167,7 +167,7 @@ pub fn run(module: &mut Module, machine: &Machine) -> Result<(), Failed> {
             format!("'{}' op has no lowering to the LLVM dialect", op.kind()),
         ));
     }
-    let needed = Isa::plain(machine.isa.vectors).with(&features::used(module));
+    let needed = machine.isa.with_only(&features::used(module));
     set_target(&all, machine.name, needed, flushes);
     raw::set(module.root(), "llvm.target_triple", attribute::string(machine.isa.triple()));
     Ok(())

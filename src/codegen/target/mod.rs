@@ -157,7 +157,7 @@ pub fn check_runnable(machine: &Machine) -> anyhow::Result<()> {
 }
 
 pub fn check_features(machine: &Machine, used: &[Feature]) -> anyhow::Result<()> {
-    let (cpu, needed) = (machine.name, Isa::plain(machine.isa.vectors).with(used));
+    let (cpu, needed) = (machine.name, machine.isa.with_only(used));
     let host = host();
     anyhow::ensure!(
         host.isa.includes(needed),
